@@ -1,0 +1,1 @@
+"""Whole-process timings of daylake beside its peers. `make bench` runs them."""

@@ -1,0 +1,21 @@
+"""Run every benchmark, or the named ones, on inputs from a fresh seed."""
+
+import importlib
+import os
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import missed
+
+NAMES = ["stocks"]
+
+seed = int(os.environ.get("SEED") or random.randrange(10**6))
+print(f"SEED={seed}, {os.cpu_count()} cores")
+for name in sys.argv[1:] or NAMES:
+    module = importlib.import_module(f"benchmarks.{name}")
+    print(f"\n{name}: {module.__doc__}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        module.run(Path(folder), seed)
+sys.exit(f"\nMissed: {'; '.join(missed)}" if missed else 0)

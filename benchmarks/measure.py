@@ -1,0 +1,92 @@
+"""Timing whole processes, and printing figures beside their targets."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ROOT = Path(__file__).parent.parent
+OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "DAGSTER_DISABLE_TELEMETRY": "1"}
+
+missed: list[str] = []
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+    """The peak resident memory of the largest process."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:7.2f} s {self.megabytes:6.0f} MB"
+
+
+def measure(command: Sequence[object], folder: Path, env: Mapping[str, object] | None = None) -> Cost:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DAYLAKE_", "DAGSTER_"))}
+    own = {"PYTHONPATH": ROOT, "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, **(env or {})}
+    environment = inherited | OFFLINE | {name: str(value) for name, value in own.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            [*map(str, command)], cwd=folder, env=environment, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            output.seek(0)
+            raise RuntimeError(f"{command} failed:\n{output.read().decode()[-3000:]}")
+    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def daylake(folder: Path, *arguments: object, **settings: object) -> Cost:
+    env = {f"DAYLAKE_{name.upper()}": value for name, value in settings.items()}
+    return measure([BIN / "daylake", *arguments], folder, env)
+
+
+def peer(folder: Path, module: str, *arguments: object) -> Cost:
+    return measure([sys.executable, "-m", f"benchmarks.peers.{module}", *arguments], folder)
+
+
+def stock_dagster(folder: Path, assets: int, first: object, last: object) -> Cost:
+    """A chain of empty daily assets, on Dagster's own SQLite storage, with its console log turned down."""
+    folder.mkdir(parents=True)
+    (folder / "dagster.yaml").write_text(
+        "telemetry: {enabled: false}\npython_logs: {python_log_level: INFO}\n"
+    )
+    command = [
+        BIN / "dagster",
+        "asset",
+        "materialize",
+        "-m",
+        "benchmarks.peers.empty_assets",
+        "--select",
+        "*",
+    ]
+    env = {"DAGSTER_HOME": folder, "ASSETS": assets, "FIRST_DAY": first}
+    return measure([*command, "--partition-range", f"{first}...{last}"], folder, env)
+
+
+def median(attempt: Callable[[int], Cost], times: int = 3) -> Cost:
+    costs = [attempt(number) for number in range(times)]
+    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+
+
+def show(label: str, cost: Cost) -> Cost:
+    print(f"  {label:<66}{cost}", flush=True)
+    return cost
+
+
+def target(label: str, value: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
+    met = value >= at_least if at_least is not None else at_most is not None and value <= at_most
+    bound = f"at least {at_least:g}" if at_least is not None else f"at most {at_most:g}"
+    print(f"  {label:<66}{value:7.2f}   {bound}: {'met' if met else 'MISSED'}", flush=True)
+    if not met:
+        missed.append(label)

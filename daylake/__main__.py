@@ -1,0 +1,3 @@
+from daylake.cli import main
+
+main()

@@ -1,0 +1,206 @@
+"""The `daylake` command. Each command imports what it needs, so that `--help` and `query` start fast."""
+
+import gc
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daylake import output
+from daylake.days import parse_window, stretches
+from daylake.errors import DaylakeError
+
+if TYPE_CHECKING:
+    from daylake.pipeline import Pipeline
+
+app = typer.Typer(
+    help="Daily Dagster pipelines on Delta tables.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Names = Annotated[list[str] | None, typer.Argument(help="Pipelines. None means all.", show_default=False)]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+@app.command()
+def run(
+    names: Names = None,
+    first: Annotated[str | None, typer.Option("--from", metavar="DAY", help="Rebuild from this day.")] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="DAY", help="Rebuild up to this day.")] = None,
+) -> None:
+    """Build what is missing or stale, or rebuild a range of days."""
+    from daylake.project import Project
+
+    window = parse_window(first, last) if first or last else None
+    failed = False
+    for pipeline in Project.load().select(names or ()):
+        started = time.monotonic()
+        try:
+            with _show_progress():
+                problems = pipeline.run(window)
+        except DaylakeError as error:
+            problems = [str(error)]
+        else:
+            outcome = "finished with errors" if problems else "up to date"
+            print(f"{_title(pipeline)}: {outcome} after {time.monotonic() - started:.1f} s\n")
+            _print_status(pipeline)
+            _print_result(pipeline)
+        for problem in problems:
+            _print_error(problem)
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+    print("See the assets and runs with `daylake dev`, or read a table with `daylake query`.")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def dev(context: typer.Context) -> None:
+    """Open the Dagster UI with the home's lasting instance. Further flags go to `dagster dev`."""
+    from daylake.build import Build
+    from daylake.daily import DailyPipeline
+    from daylake.orchestration.instance import find_dagster_home
+    from daylake.project import Project
+
+    project = Project.load()
+    for pipeline in project.pipelines.values():
+        if isinstance(pipeline, DailyPipeline) and not pipeline.is_sample:
+            try:
+                with _show_progress():
+                    Build(pipeline).land(pipeline.built, None)
+            except DaylakeError as error:
+                if pipeline.known_span() is None:
+                    raise
+                _print_error(str(error))
+    os.environ["DAGSTER_HOME"] = str(find_dagster_home(project.settings.home))
+    command = [sys.executable, "-m", "dagster", "dev", "-m", "daylake.definitions", "--host", "127.0.0.1"]
+    os.execv(sys.executable, [*command, *context.args])
+
+
+@app.command()
+def query(
+    sql: Annotated[str, typer.Argument(help="One SELECT, such as 'select * from stocks.gold'.")],
+    style: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+) -> None:
+    """Run read-only SQL over the tables."""
+    from daylake.project import Project
+    from daylake.query import find_mentioned, run_query
+
+    project = Project.load()
+    printers = {
+        Format.TABLE: output.print_table,
+        Format.CSV: output.print_csv,
+        Format.JSON: output.print_json,
+    }
+    with run_query(project, sql) as cursor:
+        batches = iter(lambda: cursor.fetchmany(10_000), [])
+        printers[style]([column[0] for column in cursor.description], (r for rows in batches for r in rows))
+    if samples := sorted(
+        {pipeline.name for pipeline, _ in find_mentioned(project, sql) if pipeline.is_sample}
+    ):
+        print(f"Sample data: no source is set for {', '.join(samples)}.", file=sys.stderr)
+
+
+@app.command()
+def status(names: Names = None) -> None:
+    """Show each table's days built, missing and stale, and its rows."""
+    from daylake.project import Project
+
+    for pipeline in Project.load().select(names or ()):
+        print(f"{_title(pipeline)}\n")
+        _print_status(pipeline)
+
+
+@app.command()
+def init() -> None:
+    """Write a commented daylake.toml in the current folder."""
+    from daylake.project import find_settings_model
+    from daylake.settings import FILE, render_template
+
+    if FILE.exists():
+        raise DaylakeError(f"{FILE} exists already. Move it away to get a fresh one.")
+    FILE.write_text(render_template(find_settings_model()), "utf-8")
+    print(f"Wrote {FILE}. Set a source in it, then use `daylake run`.")
+
+
+def _title(pipeline: "Pipeline") -> str:
+    return f"{pipeline.name} (sample data)" if pipeline.is_sample else pipeline.name
+
+
+def _print_status(pipeline: "Pipeline") -> None:
+    found = pipeline.status()
+    rows: Sequence[Sequence[object]] = [(t.table, t.built, t.missing, t.stale, t.rows) for t in found.tables]
+    output.print_table(["table", "days built", "missing", "stale", "rows"], rows)
+    print("".join(f"\n{output.printable(remark)}" for remark in found.remarks), end="\n\n")
+
+
+def _print_result(pipeline: "Pipeline") -> None:
+    from daylake.query import preview
+
+    if table := pipeline.result:
+        latest = stretches(pipeline.store.snapshot(table).ledger.filled[-5:])
+        names, rows = preview(
+            pipeline.store.snapshot(table).rows(latest), pipeline.settings.memory_mb, most=5
+        )
+        if rows:
+            print(f"The latest rows of {table.name}:\n")
+            output.print_table(names[:6], [row[:6] for row in rows])
+            print()
+
+
+def _print_error(message: str) -> None:
+    sys.stdout.flush()
+    print(f"Error: {output.printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+@contextmanager
+def _show_progress() -> Iterator[None]:
+    """A live line on a terminal. Elsewhere a line every few seconds, so that quick work prints none."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    logger = logging.getLogger("daylake")
+
+    class Progress(logging.Handler):
+        shown = time.monotonic()
+
+        def emit(self, record: logging.LogRecord) -> None:
+            message = output.printable(record.getMessage())
+            spinner.update(Text(message))
+            overdue = not console.is_terminal and time.monotonic() - self.shown > 3
+            if overdue or record.levelno >= logging.WARNING:
+                self.shown = time.monotonic()
+                console.print(Text(message), soft_wrap=True)
+
+    handler = Progress()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with console.status("Starting") as spinner:
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def main() -> None:
+    # A run keeps an object tree for every event, which the collector's default pace would scan again and again.
+    gc.set_threshold(100_000)
+    try:
+        app()
+    except (DaylakeError, OSError) as error:
+        _print_error(str(error))
+        sys.exit(1)

@@ -1,0 +1,55 @@
+"""The files of a source, and telling cheaply whether one has changed."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from daylake.errors import DaylakeError
+
+# What editors, browsers and operating systems leave beside data, and notes about it.
+_LITTER = (
+    *(".*", "~$*", "*~", "#*#", "__macosx", "_success", "thumbs.db", "desktop.ini", "*:zone.identifier"),
+    *("*.tmp", "*.swp", "*.bak", "*.part", "*.crdownload", "*.lock"),
+    *("readme", "readme.*", "license", "license.*", "*.md", "daylake.toml"),
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    """What tables and messages call it: its path inside the source, or its URL."""
+    path: Path
+
+    def stamp(self) -> str:
+        """Changes whenever the bytes do. The change time counts too, since copies can keep the other."""
+        status = self.path.stat()
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def is_litter(name: str) -> bool:
+    return any(fnmatch(name.lower(), pattern) for pattern in _LITTER)
+
+
+def list_files(source: str | Path, setting: str, home: Path) -> list[SourceFile]:
+    """The one file, or every file under the folder but for daylake's home."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [SourceFile(path.name, path)]
+    if not path.is_dir():
+        raise DaylakeError(f"The setting {setting} is {source}, but there is no such file or folder.")
+    return sorted(_walk(path, "", {home, path.resolve()}), key=lambda file: file.name)
+
+
+def _walk(folder: Path, prefix: str, seen: set[Path]) -> Iterator[SourceFile]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_litter(entry.name):
+                continue
+            path, name = Path(entry.path), prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
+            if entry.is_file():
+                yield SourceFile(name, path)
+            elif entry.is_dir() and path.resolve() not in seen:
+                seen.add(path.resolve())
+                yield from _walk(path, f"{name}/", seen)

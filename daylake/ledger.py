@@ -1,0 +1,62 @@
+"""What a table's commit records: the days built, what they hold, and what they were built from."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from daylake.days import Window
+
+
+class Day(NamedTuple):
+    rows: int
+    content: int
+    """The sum of the rows' hashes, so it does not depend on their order. An empty day has 0."""
+    inputs: str
+    """A fingerprint of the SQL and of the input rows that the day was built from."""
+    warnings: Mapping[str, int] | None = None
+    """For each audit that does not block, how many bad rows it found."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    days: Mapping[date, Day] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What the writer wants back next time, such as the files that a reader has seen."""
+
+    @property
+    def rows(self) -> int:
+        return sum(day.rows for day in self.days.values())
+
+    @cached_property
+    def filled(self) -> list[date]:
+        """The days that have rows, in order."""
+        return sorted(day for day, record in self.days.items() if record.rows)
+
+    @cached_property
+    def rows_in(self) -> Callable[[Window], int]:
+        return self._sum_over([self.days[day].rows for day in self.filled])
+
+    @cached_property
+    def content_in(self) -> Callable[[Window], int]:
+        return self._sum_over([self.days[day].content for day in self.filled])
+
+    def _sum_over(self, values: list[int]) -> Callable[[Window], int]:
+        days, totals = self.filled, [0, *accumulate(values)]
+        return lambda window: (
+            totals[bisect_right(days, window.last)] - totals[bisect_left(days, window.first)]
+        )
+
+    def dump(self) -> str:
+        days = {day.isoformat(): record for day, record in sorted(self.days.items())}
+        return json.dumps({"days": days, "notes": self.notes}, separators=(",", ":"))
+
+    @classmethod
+    def parse(cls, text: str) -> "Ledger":
+        stored = json.loads(text)
+        days = {date.fromisoformat(day): Day(*record) for day, record in stored["days"].items()}
+        return cls(days, stored["notes"])

@@ -1,0 +1,57 @@
+"""Dagster declarations for a daily pipeline: its assets' options, its job and its source check."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dagster as dg
+
+from daylake.daily import DailyPipeline
+from daylake.days import DAY, Nearby, Reach
+from daylake.orchestration.lake import Results
+from daylake.orchestration.metadata import asset_key, describe_columns
+from daylake.tables import Table
+
+
+def define_partitions(pipeline: DailyPipeline) -> dg.DailyPartitionsDefinition:
+    days = pipeline.calendar().partitions
+    ends = pipeline.is_sample or pipeline.options.end
+    return dg.DailyPartitionsDefinition(
+        start_date=str(days.first),
+        end_date=str((pipeline.options.end or days.last) + DAY) if ends else None,
+        timezone=pipeline.options.timezone,
+    )
+
+
+def _map_partitions(reach: Reach) -> dg.PartitionMapping | None:
+    if isinstance(reach, Nearby) and (reach.before or reach.after):
+        return dg.TimeWindowPartitionMapping(-reach.before, reach.after, True)
+    return None
+
+
+def daily_asset(
+    pipeline: DailyPipeline, table: Table, partitions: dg.DailyPartitionsDefinition
+) -> Callable[[Callable[..., Results]], dg.AssetsDefinition]:
+    """`@dg.asset`, with the arguments that follow from the table's declaration."""
+    key = asset_key(table)
+    label = "**Sample data.** " if pipeline.is_sample else ""
+    query = f"\n\n```sql\n{table.sql.read_text('utf-8')}```" if table.sql else ""
+    return dg.asset(
+        key=key,
+        description=label + table.description + query,
+        group_name=pipeline.name,
+        kinds={pipeline.settings.engine, "deltalake"},
+        tags={"data": "sample"} if pipeline.is_sample else {},
+        metadata=describe_columns(table),
+        partitions_def=partitions,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        deps=[
+            dg.AssetDep(asset_key(source.table), partition_mapping=_map_partitions(source.reach))
+            for source in table.inputs
+            if source.table.sql
+        ],
+    )
+
+
+def define_job(pipeline: DailyPipeline, description: str) -> Any:
+    selection = dg.AssetSelection.assets(*map(asset_key, pipeline.built))
+    return dg.define_asset_job(pipeline.job, selection, description=description)

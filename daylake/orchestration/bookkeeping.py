@@ -1,0 +1,31 @@
+"""Reporting thousands of partitions in linear time, through private parts of Dagster's step context."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+
+import dagster as dg
+from dagster._core.definitions.metadata import normalize_metadata
+from dagster._core.events import DagsterEventBatchMetadata
+from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
+
+
+def report(context: dg.AssetExecutionContext, materializations: Sequence[dg.AssetMaterialization]) -> None:
+    """Like `context.log_event` for each, which would take one transaction per event."""
+    step, batch = context.get_step_execution_context(), uuid4().hex
+    for number, materialization in enumerate(materializations, 1):
+        place = DagsterEventBatchMetadata(batch, number == len(materializations))
+        dg.DagsterEvent.asset_materialization(step, materialization, place)
+
+
+def add_partition_metadata(
+    context: dg.AssetExecutionContext, metadata: Mapping[str, Mapping[str, Any]]
+) -> None:
+    """Like `context.add_asset_metadata` for each key, which would list the run's whole range each time."""
+    step, asset = context.get_step_execution_context(), context.asset_key
+    added: dict[Any, Any] = {
+        AssetMetadataHandle(asset_key=asset, partition_key=key): normalize_metadata(values)
+        for key, values in metadata.items()
+    }
+    known = step._metadata_accumulator.per_output_metadata
+    step._metadata_accumulator = OutputMetadataAccumulator(per_output_metadata={**known, **added})

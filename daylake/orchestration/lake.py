@@ -1,0 +1,116 @@
+"""The resource that daily assets call: it builds a run's days and reports them to Dagster."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+
+from daylake.daily import DailyPipeline
+from daylake.days import Window
+from daylake.errors import AuditError, DaylakeError
+from daylake.orchestration import bookkeeping
+from daylake.orchestration.metadata import ROWS, asset_key, describe_build
+from daylake.planner import Calendar, Scope, widen
+from daylake.tables import Table
+
+if TYPE_CHECKING:
+    from daylake.build import Build, Built
+
+ONLY_STALE = "daylake/only_stale"
+"""A run with this tag leaves the days in its range that are up to date as they are."""
+
+Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckEvaluation]
+
+
+@contextmanager
+def explain_failures() -> Iterator[None]:
+    """Show a user's mistake as its message. Trying again would not mend it."""
+    try:
+        yield
+    except DaylakeError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    window: Window
+    calendar: Calendar
+    scopes: Mapping[Table, Scope]
+
+
+class Lake:
+    """One serves one run."""
+
+    def __init__(self, *builds: "Build") -> None:
+        self._builds = {build.pipeline.name: build for build in builds}
+        self._plans: dict[str, _Plan] = {}
+
+    def open(self, pipeline: DailyPipeline) -> "Build":
+        from daylake.build import Build
+
+        if pipeline.name not in self._builds:
+            self._builds[pipeline.name] = Build(pipeline)
+        return self._builds[pipeline.name]
+
+    def materialize(
+        self,
+        context: dg.AssetExecutionContext,
+        pipeline: DailyPipeline,
+        table: Table,
+        finish: Callable[["Built"], Mapping[str, Any]] | None = None,
+    ) -> Results:
+        """Build the run's days of `table`. `finish` runs after the commit, and returns more metadata."""
+        with explain_failures():
+            plan = self._plan(context, pipeline)
+            try:
+                built = self.open(pipeline).build(table, plan.scopes[table], plan.calendar)
+            except AuditError as error:
+                yield dg.AssetCheckEvaluation(
+                    asset_key(table), error.audit, passed=False, description=str(error)
+                )
+                raise
+            details = {
+                **describe_build(pipeline, table, built, plan.window),
+                **(finish(built) if finish else {}),
+            }
+        _report_extra_days(context, table, built, plan.window)
+        by_day: dict[str, dict[str, Any]] = {
+            str(day): {ROWS: built.ledger.days[day].rows} for day in plan.window
+        }
+        # The UI shows an asset's latest event, so the bulky details go on that one alone.
+        by_day[str(plan.window.last)] |= details
+        bookkeeping.add_partition_metadata(context, by_day)
+        yield dg.MaterializeResult()
+
+    def _plan(self, context: dg.AssetExecutionContext, pipeline: DailyPipeline) -> _Plan:
+        """Land the sources and fix the days at the run's first step, so that all steps agree on them."""
+        if pipeline.name not in self._plans:
+            keys = context.partition_key_range
+            window = Window(date.fromisoformat(keys.start), date.fromisoformat(keys.end))
+            if not window:
+                raise DaylakeError(f"The range is reversed: {window.first} is after {window.last}.")
+            selected = context.job_def.asset_layer.executable_asset_keys
+            tables = [table for table in pipeline.built if asset_key(table) in selected]
+            self.open(pipeline).land(tables, window)
+            calendar = pipeline.calendar()
+            scopes = widen(tables, window, calendar, force=ONLY_STALE not in context.run.tags)
+            self._plans[pipeline.name] = _Plan(window, calendar, scopes)
+        return self._plans[pipeline.name]
+
+
+def _report_extra_days(
+    context: dg.AssetExecutionContext, table: Table, built: "Built", asked: Window
+) -> None:
+    bookkeeping.report(
+        context,
+        [
+            dg.AssetMaterialization(
+                asset_key(table), partition=str(day), metadata={ROWS: built.ledger.days[day].rows}
+            )
+            for day in sorted(built.days)
+            if day not in asked
+        ],
+    )

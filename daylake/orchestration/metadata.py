@@ -1,0 +1,62 @@
+"""What the UI shows about a table: columns, lineage, a preview and the audits' findings."""
+
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+
+from daylake.daily import DailyPipeline
+from daylake.days import Window, describe, stretches
+from daylake.output import to_text
+from daylake.tables import Rows, Table
+
+if TYPE_CHECKING:
+    from daylake.build import Built
+
+ROWS = "dagster/partition_row_count"
+
+
+def asset_key(table: Table) -> dg.AssetKey:
+    return dg.AssetKey(table.name.split("."))
+
+
+def describe_columns(table: Table) -> dict[str, Any]:
+    columns = [
+        dg.TableColumn(
+            column.name,
+            column.type,
+            column.description,
+            dg.TableColumnConstraints(nullable=not column.required),
+            {"personal": column.personal} if column.personal else None,
+        )
+        for column in table.columns
+    ]
+    return {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
+
+
+def describe_preview(rows: Rows, memory_mb: int) -> dg.MetadataValue[Any]:
+    """As a table of plain values, which the UI does not read as Markdown."""
+    from daylake.query import preview
+
+    names, found = preview(rows, memory_mb)
+    records = [dg.TableRecord(dict(zip(names, map(to_text, row), strict=True))) for row in found]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+
+
+def describe_build(pipeline: DailyPipeline, table: Table, built: "Built", asked: Window) -> dict[str, Any]:
+    from daylake.lineage import trace_columns
+
+    snapshot = pipeline.store.snapshot(table)
+    latest = [day for day in built.ledger.filled if day <= asked.last][
+        -(1 if table.files_by == "day" else 10) :
+    ]
+    lineage = {
+        name: [dg.TableColumnDep(asset_key(source), column) for source, column in origins if source.sql]
+        for name, origins in trace_columns(table).items()
+    }
+    return {
+        "dagster/row_count": built.ledger.rows,
+        "dagster/uri": str(snapshot.folder),
+        "dagster/column_lineage": dg.TableColumnLineage(lineage),
+        "days built": describe(built.days) or "none: all were up to date",
+        "preview": describe_preview(snapshot.rows(stretches(latest)), pipeline.settings.memory_mb),
+    }

@@ -1,0 +1,66 @@
+"""Real Dagster runs in this process, for `daylake run`."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+
+from daylake.build import Build
+from daylake.days import Window
+from daylake.home import lock
+from daylake.orchestration.instance import find_dagster_home
+from daylake.orchestration.lake import ONLY_STALE, Lake
+from daylake.orchestration.location import define_location
+from daylake.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def range_tags(first: object, last: object) -> dict[str, str]:
+    return {"dagster/asset_partition_range_start": str(first), "dagster/asset_partition_range_end": str(last)}
+
+
+@contextmanager
+def open_instance(settings: Settings) -> Iterator[dg.DagsterInstance]:
+    folder = find_dagster_home(settings.home)
+    # Two processes that create Dagster's databases at the same time can fail.
+    with lock(settings.home, "dagster"):
+        instance = dg.DagsterInstance.from_config(str(folder))
+    with instance:
+        yield instance
+
+
+def execute(
+    job: dg.JobDefinition, instance: dg.DagsterInstance, tags: Mapping[str, str], resources: Mapping[str, Any]
+) -> list[str]:
+    """Run the job with nothing on the console, and return why it failed."""
+    result = job.execute_in_process(
+        {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+        instance,
+        tags=tags,
+        resources=resources,
+        raise_on_error=False,
+    )
+    problems = []
+    for event in result.get_step_failure_events():
+        failure = event.step_failure_data
+        if failure.user_failure_data:
+            problems += (failure.user_failure_data.description or "").split("\n\n")
+        elif failure.error:
+            cause = (failure.error.cause or failure.error).message.strip()
+            problems.append(f"{event.step_key} failed: {cause} (run {result.run_id} has the traceback)")
+    return problems or ([] if result.success else [f"The run {result.run_id} did not finish."])
+
+
+def run_daily(build: Build, windows: Sequence[Window], force: bool) -> list[str]:
+    pipeline = build.pipeline
+    job = define_location([pipeline]).resolve_job_def(pipeline.job)
+    problems = []
+    with open_instance(pipeline.settings) as instance:
+        for window in windows:
+            log.info("%s: starting a run for %s (%s days)", pipeline.name, window, f"{len(window):,}")
+            tags = range_tags(window.first, window.last) | ({} if force else {ONLY_STALE: "true"})
+            problems += execute(job, instance, tags, {"lake": Lake(build)})
+    return problems

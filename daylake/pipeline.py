@@ -1,0 +1,79 @@
+"""What a pipeline gives daylake. A class named in the entry-point group `daylake.pipelines` joins."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from daylake.days import Window
+from daylake.settings import Section, Settings
+from daylake.tables import Rows, Table
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+    from daylake.project import Project
+    from daylake.store import Store
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: str
+    rows: int
+    built: int | None = None
+    missing: int | None = None
+    stale: int | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    tables: Sequence[TableStatus]
+    remarks: Sequence[str] = ()
+
+
+class Pipeline(ABC):
+    """Creating one opens nothing, and its module imports neither Dagster nor an engine."""
+
+    name: ClassVar[str]
+    section: ClassVar[type[Section]]
+    position: ClassVar[int] = 100
+    """Pipelines run and are listed in this order."""
+    result: ClassVar[Table | None] = None
+    """The table whose last rows `daylake run` prints."""
+
+    def __init__(self, project: "Project") -> None:
+        self.project = project
+        self.settings: Settings = project.settings
+
+    @property
+    @abstractmethod
+    def is_sample(self) -> bool: ...
+
+    @property
+    def root(self) -> Path:
+        return self.settings.home / "sample" if self.is_sample else self.settings.home
+
+    @property
+    def store(self) -> "Store":
+        from daylake.store import Store
+
+        return Store(self.root)
+
+    @property
+    @abstractmethod
+    def tables(self) -> Sequence[Table]:
+        """The tables that users query."""
+
+    def rows(self, table: Table, window: Window | None = None) -> Rows:
+        return self.store.snapshot(table).rows(None if window is None else [window])
+
+    @abstractmethod
+    def definitions(self) -> "dg.Definitions": ...
+
+    @abstractmethod
+    def run(self, window: Window | None) -> list[str]:
+        """Rebuild the window, or with none build what is missing or stale. Return what went wrong."""
+
+    @abstractmethod
+    def status(self) -> Status: ...

@@ -1,0 +1,99 @@
+"""Table declarations. One declaration drives the schema, the audits, the UI's metadata and the docs."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from daylake.days import SAME_DAY, Reach, Window
+
+# The rows of a table with no day column are all filed under this day.
+UNDATED = date(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """`string`, `long`, `double`, `boolean`, `date`, `timestamp` (UTC) or `decimal(p,s)`."""
+    description: str
+    required: bool = False
+    personal: Literal["hashed", "coarsened"] | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A query for bad rows, with the day as its first column.
+
+    It reads `staged` and the table's inputs. What it finds outside the staged days does not count.
+    """
+
+    name: str
+    description: str
+    sql: Path | str
+    blocking: bool = True
+
+
+@dataclass(frozen=True)
+class Input:
+    table: "Table"
+    reach: Reach = SAME_DAY
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    description: str
+    columns: tuple[Column, ...]
+    day: str | None = None
+    key: tuple[str, ...] = ()
+    files_by: Literal["day", "month"] = "day"
+    sql: Path | None = None
+    """The transform. A table with none is written by a source's reader."""
+    inputs: tuple[Input, ...] = ()
+    widens_to: Reach = SAME_DAY
+    """The days that are always built together with a requested one."""
+    audits: tuple[Audit, ...] = ()
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def day_sql(self) -> str:
+        return f'"{self.day}"' if self.day else f"date '{UNDATED}'"
+
+    @property
+    def period_length(self) -> int:
+        """How much of an ISO day names the files that hold it."""
+        return 10 if self.files_by == "day" else 7
+
+    def period_of(self, day: date) -> str:
+        return day.isoformat()[: self.period_length]
+
+    def pick(self, *names: str) -> tuple[Column, ...]:
+        """Columns of this table, for another table that carries them on."""
+        by_name = {column.name: column for column in self.columns}
+        return tuple(by_name[name] for name in names)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of a table as Parquet files, which is all that an engine is given."""
+
+    table: Table
+    files: tuple[str, ...]
+    days: tuple[Window, ...] | None = None
+    """The days to keep, when the files hold others too."""
+
+
+def declare_rejected(pipeline: str) -> Table:
+    return Table(
+        f"{pipeline}.rejected",
+        "Source rows that could not be used, each with its place and the reason.",
+        (
+            Column("file", "string", "The source file.", required=True),
+            Column("line", "long", "The line in that file, counted from 1.", required=True),
+            Column("reason", "string", "Why the row was rejected.", required=True),
+        ),
+    )

@@ -1,0 +1,1 @@
+"""CSV files to Parquet to a catalog."""

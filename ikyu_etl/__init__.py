@@ -1,0 +1,1 @@
+"""The daily ETL of the hotel site ikyu."""

@@ -1,0 +1,1 @@
+"""Stock prices: bronze, silver, and each month's highest open in gold."""

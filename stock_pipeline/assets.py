@@ -1,0 +1,35 @@
+"""Bronze, silver and gold."""
+
+from typing import Any
+
+import dagster as dg
+
+from daylake.orchestration.assets import daily_asset, define_partitions
+from daylake.orchestration.lake import Lake, Results
+from stock_pipeline.pipeline import Stocks
+from stock_pipeline.tables import BRONZE, GOLD, SILVER
+
+
+def define_assets(stocks: Stocks) -> list[dg.AssetsDefinition]:
+    days = define_partitions(stocks)
+
+    @daily_asset(stocks, BRONZE, days)
+    def bronze(context: dg.AssetExecutionContext, lake: dg.ResourceParam[Lake]) -> Results:
+        yield from lake.materialize(context, stocks, BRONZE)
+
+    @daily_asset(stocks, SILVER, days)
+    def silver(context: dg.AssetExecutionContext, lake: dg.ResourceParam[Lake]) -> Results:
+        yield from lake.materialize(context, stocks, SILVER)
+
+    @daily_asset(stocks, GOLD, days)
+    def gold(context: dg.AssetExecutionContext, lake: dg.ResourceParam[Lake]) -> Results:
+        yield from lake.materialize(context, stocks, GOLD, lambda _: _describe_chart(stocks))
+
+    return [bronze, silver, gold]
+
+
+def _describe_chart(stocks: Stocks) -> dict[str, Any]:
+    from stock_pipeline.chart import draw_highest_opens
+
+    chart = draw_highest_opens(stocks.rows(GOLD), stocks.settings.memory_mb)
+    return {"chart": dg.MetadataValue.md(chart)} if chart else {}

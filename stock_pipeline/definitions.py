@@ -1,0 +1,18 @@
+"""The stock pipeline's part of the code location."""
+
+import dagster as dg
+
+from daylake.orchestration.assets import define_job
+from daylake.orchestration.checks import define_checks
+from daylake.orchestration.discovery import define_discovery
+from stock_pipeline.assets import define_assets
+from stock_pipeline.pipeline import Stocks
+
+
+def define(stocks: Stocks) -> dg.Definitions:
+    job = define_job(stocks, "Loads daily prices, cleans them, and finds each month's highest open.")
+    return dg.Definitions(
+        assets=define_assets(stocks),
+        asset_checks=[define_checks(stocks)],
+        jobs=[job] if stocks.is_sample else [job, define_discovery(stocks)],
+    )

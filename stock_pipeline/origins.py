@@ -1,0 +1,50 @@
+"""Where price files come from: a file, a folder or a URL."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from daylake.errors import DaylakeError
+from daylake.files.listing import SourceFile, list_files
+from stock_pipeline.columns import ticker_from_name
+from stock_pipeline.settings import StockSettings
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the source holds now."""
+
+    files: Sequence[SourceFile]
+    tickers: Mapping[str, str]
+    """For each file, the ticker of the rows that name none."""
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """The files that could not be fetched, with the cause."""
+
+
+def offer_files(source: str | Path, home: Path) -> Offer:
+    files = list_files(source, "stocks.source", home)
+    return Offer(files, {file.name: ticker_from_name(file.name) for file in files})
+
+
+def offer_downloads(options: StockSettings, cache: Path) -> Offer:
+    import httpx
+
+    from daylake.files.download import download, redact
+
+    assert options.source
+    urls, tickers = {}, {}
+    for ticker in options.tickers or [""]:
+        # A ticker of dots alone would otherwise climb the URL's path.
+        text = quote(ticker, safe="") if ticker.strip(".") else "%2E" * len(ticker)
+        url = options.source.replace("{ticker}", text)
+        try:
+            name = redact(url)
+        except httpx.InvalidURL as error:
+            raise DaylakeError(f"The setting stocks.source is not a valid URL: {error}.") from None
+        if ticker and "{ticker}" not in options.source.partition("?")[0]:
+            name += f"#{ticker}"
+        urls[name], tickers[name] = url, ticker or ticker_from_name(unquote(name))
+    fetched = dict(zip(urls, download([*urls.values()], cache, options.timeout_seconds), strict=True))
+    files = [SourceFile(name, path) for name, path in fetched.items() if isinstance(path, Path)]
+    return Offer(files, tickers, {name: str(e) for name, e in fetched.items() if not isinstance(e, Path)})

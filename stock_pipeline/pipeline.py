@@ -1,0 +1,59 @@
+"""The stock pipeline, as daylake finds it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from daylake.daily import DailyPipeline, Source, describe_rows
+from daylake.days import DAY
+from daylake.planner import Ledgers
+from stock_pipeline import sample
+from stock_pipeline.settings import StockSettings
+from stock_pipeline.tables import BRONZE, GOLD, LANDED, REJECTED, SILVER
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+
+class Stocks(DailyPipeline):
+    name = "stocks"
+    section = StockSettings
+    position = 10
+    job = "monthly_highest_stock_price"
+    built = (BRONZE, SILVER, GOLD)
+    result = GOLD
+    rejected = REJECTED
+    sample_days = sample.DAYS
+
+    @property
+    def options(self) -> StockSettings:
+        return self.project.section(self.name, StockSettings)
+
+    @property
+    def is_sample(self) -> bool:
+        return not self.options.source
+
+    def open_sources(self) -> Sequence[Source]:
+        from stock_pipeline.origins import Offer, offer_downloads, offer_files
+        from stock_pipeline.sources import PriceSource
+
+        def find() -> Offer:
+            if self.options.is_url:
+                return offer_downloads(self.options, self.root / "downloads")
+            if self.options.source:
+                return offer_files(self.options.source, self.settings.home)
+            sample.write_prices(self.root / "sources" / "stocks")
+            return offer_files(self.root / "sources" / "stocks", self.settings.home)
+
+        # Exchanges to the east are already on tomorrow's date.
+        return [PriceSource(self.store, self.settings, self.options, self.today + DAY, find)]
+
+    def definitions(self) -> "dg.Definitions":
+        from stock_pipeline.definitions import define
+
+        return define(self)
+
+    def account(self, ledgers: Ledgers, rejected: int) -> Sequence[str]:
+        landed, published = ledgers[LANDED], ledgers[BRONZE].rows
+        standings = landed.notes.get("standings", {})
+        waiting = standings.get("kept", 0) + standings.get("disputed", 0) - published
+        return [describe_rows(published, waiting, rejected, standings.get("duplicate", 0))]

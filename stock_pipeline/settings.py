@@ -1,0 +1,39 @@
+"""The `[stocks]` settings."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from daylake.settings import DailySection, Names, Zone
+
+PriceField = Literal["date", "open", "high", "low", "close", "adjusted_close", "volume", "ticker"]
+
+
+class StockSettings(DailySection):
+    source: str | None = Field(None, examples=["prices/"])
+    """A file, a folder, or a URL with {ticker} in it. Unset, the pipeline runs on its sample."""
+    tickers: Names = Field((), examples=[["AAPL", "CVX", "FOX"]])
+    """The tickers to fetch from a URL."""
+    timezone: Zone = "America/New_York"
+    """Where a day ends and becomes a partition. Dates in the files are taken as written."""
+    timeout_seconds: float = Field(30, gt=0)
+    """The time limit for one attempt at one download."""
+    date_order: Literal["day_first", "month_first"] | None = Field(None, examples=["day_first"])
+    """How to read 02/03/2021. Unset, each file's other dates decide."""
+    decimal_mark: Literal[".", ","] | None = Field(None, examples=[","])
+    """How to read 7,672. Unset, each file's other numbers decide."""
+    headers: dict[PriceField, Names] = Field({}, examples=[{"open": ["Apertura"], "date": ["Fecha"]}])
+    """More names for the columns, tried before the built-in ones."""
+
+    @property
+    def is_url(self) -> bool:
+        return (self.source or "").lower().startswith(("http://", "https://"))
+
+    @model_validator(mode="after")
+    def _check_tickers(self) -> Self:
+        template = self.is_url and "{ticker}" in (self.source or "")
+        if template and not self.tickers:
+            raise ValueError("source has {ticker} in it, so set stocks.tickers")
+        if self.tickers and not template:
+            raise ValueError("tickers is only for a source that is a URL with {ticker} in it")
+        return self

@@ -1,0 +1,151 @@
+"""Landing price files. A file only adds or corrects ticker-days, so a short download erases nothing."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset
+
+from daylake.daily import Landing, Source
+from daylake.days import Window
+from daylake.draft import Draft, open_draft
+from daylake.engines.embedded import Embedded, open_embedded
+from daylake.errors import BadFileError, DaylakeError
+from daylake.files.listing import SourceFile
+from daylake.rejects import SCHEMA as REJECTS
+from daylake.rejects import make_rejects, replace_rejects
+from daylake.settings import Settings
+from daylake.sql import render
+from daylake.store import Store
+from stock_pipeline.origins import Offer
+from stock_pipeline.prices import SCHEMA, PriceReader, Prices
+from stock_pipeline.settings import StockSettings
+from stock_pipeline.tables import LANDED, REJECTED, SQL
+
+INCOMING = SCHEMA.append(pa.field("file", pa.string()))
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Read:
+    file: SourceFile
+    record: Mapping[str, str]
+    prices: Prices | None = None
+    """None when the content is as it was landed."""
+
+
+class PriceSource(Source):
+    landed = LANDED
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        options: StockSettings,
+        latest: date,
+        find: Callable[[], Offer],
+    ) -> None:
+        self.store, self.settings, self.find = store, settings, find
+        self.reader = PriceReader(options, latest)
+        self.rules = options.model_dump_json(include={"date_order", "decimal_mark", "headers"})
+
+    def land(self, days: Sequence[Window] | None) -> Landing:
+        with open_draft(self.store, LANDED) as draft:
+            offer = self.find()
+            notes = draft.base.ledger.notes
+            known: Mapping[str, Any] = notes.get("files", {})
+            if not offer.files and not offer.failures and not notes:
+                raise DaylakeError("The folder in the setting stocks.source has no files.")
+            refused = dict(offer.failures)
+            current = known if notes.get("rules") == self.rules else {}
+            fresh = [file for file in offer.files if current.get(file.name, {}).get("stamp") != file.stamp()]
+            records, changed, rejects = self._spool(draft, offer, fresh, current, refused)
+            present = {file.name for file in offer.files} | set(refused)
+            files = {name: record for name, record in known.items() if name in present} | records
+            notes = {**notes, "files": files, "rules": self.rules}
+            if changed or files.keys() != known.keys():
+                digests = {record["digest"] for record in records.values()}
+                renamed = {name for name in known.keys() - present if known[name]["digest"] in digests}
+                with open_embedded(self.settings.memory_mb, draft.scratch / "spill") as engine:
+                    notes |= self._merge(draft, engine, files.keys() - changed, changed | renamed, rejects)
+            draft.publish(notes=notes)
+        problems = [f"{name} was refused: {cause}." for name, cause in sorted(refused.items())]
+        counts = {"files": len(present), "files read": len(changed), "files refused": len(refused)}
+        return Landing([*problems, *notes.get("disputes", ())], counts)
+
+    def _spool(
+        self,
+        draft: Draft,
+        offer: Offer,
+        fresh: Sequence[SourceFile],
+        known: Mapping[str, Any],
+        refused: dict[str, str],
+    ) -> tuple[dict[str, Mapping[str, str]], set[str], pa.Table]:
+        """Read the files into one scratch file, so that memory does not grow with their number."""
+
+        def read(file: SourceFile) -> _Read | None:
+            try:
+                stamp = file.stamp()
+                with file.path.open("rb") as stream:
+                    record = {
+                        "stamp": stamp,
+                        "digest": hashlib.file_digest(stream, "sha256").hexdigest()[:32],
+                    }
+                if record["digest"] == known.get(file.name, {}).get("digest"):
+                    return _Read(file, record)
+                return _Read(file, record, self.reader.read(file.path, offer.tickers[file.name]))
+            except (BadFileError, OSError) as error:
+                refused[file.name] = str(error)
+                return None
+
+        records, changed, rejects = {}, set(), [REJECTS.empty_table()]
+        spool = pa.ipc.new_file(draft.scratch / "incoming.arrow", INCOMING)
+        with spool, ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+            for number, found in enumerate(filter(None, pool.map(read, fresh)), 1):
+                name = found.file.name
+                records[name] = found.record
+                if number % 50 == 0:
+                    log.info("stocks: read %d of %d files", number, len(fresh))
+                if prices := found.prices:
+                    changed.add(name)
+                    spool.write(prices.rows.append_column("file", pa.repeat(name, len(prices.rows))))
+                    if prices.rejects:
+                        rejects.append(make_rejects(name, *zip(*prices.rejects, strict=True)))
+        return records, changed, pa.concat_tables(rejects)
+
+    def _merge(
+        self, draft: Draft, engine: Embedded, unchanged: set[str], replaced: set[str], rejects: pa.Table
+    ) -> dict[str, Any]:
+        log.info("stocks: landing the rows")
+        connection = engine.connection
+        engine.bind("earlier", draft.base.rows())
+        connection.register(
+            "incoming", pyarrow.dataset.dataset(draft.scratch / "incoming.arrow", format="ipc")
+        )
+        connection.register("unchanged", pa.table({"file": pa.array(unchanged, pa.string())}))
+        connection.register("rejects", rejects)
+        connection.execute(f"create table cut_off as {render(SQL / 'cut_off.sql', {})}")
+        connection.execute(
+            "create view offered as "
+            "select * exclude (unterminated) from incoming anti join cut_off using (file, line)"
+        )
+        draft.stage(engine, render(SQL / "land.sql", {}), None)
+        standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))
+        disputes = engine.fetch(render(SQL / "disputes.sql", {})) if "disputed" in standings else []
+        replace_rejects(self.store, engine, REJECTED, replaced, "from rejects union all from cut_off")
+        return {
+            "standings": standings,
+            "disputes": [
+                f"{' and '.join(files)} disagree on {ticker} on {day}"
+                + (f" and {count - 1:,} more ticker-days" if count > 1 else "")
+                + ". What was published stays. Correct or remove one of the files."
+                for files, ticker, day, count in disputes
+            ],
+        }

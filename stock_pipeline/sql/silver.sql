@@ -1,0 +1,2 @@
+select ticker, date, open, volume
+from stocks.bronze

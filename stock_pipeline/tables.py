@@ -1,0 +1,78 @@
+"""The stock tables."""
+
+from pathlib import Path
+
+from daylake.days import WholeMonth
+from daylake.tables import Audit, Column, Input, Table, declare_rejected
+
+SQL = Path(__file__).with_name("sql")
+
+PRICE_COLUMNS = (
+    Column("ticker", "string", "The stock's symbol.", required=True),
+    Column("date", "date", "The trading day, as the exchange dates it.", required=True),
+    Column("open", "double", "The day's first price.", required=True),
+    Column("high", "double", "The day's highest price."),
+    Column("low", "double", "The day's lowest price."),
+    Column("close", "double", "The day's last price."),
+    Column("adjusted_close", "double", "The close, adjusted by the vendor for splits and dividends."),
+    Column("volume", "long", "Shares traded."),
+    Column("file", "string", "The source file.", required=True),
+    Column("line", "long", "The line in that file, counted from 1.", required=True),
+)
+
+LANDED = Table(
+    "stocks.landed",
+    "Every accepted row of every file, whatever its day.",
+    (
+        *PRICE_COLUMNS,
+        Column("standing", "string", "`kept`, `duplicate`, or `disputed` while files disagree."),
+        Column("in_source", "boolean", "False once its file has gone or no longer has the row."),
+    ),
+    day="date",
+    files_by="month",
+)
+
+BRONZE = Table(
+    "stocks.bronze",
+    "Each ticker's daily prices as loaded from the source, with the file and line of each row.",
+    PRICE_COLUMNS,
+    day="date",
+    key=("ticker", "date"),
+    files_by="month",
+    sql=SQL / "bronze.sql",
+    inputs=(Input(LANDED),),
+    audits=(
+        Audit(
+            "open_within_range",
+            "The open lies between the day's low and high. Rows that fail are kept.",
+            "select date from staged where open < low or open > high",
+            blocking=False,
+        ),
+    ),
+)
+
+SILVER = Table(
+    "stocks.silver",
+    "The clean daily open and volume of each ticker.",
+    BRONZE.pick("ticker", "date", "open", "volume"),
+    day="date",
+    key=("ticker", "date"),
+    files_by="month",
+    sql=SQL / "silver.sql",
+    inputs=(Input(BRONZE),),
+)
+
+GOLD = Table(
+    "stocks.gold",
+    "The day of each ticker's highest open in each calendar month. Ties are all kept. "
+    "Building any day builds its whole month.",
+    SILVER.columns,
+    day="date",
+    key=("ticker", "date"),
+    files_by="month",
+    sql=SQL / "gold.sql",
+    inputs=(Input(SILVER, WholeMonth()),),
+    widens_to=WholeMonth(),
+)
+
+REJECTED = declare_rejected("stocks")
