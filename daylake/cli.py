@@ -1,6 +1,7 @@
 """The `daylake` command. Each command imports what it needs, so that `--help` and `query` start fast."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -197,8 +198,10 @@ def _show_progress() -> Iterator[None]:
 
 
 def main() -> None:
-    # A run keeps an object tree for every event, which the collector's default pace would scan again and again.
+    # A run keeps objects for every event, which the collector would otherwise scan again and again.
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
     except (DaylakeError, OSError) as error:

@@ -75,16 +75,16 @@ def read_frame(
         raise DaylakeError(f"{name} has no day column, so it cannot be read by days.")
     rows = pipeline.rows(table, parse_window(first, last) if first or last else None)
     with connect({"wanted": rows}, project.settings.memory_mb) as connection:
-        return to_frame(connection.execute(f"select * from wanted order by {order_of(table)}"))
+        return to_frame(connection.sql(f"select * from wanted order by {order_of(table)}"))
 
 
-def to_frame(cursor: duckdb.DuckDBPyConnection) -> "pd.DataFrame":
+def to_frame(result: duckdb.DuckDBPyRelation) -> "pd.DataFrame":
     """By way of Arrow, so that money stays exact and an integer column with gaps stays integer."""
     import pandas as pd
     import pyarrow as pa
 
     nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    rows: pa.Table = cursor.to_arrow_table()
+    rows: pa.Table = result.to_arrow_table()
     frame: pd.DataFrame = rows.to_pandas(date_as_object=False, types_mapper=nullable.get)
     return frame
 

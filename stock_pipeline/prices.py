@@ -100,6 +100,10 @@ class PriceReader:
         }
         dates = parse_dates(cells["date"], self.options.date_order, "stocks.date_order")
         tickers = pc.utf8_trim_whitespace(cells.get("ticker", pa.repeat(series.ticker or ticker, count)))
+        if not pc.max(pc.binary_length(tickers)).as_py():
+            tickers = pa.repeat(ticker, count)
+        elif pc.string_is_ascii(tickers).false_count:
+            tickers = pc.utf8_normalize(tickers, "NFKC")
         at_end = pc.and_(pc.equal(lines, lines[-1] if count else 0), unterminated)
 
         faults = [

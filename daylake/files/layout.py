@@ -61,8 +61,10 @@ def read_head(path: Path) -> tuple[str, str]:
     if len(head) == HEAD_BYTES:
         # Whole lines only, and an even length for UTF-16, so that no character is cut in two.
         head = head[: (max(head.rfind(b"\n"), head.rfind(b"\r")) + 1) // 2 * 2]
-    found = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if found is None or "\0" in str(found)[:1000]:
+    matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0)
+    # Accented UTF-8 is often valid CP932 too, and the library may rank that higher.
+    found = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if found is None or str(found)[:1000].count("\0") > 5:
         raise BadFileError("it is not text in UTF-8, UTF-16, CP932 or CP1252")
     return str(found).removeprefix("\ufeff"), found.encoding
 

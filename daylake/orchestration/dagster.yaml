@@ -1,5 +1,7 @@
 telemetry:
   enabled: false
+nux:
+  enabled: false
 
 # Dagster's SQLite event log, written in batches. Without this block Dagster reads the same files.
 event_log_storage:

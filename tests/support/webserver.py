@@ -1,0 +1,114 @@
+"""`dagster dev` on loopback, driven through the API that the UI uses."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from tests.support.workspace import BIN
+
+REPOSITORY = {"repositoryLocationName": "daylake.definitions", "repositoryName": "__repository__"}
+FINISHED = {"SUCCESS", "FAILURE", "CANCELED"}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_for(find, what, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.3)
+    return found
+
+
+def path(name):
+    return {"path": name.split(".")}
+
+
+class Webserver:
+    def __init__(self, port):
+        self.url = f"http://127.0.0.1:{port}"
+
+    def ask(self, query, **variables):
+        answer = httpx.post(
+            f"{self.url}/graphql", json={"query": query, "variables": variables}, timeout=120
+        ).json()
+        assert "errors" not in answer, answer
+        (data,) = answer["data"].values()
+        return data
+
+    def is_up(self):
+        with suppress(httpx.TransportError):
+            return self.ask("{ assetNodes { id } }")
+
+    def backfill(self, assets, days):
+        launched = self.ask(
+            """mutation ($params: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $params) {
+                ... on LaunchBackfillSuccess { backfillId } ... on PythonError { message } } }""",
+            params={"assetSelection": [*map(path, assets)], "partitionNames": [*map(str, days)]},
+        )
+        assert "backfillId" in launched, launched
+        return launched["backfillId"]
+
+    def backfill_status(self, backfill):
+        query = """query ($id: String!) {
+            partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill { status } } }"""
+        return self.ask(query, id=backfill)["status"]
+
+    def finish_backfill(self, backfill):
+        wait_for(lambda: self.backfill_status(backfill) != "REQUESTED", "the backfill", 300)
+        return self.backfill_status(backfill)
+
+    def launch(self, job, tags=None, assets=None):
+        selector = {**REPOSITORY, "jobName": job, "assetSelection": assets and [*map(path, assets)]}
+        listed = [{"key": key, "value": value} for key, value in (tags or {}).items()]
+        launched = self.ask(
+            """mutation ($params: ExecutionParams!) { launchRun(executionParams: $params) {
+                __typename ... on LaunchRunSuccess { run { id } } ... on PythonError { message } } }""",
+            params={"selector": selector, "executionMetadata": {"tags": listed}},
+        )
+        assert "run" in launched, launched
+        return launched["run"]["id"]
+
+    def runs(self):
+        return self.ask("{ runsOrError { ... on Runs { results { id jobName status } } } }")["results"]
+
+    def finish(self, run):
+        ended = lambda: [r["status"] for r in self.runs() if r["id"] == run and r["status"] in FINISHED]  # noqa: E731
+        return wait_for(ended, "the run")[0]
+
+    def asset(self, name, fields):
+        query = f"query ($key: AssetKeyInput!) {{ assetNodeOrError(assetKey: $key) {{ ... on AssetNode {{ {fields} }} }} }}"
+        return self.ask(query, key=path(name))
+
+    def partitions(self, name):
+        stats = self.asset(name, "partitionStats { numMaterialized numFailed }")["partitionStats"]
+        return stats["numMaterialized"], stats["numFailed"]
+
+
+@contextmanager
+def serve(lake, *command, cwd=None):
+    port = free_port()
+    with (lake.folder / "webserver.log").open("w") as log:
+        arguments = [BIN / command[0], *command[1:], "--port", str(port)]
+        process = subprocess.Popen(arguments, cwd=cwd, stdout=log, stderr=log, start_new_session=True)
+    server = Webserver(port)
+    try:
+        wait_for(lambda: process.poll() is not None or server.is_up(), "the webserver")
+        assert process.poll() is None
+        yield server
+    finally:
+        process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        print((lake.folder / "webserver.log").read_text()[-5000:])

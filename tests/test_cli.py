@@ -1,0 +1,111 @@
+import re
+import tomllib
+
+import pytest
+
+from daylake.project import find_settings_model
+from daylake.settings import list_settings
+from tests.support.prices import JANUARY
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"stocks__sorce": "x"}, [], "Unknown setting stocks.sorce. Did you mean stocks.source?"),
+        ({"hom": "x"}, [], "Did you mean home?"),
+        ({"stocks": "x"}, [], "stocks"),
+        ({"engine": "abacus"}, [], "Wrong setting engine"),
+        ({"stocks__timezone": "Mars"}, [], "'Mars' is not a time zone"),
+        ({"stocks__source": "nowhere"}, ["stocks"], "no such file or folder"),
+        ({"stocks__source": "."}, ["stocks"], "has no files"),
+        ({"stocks__source": "http://127.0.0.1/{ticker}"}, [], "set stocks.tickers"),
+        ({}, ["stocks", "--from", "2023-02-02", "--to", "2023-02-01"], "reversed"),
+        (
+            {},
+            ["stocks", "--from", "1999-02-02", "--to", "1999-02-03"],
+            "Its days are 2023-01-02 to 2023-12-29",
+        ),
+        ({}, ["stocks", "--from", "soon"], "YYYY-MM-DD"),
+        ({}, ["bonds"], "no pipeline 'bonds'"),
+    ],
+)
+def test_a_mistake_gets_one_line(lake, settings, arguments, message):
+    lake.set(**settings)
+    error = lake.fails("run", *arguments)
+    assert message in error and "\n" not in error
+
+
+def test_the_environment_outranks_the_file(lake):
+    lake.write("daylake.toml", '\ufeff[stocks]\r\nsource = "a"\r\ntimezone = "Asia/Tokyo"\r\n')
+    lake.set(stocks__source="007")
+    options = lake.pipeline("stocks").options
+    assert (options.source, options.timezone) == ("007", "Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("[stocks]\nsauce = 1", "stocks.sauce"), ("home =", "not valid TOML")]
+)
+def test_a_wrong_file_is_named(lake, text, message):
+    lake.write("daylake.toml", text)
+    assert message in lake.fails("status")
+
+
+def test_init_writes_every_setting_commented_out_and_never_overwrites(lake):
+    lake.ok("init")
+    lake.ok("status")
+    switched_on = tomllib.loads(re.sub(r"(?m)^# (\w+ = )", r"\1", (lake.folder / "daylake.toml").read_text()))
+    for name, *_ in list_settings(find_settings_model()):
+        found = switched_on
+        for part in name.split("."):
+            found = found[part]
+    assert "exists already" in lake.fails("init")
+
+
+def test_a_home_from_a_newer_release_is_refused(lake):
+    lake.write(".daylake/format", "99\n")
+    assert "Upgrade daylake" in lake.fails("status")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "delete from stocks.gold",
+        "select 1; select 2",
+        "copy (select 1) to 'out.csv'",
+        "select * from read_text('secret.txt')",
+        "select * from stocks.nothing",
+        "selec 1",
+    ],
+)
+def test_a_query_can_only_read_the_tables(lake, sql):
+    lake.write("secret.txt", "x")
+    assert lake.fails("query", sql).count("Error:") >= 1
+    assert not (lake.folder / "out.csv").exists()
+
+
+def test_query_formats(lake):
+    sql = """select '=1+1' as text, -1.50 as money, date '2021-01-02' as day,
+        timestamptz '2021-01-02 09:00:00+09' as instant, 'nan'::double as nothing"""
+    assert lake.ok("query", sql, "--format", "json").out == (
+        '[{"text": "=1+1", "money": -1.50, "day": "2021-01-02", "instant": "2021-01-02T00:00:00Z", "nothing": null}]\n'
+    )
+    assert lake.ok("query", sql, "--format", "csv").out.splitlines()[1].startswith("'=1+1,-1.50,2021-01-02,")
+    assert "\x1b" not in lake.ok("query", "select chr(27) || '[2J'").out
+
+
+def test_status_tells_missing_from_stale(lake):
+    lake.set(stocks__source="in")
+    lake.write("in/A.csv", JANUARY + "2021-02-01,1,1\n2021-02-02,1,1\n")
+    lake.ok("run", "stocks", "--to", "2021-01-31")
+    assert re.search(r"stocks.silver +28 +2 +0 +3\n", lake.ok("status").out)
+    lake.write("in/A.csv", JANUARY.replace("10.5", "10.75"))
+    lake.ok("run", "stocks", "--from", "2021-02-01")
+    status = lake.ok("status").out
+    assert re.search(r"stocks.silver +56 +0 +1 +5\n", status) and re.search(
+        r"stocks.gold +56 +0 +28 ", status
+    )
+
+
+def test_a_run_keeps_dagsters_debug_lines_off_the_terminal(lake):
+    output = lake.execute("daylake", "run", "stocks")
+    assert "DEBUG" not in output and "Warning" not in output and len(output.splitlines()) < 30

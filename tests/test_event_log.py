@@ -1,0 +1,121 @@
+import json
+import os
+import re
+import sqlite3
+from contextlib import closing
+
+import dagster as dg
+import pytest
+from dagster._core.storage.event_log import SqliteEventLogStorage
+
+from daylake.orchestration.event_log import FastEventLog
+from daylake.orchestration.instance import find_dagster_home
+from tests.support import eventful
+from tests.support.webserver import serve, wait_for
+from tests.support.workspace import ROOT
+
+RUNS = ["00000000-0000-4000-8000-000000000001", "00000000-0000-4000-8000-000000000002"]
+STOCK = "telemetry: {enabled: false}\npython_logs: {python_log_level: INFO}\n"
+VOLATILE = re.compile(
+    r"\d{4}-\d\d-\d\d \d\d:[\d:.]+|\b1\d{9}\.\d+|[\d.]+m?s\b|duration_ms\\*\": [\d.]+|/(fast|stock)/"
+)
+
+
+def dump(home):
+    """Every row of every table of every shard, without clock readings."""
+    found = {}
+    for shard in sorted((home / "history" / "runs").glob("*.db")):
+        with closing(sqlite3.connect(shard)) as connection:
+            for (table,) in connection.execute(
+                "select name from sqlite_master where type = 'table'"
+            ).fetchall():
+                rows = connection.execute(f"select * from {table}").fetchall()
+                found[shard.name, table] = [
+                    re.sub(r"(log_key|file_key)[^,]*", "", VOLATILE.sub("", json.dumps(row))) for row in rows
+                ]
+    return found
+
+
+def as_stock(home):
+    (home / "dagster.yaml").write_text(STOCK)
+    instance = dg.DagsterInstance.from_config(str(home))
+    assert not isinstance(instance.event_log_storage, FastEventLog)
+    return instance
+
+
+def count_statuses(instance, asset):
+    days = eventful.DAYS["partitions_def"]
+    statuses = instance.get_status_by_partition(dg.AssetKey(asset), days.get_partition_keys()[:400], days)
+    return [
+        sum(getattr(s, "value", None) == name for s in statuses.values())
+        for name in ("MATERIALIZED", "FAILED")
+    ]
+
+
+@pytest.mark.parametrize("outcome", ["success", "failure"])
+def test_it_stores_the_same_rows_as_the_stock_class(lake, outcome):
+    stock = lake.write("stock/dagster.yaml", STOCK).parent
+    fast = lake.write("fast/dagster.yaml", (ROOT / "dagster.yaml").read_text()).parent
+    for home, kind, batch in [(stock, SqliteEventLogStorage, "0"), (fast, FastEventLog, "7")]:
+        os.environ["DAGSTER_EVENT_BATCH_SIZE"] = batch
+        with dg.DagsterInstance.from_config(str(home)) as instance:
+            eventful.materialize(instance, "2020-01-01", "2020-01-10", "success", RUNS[0])
+            result = eventful.materialize(instance, "2020-01-05", "2020-01-20", outcome, RUNS[1])
+            assert result.success == (outcome == "success")
+            assert type(instance.event_log_storage) is kind
+    expected, found = dump(stock), dump(fast)
+    assert len(expected["index.db", "event_logs"]) > 80 and expected["index.db", "asset_event_tags"]
+    assert found.keys() == expected.keys()
+    for table in expected:
+        assert found[table] == expected[table], table
+
+
+def test_several_processes_write_at_once_under_a_live_daemon_and_stock_dagster_reads_it(lake):
+    home = find_dagster_home(lake.home)
+    os.environ.update(DAGSTER_HOME=str(home), PYTHONPATH=str(ROOT))
+    lake.write("location.py", "from tests.support.eventful import first, second\n")
+    work = [
+        ("2020-01-01", "2020-03-31", "success"),
+        ("2020-04-01", "2020-06-30", "failure"),
+        ("2020-07-01", "2020-09-30", "success"),
+    ]
+    with serve(lake, "dagster", "dev", "-f", "location.py") as server:
+        processes = [lake.spawn("python", "-m", "tests.support.eventful", *arguments) for arguments in work]
+        wait_for(
+            lambda: server.partitions("second") and all(p.poll() is not None for p in processes),
+            "the writers",
+        )
+        assert [process.communicate()[0] for process in processes] == ["", "", ""]
+        assert (server.partitions("first"), server.partitions("second")) == ((274, 0), (183, 91))
+    with as_stock(home) as instance:
+        assert (count_statuses(instance, "first"), count_statuses(instance, "second")) == (
+            [274, 0],
+            [183, 91],
+        )
+        records = instance.fetch_materializations(dg.AssetKey("first"), 1000).records
+        tags = instance.event_log_storage.get_event_tags_for_asset(dg.AssetKey("first"))
+        latest = instance.get_asset_records([dg.AssetKey("first")])[0].asset_entry.last_materialization_record
+        assert (len(records), len(tags), latest) == (274, 274, records[0])
+        assert eventful.materialize(instance, "2020-04-01", "2020-04-02", "success").success
+
+
+def test_a_watcher_sees_a_run_as_it_goes(lake):
+    seen = []
+    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))) as instance:
+        instance.watch_event_logs(RUNS[0], None, lambda event, _: seen.append(event.dagster_event_type))
+        eventful.materialize(instance, "2020-01-01", "2020-01-10", "success", RUNS[0])
+        wait_for(lambda: dg.DagsterEventType.RUN_SUCCESS in seen, "the watcher", 30)
+    assert seen.count(dg.DagsterEventType.ASSET_MATERIALIZATION) == 20
+
+
+def test_a_users_own_dagster_home_is_used_and_not_rewritten(lake):
+    config = lake.write("own/dagster.yaml", STOCK)
+    os.environ["DAGSTER_HOME"] = str(config.parent)
+    lake.ok("run", "stocks", "--to", "2023-01-03")
+    assert config.read_text() == STOCK and not (lake.home / "dagster").exists()
+    with dg.DagsterInstance.get() as instance:
+        assert [run.job_name for run in instance.get_runs()] == ["monthly_highest_stock_price"]
+
+
+def test_the_checkout_and_the_home_configure_dagster_alike(lake):
+    assert (find_dagster_home(lake.home) / "dagster.yaml").read_text() == (ROOT / "dagster.yaml").read_text()

@@ -1,0 +1,77 @@
+from datetime import date
+
+import pytest
+from deltalake import DeltaTable
+
+from daylake.draft import open_draft
+from daylake.engines.embedded import open_embedded
+from daylake.errors import AuditError
+from daylake.store import Store
+from daylake.tables import Column, Table
+from tests.support.prices import GOLD, highest_opens, read_clean
+
+TABLE = Table(
+    "test.things",
+    "Things.",
+    (Column("day", "date", "When."), Column("id", "string", "Which.", required=True)),
+    day="day",
+    key=("id",),
+    files_by="month",
+)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "it's a [folder] 100%=ホーム")
+
+
+def publish(store, days, *rows):
+    values = ", ".join(f"(date '2021-01-{day:02}', {name})" for day, name in rows)
+    with open_draft(store, TABLE) as draft, open_embedded(200, draft.scratch / "spill") as engine:
+        draft.stage(engine, f"from (values {values}) as t (day, id)", [date(2021, 1, day) for day in days])
+        draft.publish()
+
+
+def read(store):
+    """As any other Delta reader would."""
+    return sorted(DeltaTable(store.snapshot(TABLE).folder).to_pyarrow_dataset().to_table()["id"].to_pylist())
+
+
+def test_a_commit_replaces_exactly_its_days_emptied_ones_too(store):
+    publish(store, [1, 2, 3], (1, "'a'"), (2, "'b'"), (3, "'c'"))
+    publish(store, [2, 3], (2, "'B'"), (4, "'outside'"))
+    assert read(store) == ["B", "a"]
+    assert {day.day: found.rows for day, found in store.snapshot(TABLE).ledger.days.items()} == {
+        1: 1,
+        2: 1,
+        3: 0,
+    }
+
+
+@pytest.mark.parametrize(("name", "audit"), [("'b'", "unique_key"), ("null", "required_values")])
+def test_a_failed_audit_publishes_nothing(store, name, audit):
+    publish(store, [1], (1, "'a'"))
+    with pytest.raises(AuditError, match=f"{audit} found 1 bad rows on 2021-01-01"):
+        publish(store, [1], (1, "'b'"), (1, name))
+    assert read(store) == ["a"]
+    assert not list((store.root / "staging").iterdir())
+
+
+def test_the_ledger_outlives_the_commit_that_wrote_it(store):
+    publish(store, [1], (1, "'a'"))
+    folder = store.snapshot(TABLE).folder
+    DeltaTable(folder).alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+    DeltaTable(folder).create_checkpoint()
+    DeltaTable(folder).cleanup_metadata()
+    assert not (folder / "_delta_log" / f"{1:020}.json").exists()
+    assert store.snapshot(TABLE).ledger.rows == 1
+
+
+def test_runs_at_the_same_time_double_nothing(lake):
+    ranges = [("2023-01-01", "2023-08-10"), ("2023-03-15", "2023-12-31"), ("2023-01-01", "2023-12-31")]
+    processes = [
+        lake.spawn("daylake", "run", "stocks", "--from", first, "--to", last) for first, last in ranges
+    ]
+    outputs = [process.communicate(timeout=300)[0] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0, 0], outputs
+    assert lake.rows(GOLD) == highest_opens(read_clean(lake.home / "sample" / "sources" / "stocks"))
