@@ -46,10 +46,21 @@ class Build:
         sources = [source for source in self._sources if source.landed in read]
         for source in sources:
             if source not in self._landings:
-                self._landings[source] = source.land(None)
+                self._landings[source] = source.land(self._days_to_land(source, tables, window))
                 if span := source.span(self.pipeline.store.snapshot(source.landed).ledger.filled):
                     self.pipeline.extend_span(span)
         return [self._landings[source] for source in sources]
+
+    def _days_to_land(self, source: Source, tables: Sequence[Table], window: Window | None) -> Window | None:
+        if window is None or self.pipeline.known_span() is None:
+            return None
+        calendar = self.pipeline.calendar()
+        if window & calendar.partitions != window:
+            return None
+        scopes = planner.widen(tables, window, calendar, force=())
+        reader, reach = next((t, i.reach) for t in tables for i in t.inputs if i.table is source.landed)
+        windows = planner.reached(reach, scopes[reader].needed, calendar)
+        return Window(windows[0].first, windows[-1].last)
 
     def audit(self, table: Table, audit: Audit) -> Findings:
         """The bad rows in the whole table: as recorded if this build has just audited it, else read anew."""

@@ -37,7 +37,7 @@ class Source(ABC):
     landed: Table
 
     @abstractmethod
-    def land(self, days: Sequence[Window] | None) -> Landing:
+    def land(self, days: Window | None) -> Landing:
         """Bring the landed table up to date, for at least `days` (for every day if None)."""
 
     def span(self, filled: Sequence[date]) -> Window | None:
@@ -105,7 +105,13 @@ class DailyPipeline(Pipeline):
     def find_outstanding(self, calendar: Calendar) -> list[Window]:
         """The ranges to run so that no day is missing or stale."""
         standings = assess(self.built, self.read_ledgers(), calendar, self.parameters(calendar)).values()
-        return stretches({day for found in standings for day in found.missing | found.stale}, RUN_GAP_DAYS)
+        return stretches(
+            self.find_unexported().union(*(found.missing | found.stale for found in standings)), RUN_GAP_DAYS
+        )
+
+    def find_unexported(self) -> set[date]:
+        """Built days that a store outside the lake still lacks."""
+        return set()
 
     def run(self, window: Window | None) -> list[str]:
         from daylake.build import Build

@@ -24,8 +24,8 @@ class Window:
     def __len__(self) -> int:
         return max(0, (self.last - self.first).days + 1)
 
-    def __contains__(self, day: date) -> bool:
-        return self.first <= day <= self.last
+    def __contains__(self, day: object) -> bool:
+        return isinstance(day, date) and self.first <= day <= self.last
 
     def __and__(self, other: "Window") -> "Window":
         return Window(max(self.first, other.first), min(self.last, other.last))
@@ -89,6 +89,22 @@ class Nearby(Reach):
 class WholeMonth(Reach):
     def of(self, day: date, first_day: date) -> Window:
         return Window(day.replace(day=1), day.replace(day=monthrange(day.year, day.month)[1]))
+
+
+@dataclass(frozen=True)
+class AllEarlier(Reach):
+    after: int = 0
+
+    def of(self, day: date, first_day: date) -> Window:
+        return Window(date.min, day + self.after * DAY)
+
+
+@dataclass(frozen=True)
+class OlderOnFirstDay(Reach):
+    """The same day, but the pipeline's first day also takes everything before it."""
+
+    def of(self, day: date, first_day: date) -> Window:
+        return Window(date.min if day == first_day else day, day)
 
 
 SAME_DAY = Nearby()

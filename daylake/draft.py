@@ -17,47 +17,75 @@ from daylake.sql import Parameters, cast, identifier, within
 from daylake.store import PERIOD, Snapshot, Store, commit
 from daylake.tables import Rows, Table
 
+EMPTY = Day(0, 0, "")
+
 
 class Draft:
     def __init__(self, base: Snapshot, scratch: Path) -> None:
         self.base = base
+        self.table = base.table
         self.scratch = scratch
         self.days: dict[date, Day] = {}
-        self._files: dict[str, Mapping[Path, int]] = {}
+        self._files: dict[str, dict[Path, int]] = {}
+        self._replaced: set[str] = set()
 
     def stage(
         self, engine: Engine, sql: str, days: Collection[date] | None, parameters: Parameters | None = None
     ) -> None:
-        """Stage and audit the query's rows for `days`, or for the whole table.
+        """Stage and audit the query's rows in place of those of `days`, or of the whole table.
 
         Days that share a file must be staged in the same call.
         """
-        table = self.base.table
-        windows = None if days is None else tuple(stretches(days))
-        typed = ", ".join(cast(identifier(column.name), column) for column in table.columns)
-        query = f"select * from (select {typed} from ({sql}) as built) as typed"
-        if days is not None and windows is not None:
-            query += f" where {within(table.day_sql, windows)}"
-            periods = {table.period_of(day) for day in days}
-            others = {day for day in self.base.ledger.filled if table.period_of(day) in periods} - set(days)
-            if others:
+        table, query, filled = self.table, self._type(sql), self.base.ledger.filled
+        periods = {table.period_of(day) for day in (filled if days is None else days)}
+        if days is not None:
+            query += f" where {within(table.day_sql, stretches(days))}"
+            if others := {day for day in filled if table.period_of(day) in periods} - set(days):
                 engine.bind("carried", self.base.rows(stretches(others)))
                 query += " union all select * from carried"
-        period = f"substring(cast({table.day_sql} as varchar), 1, {table.period_length})"
-        query = f"select *, {period} as {PERIOD} from ({query}) as staging"
-        files = engine.write(query, self.scratch / uuid4().hex, PERIOD)
+        self.days |= dict.fromkeys(filled if days is None else days, EMPTY)
+        self.days |= self._count(engine, self._write(engine, query), days, parameters or {})
+        self._replaced |= periods
 
-        engine.bind("staged", Rows(table, tuple(str(f) for group in files.values() for f in group), windows))
-        warnings = enforce_audits(engine, table, None if days is None else set(days), parameters or {})
-        columns = ", ".join(map(identifier, table.column_names))
-        counted = engine.fetch(
-            f"select {table.day_sql}, count(*), sum(hash({columns})) from staged group by 1"
-        )
-        self.days.update(dict.fromkeys(self.base.ledger.filled if days is None else days, Day(0, 0, "")))
-        self.days.update(
-            {day: Day(rows, int(content) % 2**64, "", warnings.get(day)) for day, rows, content in counted}
-        )
-        self._files.update(files)
+    def append(self, engine: Engine, sql: str) -> None:
+        """Stage and audit rows to go beside those that are there, in new files."""
+        for day, added in self._count(engine, self._write(engine, self._type(sql)), None, {}).items():
+            self.days[day] = self.days.get(day, self.base.ledger.days.get(day, EMPTY)).plus(added)
+
+    def discard(self) -> None:
+        self.days, self._files, self._replaced = {}, {}, set()
+
+    def _type(self, sql: str) -> str:
+        typed = ", ".join(cast(identifier(column.name), column) for column in self.table.columns)
+        return f"select * from (select {typed} from ({sql}) as built) as typed"
+
+    def _write(self, engine: Engine, query: str) -> tuple[str, ...]:
+        period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"
+        query = f"select *, {period} as {PERIOD} from ({query}) as staging"
+        written = engine.write(query, self.scratch / uuid4().hex, PERIOD)
+        for period, files in written.items():
+            self._files.setdefault(period, {}).update(files)
+        return tuple(str(file) for files in written.values() for file in files)
+
+    def _count(
+        self, engine: Engine, files: tuple[str, ...], days: Collection[date] | None, parameters: Parameters
+    ) -> dict[date, Day]:
+        table = self.table
+        engine.bind("staged", Rows(table, files, None if days is None else tuple(stretches(days))))
+        warnings = enforce_audits(engine, table, None if days is None else set(days), parameters)
+        content = f"sum(cast(hash({', '.join(map(identifier, table.column_names))}) as decimal(38, 0)))"
+        totals = "".join(f", coalesce(sum({identifier(name)}), 0)" for name in table.totals)
+        counted = engine.fetch(f"select {table.day_sql}, count(*), {content}{totals} from staged group by 1")
+        return {
+            day: Day(
+                rows,
+                int(hashed) % 2**64,
+                "",
+                warnings.get(day),
+                dict(zip(table.totals, map(str, sums), strict=True)) or None,
+            )
+            for day, rows, hashed, *sums in counted
+        }
 
     def publish(
         self,
@@ -66,20 +94,22 @@ class Draft:
         rewrite: Collection[date] = (),
     ) -> None:
         """Commit the staged days. Files whose rows did not change stay, unless a day is in `rewrite`."""
-        table, old = self.base.table, self.base.ledger
-        changed = {day for day, new in self.days.items() if new[:2] != old.days.get(day, (0, 0))[:2]}
+        table, old = self.table, self.base.ledger
+        changed = {day for day, new in self.days.items() if new[:2] != old.days.get(day, EMPTY)[:2]}
         periods = {table.period_of(day) for day in changed.union(rewrite)}
         days = {day: new._replace(inputs=inputs[day] if inputs else "") for day, new in self.days.items()}
         ledger = Ledger({**old.days, **days}, old.notes if notes is None else notes)
-        if periods or ledger != old:
-            files = {period: self._files.get(period, {}) for period in periods}
-            counted = sum(day.rows for at, day in ledger.days.items() if table.period_of(at) in periods)
-            if (written := sum(rows for group in files.values() for rows in group.values())) != counted:
-                raise RuntimeError(
-                    f"{table.name}: the staged files hold {written} rows, not the {counted} counted"
-                )
-            summary = {"days": describe(days, most=20), "rows": sum(day.rows for day in days.values())}
-            commit(self.base, files, ledger, summary)
+        if not periods and ledger == old:
+            return
+        added, replaced = (
+            {period: self._files.get(period, {}) for period in periods},
+            periods & self._replaced,
+        )
+        removed = sum(day.rows for at, day in old.days.items() if table.period_of(at) in replaced)
+        if old.rows - removed + sum(sum(files.values()) for files in added.values()) != ledger.rows:
+            raise RuntimeError(f"The staged files of {table.name} do not hold the rows that were counted.")
+        summary = {"days": describe(days, most=20), "rows": sum(day.rows for day in days.values())}
+        commit(self.base, replaced, added, ledger, summary)
 
 
 @contextmanager

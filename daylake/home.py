@@ -27,9 +27,10 @@ def prepare(home: Path) -> None:
         write_atomically(home / "format", f"{FORMAT}\n".encode())
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4().hex}.tmp")
+    draft.touch(mode)
     with draft.open("wb") as file:
         file.write(content)
         file.flush()

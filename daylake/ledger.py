@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -20,6 +21,12 @@ class Day(NamedTuple):
     """A fingerprint of the SQL and of the input rows that the day was built from."""
     warnings: Mapping[str, int] | None = None
     """For each audit that does not block, how many bad rows it found."""
+    totals: Mapping[str, str] | None = None
+    """The sums of the columns that the table declares, as exact decimals."""
+
+    def plus(self, other: "Day") -> "Day":
+        """This day with more rows. Only landed tables grow that way, and they have no warnings or totals."""
+        return Day(self.rows + other.rows, (self.content + other.content) % 2**64, "")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,10 @@ class Ledger:
     @property
     def rows(self) -> int:
         return sum(day.rows for day in self.days.values())
+
+    def total(self, name: str, window: Window) -> Decimal:
+        found = (record.totals[name] for day, record in self.days.items() if record.totals and day in window)
+        return sum(map(Decimal, found), Decimal(0))
 
     @cached_property
     def filled(self) -> list[date]:

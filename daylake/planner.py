@@ -65,7 +65,9 @@ def readers_of(
     return set(filter(reads, among)) if ordered else set()
 
 
-def widen(tables: Sequence[Table], window: Window, calendar: Calendar, force: bool) -> dict[Table, Scope]:
+def widen(
+    tables: Sequence[Table], window: Window, calendar: Calendar, force: Collection[Table]
+) -> dict[Table, Scope]:
     """The scope of a run that is asked for `window` of `tables`, which come inputs first."""
     asked = frozenset(window)
     needed = {table: set(asked) for table in tables}
@@ -78,10 +80,15 @@ def widen(tables: Sequence[Table], window: Window, calendar: Calendar, force: bo
     for table in tables:
         others = set(calendar.partitions) - needed[table]
         touched[table] = needed[table].union(
-            *(readers_of(touched.get(i.table, asked), i.reach, others, calendar) for i in table.inputs)
+            others if table.moves_rows else (),
+            *(readers_of(touched.get(i.table, asked), i.reach, others, calendar) for i in table.inputs),
         )
-    forced = asked if force else frozenset()
-    return {table: Scope(forced, frozenset(needed[table]), frozenset(touched[table])) for table in tables}
+    return {
+        table: Scope(
+            asked if table in force else frozenset(), frozenset(needed[table]), frozenset(touched[table])
+        )
+        for table in tables
+    }
 
 
 def fingerprint(

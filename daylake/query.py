@@ -92,7 +92,8 @@ def to_frame(result: duckdb.DuckDBPyRelation) -> "pd.DataFrame":
 def preview(rows: Rows, memory_mb: int, most: int = 10) -> tuple[list[str], list[tuple[object, ...]]]:
     """The names of the columns, and the first rows of the latest days."""
     order = f"{rows.table.day_sql} desc, " if rows.table.day else ""
-    order += ", ".join(map(identifier, rows.table.key or rows.table.column_names[:3]))
+    order += ", ".join(map(identifier, rows.table.key or rows.table.shown_names[:3]))
+    shown = ", ".join(map(identifier, rows.table.shown_names))
     with connect({"wanted": rows}, memory_mb) as connection:
-        found = connection.execute(f"select * from wanted order by {order} limit {most}")
+        found = connection.execute(f"select {shown} from wanted order by {order} limit {most}")
         return [column[0] for column in found.description], found.fetchall()

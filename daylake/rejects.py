@@ -1,6 +1,6 @@
 """Keeping a pipeline's table of rejected rows in step with its source files."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -16,14 +16,12 @@ def make_rejects(file: str, lines: Sequence[int], reasons: Sequence[str]) -> pa.
     return pa.table([pa.repeat(file, len(lines)), lines, reasons], schema=SCHEMA)
 
 
-def replace_rejects(store: Store, engine: Embedded, table: Table, files: Collection[str], query: str) -> None:
-    """Put the query's rows in place of those of `files`.
+def replace_rejects(store: Store, engine: Embedded, table: Table, keep: str, added: str) -> None:
+    """Keep the rows that meet the condition `keep`, and add the rows of the query `added`.
 
     Call it before committing the landed rows: after a crash between the two, both are done again.
     """
     with open_draft(store, table) as draft:
-        engine.bind("earlier_rejects", draft.base.rows())
-        engine.connection.register("replaced", pa.table({"file": pa.array(files, pa.string())}))
-        kept = "select * from earlier_rejects anti join replaced using (file)"
-        draft.stage(engine, f"{kept} union all by name ({query})", None)
+        engine.bind("old", draft.base.rows())
+        draft.stage(engine, f"select * from old where {keep} union all by name ({added})", None)
         draft.publish()

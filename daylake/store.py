@@ -74,9 +74,13 @@ class Store:
 
 
 def commit(
-    base: Snapshot, staged: Mapping[str, Mapping[Path, int]], ledger: Ledger, summary: Mapping[str, Any]
+    base: Snapshot,
+    replaced: Iterable[str],
+    added: Mapping[str, Mapping[Path, int]],
+    ledger: Ledger,
+    summary: Mapping[str, Any],
 ) -> None:
-    """Replace each period in `staged` by its files (given with their row counts), in one commit."""
+    """In one commit, empty the `replaced` periods and add the files, given with their row counts."""
     table, now = base.table, time.time_ns()
     millis = now // 1_000_000
     fields = [Field(column.name, PrimitiveType(column.type)) for column in table.columns]
@@ -84,12 +88,13 @@ def commit(
     delta = base.delta or DeltaTable.create(
         base.folder, schema, partition_by=PERIOD, name=table.name, description=table.description
     )
-    actions: list[AddAction | RemoveAction] = []
-    for period, files in staged.items():
-        values: dict[str, str | None] = {PERIOD: period}
-        actions += [
-            RemoveAction(path, True, millis, partition_values=values) for path in base.files.get(period, ())
-        ]
+    actions: list[AddAction | RemoveAction] = [
+        RemoveAction(path, True, millis, partition_values={PERIOD: period})
+        for period in replaced
+        for path in base.files.get(period, ())
+    ]
+    for period, files in added.items():
+        values = {PERIOD: period}
         for file, rows in files.items():
             path = f"{PERIOD}={period}/{uuid4().hex}.parquet"
             (base.folder / path).parent.mkdir(exist_ok=True)

@@ -18,7 +18,8 @@ class Column:
     """`string`, `long`, `double`, `boolean`, `date`, `timestamp` (UTC) or `decimal(p,s)`."""
     description: str
     required: bool = False
-    personal: Literal["hashed", "coarsened"] | None = None
+    personal: Literal["hashed", "coarsened", "sensitive"] | None = None
+    """Previews and messages leave out the columns that are hashed or sensitive."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,18 @@ class Table:
     widens_to: Reach = SAME_DAY
     """The days that are always built together with a requested one."""
     audits: tuple[Audit, ...] = ()
+    totals: tuple[str, ...] = ()
+    """Columns whose sum each commit records for each day."""
+    moves_rows: bool = False
+    """A row's day can change, so stale days are all rebuilt together, lest a row be in two."""
 
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def shown_names(self) -> list[str]:
+        return [column.name for column in self.columns if column.personal not in ("hashed", "sensitive")]
 
     @property
     def day_sql(self) -> str:
@@ -87,7 +96,7 @@ class Rows:
     """The days to keep, when the files hold others too."""
 
 
-def declare_rejected(pipeline: str) -> Table:
+def declare_rejected(pipeline: str, *more: Column) -> Table:
     return Table(
         f"{pipeline}.rejected",
         "Source rows that could not be used, each with its place and the reason.",
@@ -95,5 +104,6 @@ def declare_rejected(pipeline: str) -> Table:
             Column("file", "string", "The source file.", required=True),
             Column("line", "long", "The line in that file, counted from 1.", required=True),
             Column("reason", "string", "Why the row was rejected.", required=True),
+            *more,
         ),
     )

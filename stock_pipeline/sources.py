@@ -56,7 +56,7 @@ class PriceSource(Source):
         self.reader = PriceReader(options, latest)
         self.rules = options.model_dump_json(include={"date_order", "decimal_mark", "headers"})
 
-    def land(self, days: Sequence[Window] | None) -> Landing:
+    def land(self, days: Window | None) -> Landing:
         with open_draft(self.store, LANDED) as draft:
             offer = self.find()
             notes = draft.base.ledger.notes
@@ -139,7 +139,10 @@ class PriceSource(Source):
         draft.stage(engine, render(SQL / "land.sql", {}), None)
         standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))
         disputes = engine.fetch(render(SQL / "disputes.sql", {})) if "disputed" in standings else []
-        replace_rejects(self.store, engine, REJECTED, replaced, "from rejects union all from cut_off")
+        connection.register("replaced", pa.table({"file": pa.array(replaced, pa.string())}))
+        replace_rejects(
+            self.store, engine, REJECTED, "file not in (from replaced)", "from rejects union all from cut_off"
+        )
         return {
             "standings": standings,
             "disputes": [

@@ -43,14 +43,17 @@ class Embedded:
 
 
 @contextmanager
-def open_embedded(memory_mb: int, spill: Path) -> Iterator[Embedded]:
+def open_embedded(memory_mb: int, spill: Path | None, threads: int | None = None) -> Iterator[Embedded]:
+    """With no folder to spill into, nothing that the engine sees can reach the disk."""
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
         "memory_limit": f"{memory_mb}MB",
-        "temp_directory": str(spill),
+        "temp_directory": str(spill or ""),
     }
+    if threads:
+        config["threads"] = threads
     with duckdb.connect(config=config) as connection:
         connection.execute("set timezone = 'UTC'; set enable_progress_bar = false")
         yield Embedded(connection)

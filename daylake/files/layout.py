@@ -54,13 +54,13 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise BadFileError("permission to read it is denied") from None
 
 
-def read_head(path: Path) -> tuple[str, str]:
+def read_head(path: Path, size: int = HEAD_BYTES) -> tuple[str, str]:
     """The text that the file starts with, and its encoding."""
     with open_bytes(path) as stream:
-        head = stream.read(HEAD_BYTES)
-    if len(head) == HEAD_BYTES:
+        head = stream.read(size)
+    if len(head) == size:
         # Whole lines only, and an even length for UTF-16, so that no character is cut in two.
-        head = head[: (max(head.rfind(b"\n"), head.rfind(b"\r")) + 1) // 2 * 2]
+        head = head[: (max(head.rfind(b"\n"), head.rfind(b"\r")) + 1) // 2 * 2 or size]
     matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0)
     # Accented UTF-8 is often valid CP932 too, and the library may rank that higher.
     found = min(matches, key=lambda match: match.encoding != "utf_8", default=None)

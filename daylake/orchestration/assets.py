@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from daylake.daily import DailyPipeline
-from daylake.days import DAY, Nearby, Reach
+from daylake.days import DAY, AllEarlier, Nearby, Reach
 from daylake.orchestration.lake import Results
 from daylake.orchestration.metadata import asset_key, describe_columns
 from daylake.tables import Table
@@ -25,6 +25,9 @@ def define_partitions(pipeline: DailyPipeline) -> dg.DailyPartitionsDefinition:
 def _map_partitions(reach: Reach) -> dg.PartitionMapping | None:
     if isinstance(reach, Nearby) and (reach.before or reach.after):
         return dg.TimeWindowPartitionMapping(-reach.before, reach.after, True)
+    if isinstance(reach, AllEarlier):
+        # Dagster clips an offset at the first partition.
+        return dg.TimeWindowPartitionMapping(-36_500, reach.after, True)
     return None
 
 

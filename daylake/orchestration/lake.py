@@ -1,6 +1,6 @@
 """The resource that daily assets call: it builds a run's days and reports them to Dagster."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -12,7 +12,7 @@ from daylake.daily import DailyPipeline
 from daylake.days import Window
 from daylake.errors import AuditError, DaylakeError
 from daylake.orchestration import bookkeeping
-from daylake.orchestration.metadata import ROWS, asset_key, describe_build
+from daylake.orchestration.metadata import asset_key, describe_build, describe_day
 from daylake.planner import Calendar, Scope, widen
 from daylake.tables import Table
 
@@ -39,6 +39,8 @@ class _Plan:
     window: Window
     calendar: Calendar
     scopes: Mapping[Table, Scope]
+    borrowed: Container[Table]
+    """Selected in this run's backfill, but not in this run."""
 
 
 class Lake:
@@ -64,9 +66,14 @@ class Lake:
     ) -> Results:
         """Build the run's days of `table`. `finish` runs after the commit, and returns more metadata."""
         with explain_failures():
-            plan = self._plan(context, pipeline)
+            plan, build = self._plan(context, pipeline), self.open(pipeline)
+            for earlier in pipeline.built[: pipeline.built.index(table)]:
+                if earlier in plan.borrowed:
+                    _report_days(
+                        context, earlier, build.build(earlier, plan.scopes[earlier], plan.calendar), ()
+                    )
             try:
-                built = self.open(pipeline).build(table, plan.scopes[table], plan.calendar)
+                built = build.build(table, plan.scopes[table], plan.calendar)
             except AuditError as error:
                 yield dg.AssetCheckEvaluation(
                     asset_key(table), error.audit, passed=False, description=str(error)
@@ -76,10 +83,8 @@ class Lake:
                 **describe_build(pipeline, table, built, plan.window),
                 **(finish(built) if finish else {}),
             }
-        _report_extra_days(context, table, built, plan.window)
-        by_day: dict[str, dict[str, Any]] = {
-            str(day): {ROWS: built.ledger.days[day].rows} for day in plan.window
-        }
+        _report_days(context, table, built, plan.window)
+        by_day = {str(day): describe_day(built.ledger.days[day]) for day in plan.window}
         # The UI shows an asset's latest event, so the bulky details go on that one alone.
         by_day[str(plan.window.last)] |= details
         bookkeeping.add_partition_metadata(context, by_day)
@@ -93,24 +98,29 @@ class Lake:
             if not window:
                 raise DaylakeError(f"The range is reversed: {window.first} is after {window.last}.")
             selected = context.job_def.asset_layer.executable_asset_keys
-            tables = [table for table in pipeline.built if asset_key(table) in selected]
+            # Dagster splits a backfill into runs by the partition mappings, which do not chain the way
+            # that reaches do. So a run may complete what an earlier run of its backfill has built.
+            backfill = context.instance.get_backfill(context.run.tags.get("dagster/backfill", ""))
+            allowed = {*selected, *((backfill and backfill.asset_selection) or ())}
+            last = max(at for at, table in enumerate(pipeline.built) if asset_key(table) in selected)
+            tables = [table for table in pipeline.built[: last + 1] if asset_key(table) in allowed]
+            own = [table for table in tables if asset_key(table) in selected]
             self.open(pipeline).land(tables, window)
             calendar = pipeline.calendar()
-            scopes = widen(tables, window, calendar, force=ONLY_STALE not in context.run.tags)
-            self._plans[pipeline.name] = _Plan(window, calendar, scopes)
+            scopes = widen(tables, window, calendar, () if ONLY_STALE in context.run.tags else own)
+            self._plans[pipeline.name] = _Plan(window, calendar, scopes, set(tables) - set(own))
         return self._plans[pipeline.name]
 
 
-def _report_extra_days(
-    context: dg.AssetExecutionContext, table: Table, built: "Built", asked: Window
+def _report_days(
+    context: dg.AssetExecutionContext, table: Table, built: "Built", but: Container[date]
 ) -> None:
+    key = asset_key(table)
+    days = [day for day in sorted(built.days) if day not in but]
     bookkeeping.report(
         context,
         [
-            dg.AssetMaterialization(
-                asset_key(table), partition=str(day), metadata={ROWS: built.ledger.days[day].rows}
-            )
-            for day in sorted(built.days)
-            if day not in asked
+            dg.AssetMaterialization(key, partition=str(day), metadata=describe_day(built.ledger.days[day]))
+            for day in days
         ],
     )

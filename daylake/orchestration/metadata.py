@@ -6,13 +6,12 @@ import dagster as dg
 
 from daylake.daily import DailyPipeline
 from daylake.days import Window, describe, stretches
+from daylake.ledger import Day
 from daylake.output import to_text
 from daylake.tables import Rows, Table
 
 if TYPE_CHECKING:
     from daylake.build import Built
-
-ROWS = "dagster/partition_row_count"
 
 
 def asset_key(table: Table) -> dg.AssetKey:
@@ -31,6 +30,13 @@ def describe_columns(table: Table) -> dict[str, Any]:
         for column in table.columns
     ]
     return {"dagster/table_name": table.name, "dagster/column_schema": dg.TableSchema(columns)}
+
+
+def describe_day(day: Day) -> dict[str, Any]:
+    """Numbers, which the UI plots over the partitions."""
+    return {"dagster/partition_row_count": day.rows} | {
+        name: float(total) for name, total in (day.totals or {}).items()
+    }
 
 
 def describe_preview(rows: Rows, memory_mb: int) -> dg.MetadataValue[Any]:

@@ -120,7 +120,9 @@ class Workspace(contextlib.ExitStack):
         problems = [problem for landing in build.land(pipeline.built, window) for problem in landing.problems]
         calendar = pipeline.calendar()
         for asked in [window] if window else pipeline.find_outstanding(calendar):
-            scopes = widen(pipeline.built, asked & calendar.partitions, calendar, force=bool(window))
+            scopes = widen(
+                pipeline.built, asked & calendar.partitions, calendar, force=pipeline.built if window else ()
+            )
             for table in pipeline.built:
                 build.build(table, scopes[table], calendar)
         return problems

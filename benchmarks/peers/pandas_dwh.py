@@ -1,0 +1,97 @@
+"""Raw logs and a SQLite database to the DWH, as a careful pandas user would write it.
+
+It is vectorized throughout, hashes and classifies each distinct value once, and writes only the final
+table. Arguments: the folder of a generated site, and the output folder.
+"""
+
+import hmac
+import io
+import sqlite3
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+SITE, OUTPUT = map(Path, sys.argv[1:])
+GAP, ZONE, KEY = pd.Timedelta(minutes=30), "Asia/Tokyo", b"a benchmark's masking key"
+
+
+def per_value(column, change):
+    codes, values = pd.factorize(column)
+    return pd.Series(pd.array(change(values), dtype="str").take(codes, allow_fill=True), index=column.index)
+
+
+def mask(column):
+    return per_value(
+        column, lambda ids: [hmac.digest(KEY, i.encode(), "sha256").hex()[:32] for i in ids.tolist()]
+    )
+
+
+def read_log(path):
+    whole = b"\n".join(line for line in path.read_bytes().splitlines() if line.endswith(b"}"))
+    return pd.read_json(io.BytesIO(whole), lines=True, engine="pyarrow")
+
+
+events = pd.concat(map(read_log, sorted((SITE / "logs").iterdir())), ignore_index=True)
+events["time"] = pd.to_datetime(events["time"], utc=True).dt.tz_convert(ZONE)
+for name in ("visitor_id", "user_id", "ip"):
+    events[name] = mask(events[name])
+events["page"] = per_value(events["path"], lambda paths: paths.str.replace(r"\?.*", "", regex=True))
+events["hotel_id"] = per_value(events["page"], lambda pages: pages.str.extract("^/hotels/([^/]+)")[0])
+events["visitor"] = pd.factorize(events["visitor_id"])[0]
+events = events.sort_values(["visitor", "time", "page"], ignore_index=True)
+
+events["day"] = events["time"].dt.tz_localize(None).dt.normalize()
+starts = (events["visitor"].diff() != 0) | (events["time"].diff() > GAP)
+past_second_midnight = events["day"] - events["day"].where(starts).ffill() > pd.Timedelta(days=1)
+starts |= past_second_midnight & (events["day"].diff() > pd.Timedelta(0))
+grouped = events.groupby(starts.cumsum(), sort=False)
+first, last = (
+    events[starts].reset_index(drop=True),
+    events[starts.shift(-1, fill_value=True)].reset_index(drop=True),
+)
+sessions = first[["day", "visitor_id"]].assign(
+    started_at=first["time"],
+    ended_at=last["time"],
+    landing_page=first["page"],
+    exit_page=last["page"],
+    page_views=grouped.size().array,
+    user_id=grouped["user_id"].first().array,
+    hotels_viewed=grouped["hotel_id"].nunique().array,
+    referrer_host=per_value(first["referrer"], lambda urls: urls.str.extract("//([^/]+)")[0]),
+    device=per_value(
+        first["user_agent"],
+        lambda agents: np.select(
+            [agents.str.contains(w) for w in ("Bot", "iPad", "Mobi")], ["bot", "tablet", "mobile"], "desktop"
+        ),
+    ),
+)
+sessions["session_id"] = sessions["visitor_id"] + "-" + sessions["started_at"].astype("int64").astype("str")
+sessions["duration_seconds"] = (sessions["ended_at"] - sessions["started_at"]).dt.total_seconds()
+
+database = sqlite3.connect(SITE / "site.db")
+hotels = pd.read_sql("select hotel_id, name, area from hotels", database)
+users = pd.read_sql("select user_id, birth_date, gender, prefecture, created_at from users", database)
+bookings = pd.read_sql("select * from bookings where status = 'confirmed'", database)
+users["user_id"], bookings["user_id"] = mask(users["user_id"]), mask(bookings["user_id"])
+years = (pd.to_datetime(users.pop("created_at")) - pd.to_datetime(users.pop("birth_date"))).dt.days // 365.25
+users["age_band"] = pd.cut(years, [0, 20, 30, 40, 50, 60, 70, 200], right=False).astype("str")
+bookings["booked_at"] = pd.to_datetime(bookings["booked_at"]).dt.tz_localize(ZONE)
+
+pairs = bookings.merge(sessions[["user_id", "session_id", "started_at", "ended_at"]].dropna(), on="user_id")
+pairs = pairs[pairs["booked_at"].between(pairs["started_at"], pairs["ended_at"] + GAP)]
+pairs = pairs.sort_values(["started_at", "session_id"], ascending=[False, True]).drop_duplicates("booking_id")
+earned = (
+    pairs.sort_values("booked_at")
+    .groupby("session_id")
+    .agg(bookings=("booking_id", "size"), revenue=("total_price", "sum"), hotel_id=("hotel_id", "first"))
+)
+alone = bookings[~bookings["booking_id"].isin(pairs["booking_id"])]
+alone = alone[["user_id", "hotel_id"]].assign(
+    day=alone["booked_at"].dt.tz_localize(None).dt.normalize(), bookings=1, revenue=alone["total_price"]
+)
+dwh = pd.concat([sessions.merge(earned, on="session_id", how="left"), alone], ignore_index=True)
+dwh = dwh.fillna({"page_views": 0, "bookings": 0, "revenue": 0})
+dwh = dwh.merge(users, on="user_id", how="left").merge(hotels, on="hotel_id", how="left")
+dwh.assign(day=dwh["day"].dt.date).to_parquet(OUTPUT, partition_cols=["day"])

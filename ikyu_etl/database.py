@@ -1,0 +1,196 @@
+"""Landing hotels, users and bookings from the source database. Each row shows its current state."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from daylake.daily import Landing, Source
+from daylake.databases import connect, find_sqlite_file, parse_url
+from daylake.days import DAY, Window
+from daylake.draft import Draft, open_draft
+from daylake.engines.embedded import Embedded, open_embedded
+from daylake.errors import AuditError, DaylakeError
+from daylake.files.listing import SourceFile
+from daylake.rejects import replace_rejects
+from daylake.sql import literal, render, within
+from daylake.store import Store
+from ikyu_etl import times
+from ikyu_etl.extracts import Extract
+from ikyu_etl.landed import LANDED_BOOKINGS, REJECTED
+from ikyu_etl.masking import Masker
+from ikyu_etl.settings import IkyuSettings
+
+BATCH_ROWS = 50_000
+ALL_TIME = Window(date(1900, 1, 3), date(9000, 1, 1))
+SETTING = "ikyu.database"
+
+log = logging.getLogger(__name__)
+
+
+def bind(query: str, days: Window | None) -> sa.TextClause:
+    """The bounds are a day wider than any zone is from another. The exact days are cut afterwards."""
+    bounds = days & ALL_TIME if days else ALL_TIME
+    values: list[sa.BindParameter[Any]] = [
+        sa.bindparam("everything", int(days is None), sa.Integer),
+        sa.bindparam("start", datetime.combine(bounds.first - 2 * DAY, time()), sa.DateTime),
+        sa.bindparam("end", datetime.combine(bounds.last + 3 * DAY, time()), sa.DateTime),
+    ]
+    statement = sa.text(query.rstrip("; \r\n"))
+    return statement.bindparams(*(value for value in values if value.key in statement.compile().params))
+
+
+class DatabaseSource(Source):
+    def __init__(
+        self,
+        extract: Extract,
+        url: str | None,
+        store: Store,
+        options: IkyuSettings,
+        masker: Masker,
+        memory_mb: int,
+    ) -> None:
+        self.extract, self.landed, self.store = extract, extract.landed, store
+        self.url = parse_url(url, SETTING) if url else None
+        self.options, self.masker, self.memory_mb = options, masker, memory_mb
+
+    def span(self, filled: Sequence[date]) -> Window | None:
+        return super().span(filled) if self.landed is LANDED_BOOKINGS else None
+
+    def land(self, days: Window | None) -> Landing:
+        if self.url is None:
+            return Landing()
+        query = self.extract.load_query(self.options.queries)
+        recipe = hashlib.sha256(f"{self.url} {query} {self.options.timezone}".encode()).hexdigest()[:16]
+        with open_draft(self.store, self.landed) as draft:
+            notes, stamp = draft.base.ledger.notes, self._stamp(self.url)
+            if notes.get("recipe") != recipe or stamp:
+                days = None
+            if stamp and (notes.get("recipe"), notes.get("stamp")) == (recipe, stamp):
+                return Landing(counts={"rows read": 0})
+            with open_embedded(self.memory_mb, draft.scratch / "spill") as engine:
+                engine.connection.execute(times.MACROS)
+                engine.bind("earlier", draft.base.rows())
+                count = self._fetch(engine, self.url, query, days)
+                if days and self._has_moved_rows(engine, days):
+                    days, count = None, self._fetch(engine, self.url, query, None)
+                self._stage(draft, engine, days, count)
+                # A booking that is in the future now must be looked at again, even in an unchanged file.
+                early = engine.fetch("select 1 from judged where reason like '%future' limit 1")
+            draft.publish(notes={"recipe": recipe, "stamp": None if early else stamp})
+        return Landing(counts={"rows read": count})
+
+    @staticmethod
+    def _stamp(url: sa.URL) -> str | None:
+        """SQLite compares times as text, so it is read whole, but only when its file has changed."""
+        if (path := find_sqlite_file(url)) is None:
+            return None
+        if not path.is_file():
+            raise DaylakeError(f"The setting {SETTING} names the SQLite file {path}, which does not exist.")
+        journal = path.with_name(f"{path.name}-wal")
+        files = [path, journal] if journal.exists() and journal.stat().st_size else [path]
+        return " ".join(SourceFile(file.name, file).stamp() for file in files)
+
+    def _fetch(self, engine: Embedded, url: sa.URL, query: str, days: Window | None) -> int:
+        extract, connection, count = self.extract, engine.connection, 0
+        typed = ", ".join(f"{extract.typed.get(name, name)} as {name}" for name in self.landed.column_names)
+        texts = "".join(f", {name}_text" for name in extract.times)
+        tests = " ".join(f"when {test} then {literal(reason)}" for reason, test in extract.faults.items())
+        reason = render(f"case {tests} end", {"earliest": str(times.EARLIEST), "latest": str(times.latest())})
+        judged = f"select *, {extract.label} || {reason} as reason from (select {typed}{texts} from batch)"
+        for number, batch in enumerate(self._stream(url, query, days)):
+            connection.register("batch", self._prepare(engine, batch))
+            connection.execute(
+                f"{'insert into judged' if number else 'create or replace table judged as'} {judged}"
+            )
+            count += len(batch[extract.columns[0]])
+            log.info("ikyu: read %s %s", f"{count:,}", extract.name)
+        return count
+
+    def _stream(self, url: sa.URL, query: str, days: Window | None) -> Iterator[dict[str, pa.Array]]:
+        """Batches of text columns. The last is empty."""
+        extract = self.extract
+        with connect(url, SETTING, f"read {extract.name}") as connection:
+            result = connection.execution_options(yield_per=BATCH_ROWS).execute(bind(query, days))
+            names = [name.lower() for name in result.keys()] if result.returns_rows else []  # noqa: SIM118
+            if missing := [name for name in extract.columns if name not in names]:
+                raise DaylakeError(
+                    f"The extract of {extract.name} has no column {', '.join(missing)}. "
+                    f"Select it, as null if need be, in ikyu.queries.{extract.name}."
+                )
+            for rows in result.partitions(BATCH_ROWS):
+                columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+                yield {name: _to_text(columns[name]) for name in extract.columns}
+        yield dict.fromkeys(extract.columns, pa.array([], pa.string()))
+
+    def _prepare(self, engine: Embedded, columns: dict[str, pa.Array]) -> pa.Table:
+        if "user_id" in columns:
+            columns = {**columns, "user_key": self.masker.hash("user", columns["user_id"])}
+        prepared = {name: values for name, values in columns.items() if name != "user_id"}
+        for name in self.extract.times:
+            engine.connection.register("texts", pa.table({"text": columns[name]}))
+            read = engine.connection.sql("select read_time(text), has_zone(text) from texts").to_arrow_table()
+            clock, zoned = (column.combine_chunks() for column in read.columns)
+            instants = times.localize(clock, zoned, self.options.timezone)
+            prepared |= {name: instants, f"{name}_text": columns[name]}
+            prepared[f"{name}_day"] = times.local_days(instants, self.options.timezone)
+        return pa.table(prepared)
+
+    def _has_moved_rows(self, engine: Embedded, days: Window) -> bool:
+        """Whether a row has crossed the window's edge, which only a whole extract can put right."""
+        (key,), inside = self.landed.key, within("day", [days])
+        now = f"select {key}, {inside} as inside from judged where reason is null"
+        before = f"select {key}, {inside} as inside from earlier"
+        crossed = (
+            f"from ({now}) a full join ({before}) b using ({key}) where b.inside <> coalesce(a.inside, false)"
+        )
+        return bool(engine.fetch(f"select 1 {crossed} limit 1"))
+
+    def _stage(self, draft: Draft, engine: Embedded, days: Window | None, count: int) -> None:
+        name, (key,) = self.extract.name, self.landed.key
+        ((bad, example),) = engine.fetch("select count(reason), min(reason) from judged")
+        if bad * 2 > count and bad > 1:
+            raise DaylakeError(f"{bad:,} of the {count:,} {name} in {SETTING} are bad, such as: {example}.")
+        sound = "select * from judged where reason is null"
+        if days:
+            inside = within("day", [days])
+            sound = f"{sound} and {inside} union all by name select * from earlier where not {inside}"
+        try:
+            draft.stage(engine, sound, None)
+        except AuditError as error:
+            source_key = key.replace("_key", "_id")
+            raise DaylakeError(
+                f"The extract of {name} has rows with the same {source_key}. {error}"
+            ) from None
+        if not days:
+            place = literal(f"database:{name}")
+            rejects = (
+                f"select {place} as file, {place} as log, row_number() over (order by reason) as line, reason"
+            )
+            replace_rejects(
+                self.store,
+                engine,
+                REJECTED,
+                f"log <> {place}",
+                f"{rejects} from judged where reason is not null",
+            )
+
+
+def _to_text(values: Sequence[Any]) -> pa.Array:
+    """Ids are text, and drivers and SQLite's loose columns give any type for the same value."""
+    try:
+        text = pa.array(values, pa.string())
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        text = pa.array(
+            [
+                None if v is None else str(int(v) if isinstance(v, float) and v.is_integer() else v)
+                for v in values
+            ]
+        )
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)

@@ -1,0 +1,87 @@
+"""What each of the three extracts must return, and how its rows are typed and judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from daylake.errors import DaylakeError
+from daylake.tables import Table
+from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_HOTELS, LANDED_USERS, MONEY
+from ikyu_etl.settings import Queries
+from ikyu_etl.tables import SQL
+
+# Hotels and users with no time of creation are older than any first day.
+_CREATED = "coalesce(created_at_day, date '1900-01-01')"
+_BAD_CREATION = {"created_at is not a time": "created_at_text is not null and created_at is null"}
+
+
+@dataclass(frozen=True)
+class Extract:
+    name: str
+    landed: Table
+    columns: tuple[str, ...]
+    """All that is read. Other columns of a query are dropped as they arrive."""
+    times: tuple[str, ...]
+    typed: Mapping[str, str]
+    """SQL for each landed column that is not just the text of its name."""
+    faults: Mapping[str, str]
+    """The reasons to reject a row, each with its condition."""
+    label: str = "''"
+    """SQL for the words that tell which row was rejected."""
+
+    def load_query(self, queries: Queries) -> str:
+        given: str | None = getattr(queries, self.name)
+        if given and not given.lower().endswith(".sql"):
+            return given
+        path = Path(given).expanduser() if given else SQL / "extract" / f"{self.name}.sql"
+        if not path.is_file():
+            raise DaylakeError(f"The setting ikyu.queries.{self.name} is {given}, but there is no such file.")
+        return path.read_text("utf-8-sig")
+
+
+EXTRACTS = (
+    Extract(
+        "hotels",
+        LANDED_HOTELS,
+        ("hotel_id", "name", "area", "created_at", "updated_at"),
+        ("created_at", "updated_at"),
+        {"day": _CREATED},
+        {"has no hotel_id": "hotel_id is null", **_BAD_CREATION},
+        "coalesce('hotel ' || hotel_id || ': ', '')",
+    ),
+    Extract(
+        "bookings",
+        LANDED_BOOKINGS,
+        (
+            *("booking_id", "hotel_id", "user_id", "booked_at", "checkin_date", "checkout_date"),
+            *("guests", "total_price", "status", "updated_at"),
+        ),
+        ("booked_at", "updated_at"),
+        {
+            "day": "booked_at_day",
+            "checkin_date": "try_cast(checkin_date as date)",
+            "checkout_date": "try_cast(checkout_date as date)",
+            "guests": "try_cast(guests as bigint)",
+            "total_price": f"try_cast(total_price as {MONEY})",
+            "status": "replace(lower(status), 'canceled', 'cancelled')",
+        },
+        {
+            "has no booking_id": "booking_id is null",
+            "booked_at is not a time": "booked_at is null",
+            "booked_at is before 2000": "booked_at < $earliest",
+            "booked_at is in the future": "booked_at > $latest",
+            "total_price is not a number": "total_price is null",
+            "has no status": "status is null",
+            "status is neither confirmed nor cancelled": "status not in ('confirmed', 'cancelled')",
+        },
+        "coalesce('booking ' || booking_id || ': ', '')",
+    ),
+    Extract(
+        "users",
+        LANDED_USERS,
+        ("user_id", "birth_date", "gender", "prefecture", "created_at", "updated_at"),
+        ("created_at", "updated_at"),
+        {"day": _CREATED, "birth_date": "try_cast(birth_date as date)"},
+        {"has no user_id": "user_key is null", **_BAD_CREATION},
+    ),
+)

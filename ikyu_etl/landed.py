@@ -1,0 +1,85 @@
+"""The tables that the readers write: typed and masked source rows, whatever their day."""
+
+from daylake.tables import Column, Table, declare_rejected
+
+MONEY = "decimal(18,4)"
+
+USER_KEY = Column("user_key", "string", "A keyed hash of the user's id.", personal="hashed")
+
+LANDED_HOTELS = Table(
+    "ikyu.landed_hotels",
+    "The hotels in the database.",
+    (
+        Column("day", "date", "The day it was created; the first day for older ones.", required=True),
+        Column("hotel_id", "string", "The hotel's id.", required=True),
+        Column("name", "string", "The hotel's name."),
+        Column("area", "string", "Where it is."),
+        Column("created_at", "timestamp", "When the source row was created."),
+        Column("updated_at", "timestamp", "When the source row last changed."),
+    ),
+    day="day",
+    key=("hotel_id",),
+    files_by="month",
+)
+
+LANDED_USERS = Table(
+    "ikyu.landed_users",
+    "The users in the database, without name, e-mail or phone.",
+    (
+        *LANDED_HOTELS.pick("day"),
+        Column("user_key", "string", USER_KEY.description, required=True, personal="hashed"),
+        Column("birth_date", "date", "The date of birth.", personal="sensitive"),
+        Column("gender", "string", "As the source has it.", personal="coarsened"),
+        Column("prefecture", "string", "Where the user lives.", personal="coarsened"),
+        *LANDED_HOTELS.pick("created_at", "updated_at"),
+    ),
+    day="day",
+    key=("user_key",),
+    files_by="month",
+)
+
+LANDED_BOOKINGS = Table(
+    "ikyu.landed_bookings",
+    "The bookings in the database.",
+    (
+        Column("day", "date", "The day booked.", required=True),
+        Column("booking_id", "string", "The booking's id.", required=True),
+        Column("hotel_id", "string", "The hotel booked."),
+        USER_KEY,
+        Column("booked_at", "timestamp", "When it was booked.", required=True),
+        Column("checkin_date", "date", "The first night."),
+        Column("checkout_date", "date", "The day of leaving."),
+        Column("guests", "long", "How many stay."),
+        Column("total_price", MONEY, "The price of the whole stay.", required=True),
+        Column("status", "string", "`confirmed` or `cancelled`, as it is now.", required=True),
+        *LANDED_HOTELS.pick("updated_at"),
+    ),
+    day="day",
+    key=("booking_id",),
+    files_by="month",
+)
+
+LOG = Column("log", "string", "Identifies the log, whatever its file is called now.", required=True)
+
+LANDED_EVENTS = Table(
+    "ikyu.landed_events",
+    "The accepted lines of every access log.",
+    (
+        Column("day", "date", "The day of the event's own time.", required=True),
+        Column("time", "timestamp", "When the page was requested.", required=True),
+        Column(
+            "visitor_key", "string", "A keyed hash of the visitor's id.", required=True, personal="hashed"
+        ),
+        USER_KEY,
+        Column("address_key", "string", "A keyed hash of the IP address.", personal="hashed"),
+        Column("path", "string", "The page, with only the allowed parts of its query.", required=True),
+        Column("referrer_host", "string", "The host that linked to the page."),
+        Column("user_agent", "string", "The browser or robot."),
+        Column("status", "long", "The HTTP status."),
+        LOG,
+        Column("line", "long", "The line in that log, counted from 1.", required=True),
+    ),
+    day="day",
+)
+
+REJECTED = declare_rejected("ikyu", LOG)

@@ -1,0 +1,1 @@
+"""Reading access logs: which lines are new, what they say, and landing them masked."""

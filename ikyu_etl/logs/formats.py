@@ -1,0 +1,164 @@
+"""The formats of access logs. Each turns lines into the same text fields."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from daylake.errors import BadFileError
+from daylake.files.headers import Synonyms
+from daylake.files.layout import find_layout, read_head
+from daylake.sql import literal
+
+HEADINGS = {
+    "time": ["time", "timestamp", "ts", "datetime", "event_time", "time_iso8601", "time_local", "日時"],
+    "visitor_id": ["visitor_id", "visitor", "anonymous_id", "cookie_id", "client_id"],
+    "path": ["path", "url", "request_uri", "uri", "page"],
+    "user_id": ["user_id", "user", "member_id"],
+    "referrer": ["referrer", "referer", "http_referer"],
+    "user_agent": ["user_agent", "http_user_agent", "ua", "agent"],
+    "ip": ["ip", "remote_addr", "ip_address", "client_ip"],
+    "status": ["status", "status_code"],
+}
+FIELDS = tuple(HEADINGS)
+REQUIRED = FIELDS[:3]
+
+_SYNONYMS = Synonyms(HEADINGS)
+_QUOTED = r'((?:[^"\\]|\\.)*)'
+# An optional virtual host, address, identity, user, time, request, status, size, referrer and agent.
+_COMBINED = (
+    rf'^(?:\S+ )??(\S+) \S+ (\S+) \[([^\]]+)\] "{_QUOTED}" (\d{{3}}|-) \S+'
+    rf'(?: "{_QUOTED}" "{_QUOTED}"|$| [^"])'
+)
+
+
+class Format(Protocol):
+    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+        """A query with one row for each line, in order: `FIELDS` as text, and `sound`."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    format: Format
+    encoding: str
+    header_lines: int = 0
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    keys: tuple[str, ...]
+
+    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+        connection.register("lines", pa.table({"line": lines}))
+        structure = literal(json.dumps(dict.fromkeys(self.keys, "varchar")))
+        fields = ", ".join(f"object[{literal(key)}] as {f}" for key, f in zip(self.keys, FIELDS, strict=True))
+        # `try` is slow where it catches something, and most broken lines are simply cut off.
+        parsed = (
+            f"case when line[1] = '{{' and ends_with(line, '}}') then try(from_json(line, {structure})) end"
+        )
+        return f"select {fields}, object is not null as sound from (select {parsed} as object from lines)"
+
+
+@dataclass(frozen=True)
+class Combined:
+    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+        connection.register("lines", pa.table({"line": lines}))
+        names = "['ip', 'user_id', 'time', 'request', 'status', 'referrer', 'agent']"
+        return rf"""
+            select
+                part.time,
+                nullif(part.ip, '-') || ' ' || coalesce(nullif(part.agent, ''), '-') as visitor_id,
+                case when regexp_matches(part.request, '^[A-Z]+ ')
+                    then split_part(part.request, ' ', 2) end as path,
+                part.user_id,
+                part.referrer,
+                replace(replace(part.agent, '\"', '"'), '\x22', '"') as user_agent,
+                part.ip,
+                part.status,
+                part.time <> '' as sound
+            from (select regexp_extract(line, {literal(_COMBINED)}, {names}) as part from lines)
+        """
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A line is a row. A quote left open by a broken write must not swallow the lines after it."""
+
+    delimiter: str
+    width: int
+    columns: tuple[int | None, ...]
+
+    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+        mark = re.escape(self.delimiter)
+        cell = rf'(?:"(?:[^"\r]|"")*"|[^"\r{mark}][^\r{mark}]*|)'
+        sound = pc.match_substring_regex(lines, f"^{cell}{(mark + cell) * (self.width - 1)}$")
+        rows = pc.binary_join_element_wise(
+            pc.if_else(sound, lines, self.delimiter * (self.width - 1)), "", "\n"
+        )
+        names = [str(at) for at in range(self.width)]
+        used = sorted({names[at] for at in self.columns if at is not None})
+        size = pc.sum(pc.binary_length(rows)).as_py()
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(rows.buffers()[2][:size]),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
+        )
+        absent = pa.nulls(len(lines), pa.string())
+        fields = {
+            f: absent if at is None else cells[names[at]] for f, at in zip(FIELDS, self.columns, strict=True)
+        }
+        connection.register("lines", pa.table(fields | {"sound": sound}))
+        return "from lines"
+
+
+def find_shape(path: Path) -> Shape | None:
+    """None for a file with no lines yet."""
+    text, encoding = read_head(path, 200_000)
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", text, maxsplit=100)[:100] if line.strip()]
+    if not lines:
+        return None
+    # Servers write UTF-8, and one damaged line should not make a whole log look like something else.
+    served = encoding if encoding.startswith("utf_16") else "utf_8"
+    if any(line.startswith("{") for line in lines[:5]):
+        return Shape(JsonLines(_find_keys(lines)), served)
+    if any(re.match(_COMBINED, line[:10_000]) for line in lines) or re.match(r"\S+ \S+ \S+ \[", lines[0]):
+        return Shape(Combined(), served)
+    try:
+        layout = find_layout(
+            path, lambda cells: len(found) if len(found := _SYNONYMS.match(cells)) > 1 else 0
+        )
+    except BadFileError:
+        raise BadFileError(
+            "it is not JSON Lines, common or combined format, or a table with time, visitor_id and path"
+        ) from None
+    assert layout
+    found = _SYNONYMS.match(layout.header)
+    _require(found)
+    columns = tuple(found[field][0] if field in found else None for field in FIELDS)
+    return Shape(Delimited(layout.delimiter, layout.width, columns), layout.encoding, layout.header_end)
+
+
+def _find_keys(lines: Sequence[str]) -> tuple[str, ...]:
+    keys: dict[str, None] = {}
+    for line in lines:
+        with suppress(ValueError, TypeError, RecursionError):
+            keys |= dict.fromkeys(json.loads(line) if line.startswith("{") else ())
+    names = list(keys)
+    found = _SYNONYMS.match(names)
+    return tuple(names[found[field][0]] if field in found else field for field in FIELDS)
+
+
+def _require(found: Mapping[str, Sequence[int]]) -> None:
+    if missing := [field for field in REQUIRED if field not in found]:
+        raise BadFileError(f"its header has no {' or '.join(missing)} column")
+    if twice := [field for field in FIELDS if len(found.get(field, ())) > 1]:
+        raise BadFileError(f"its header has two {twice[0]} columns")

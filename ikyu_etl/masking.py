@@ -1,0 +1,114 @@
+"""Personal data stops here: keyed hashes for ids and addresses, and URLs without what could name a person."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daylake.errors import DaylakeError
+from daylake.home import lock, write_atomically
+from ikyu_etl.settings import IkyuSettings
+
+KEY_LENGTH = 32
+"""The hexadecimal digits of HMAC-SHA-256 that are kept."""
+
+_EMAIL = r"[\w.+%-]+(?:@|%40|%2540)[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}"
+_ADDRESS = r"^(?:[\d.]+|\[.*)$"
+
+
+def load_key(root: Path, options: IkyuSettings) -> bytes:
+    """Another key would split every person in two, so a home accepts only the one that it was built with."""
+    kept, seal = root / "masking.key", root / "masking.seal"
+    with lock(root, "masking"):
+        if options.masking_key:
+            key = options.masking_key.get_secret_value().encode()
+        elif kept.exists():
+            key = kept.read_bytes().strip()
+        elif seal.exists():
+            raise DaylakeError(
+                f"This home's masking key is missing. Set ikyu.masking_key, or restore {kept}."
+            )
+        else:
+            key = secrets.token_hex(32).encode()
+            write_atomically(kept, key, mode=0o600)
+        proof = hashlib.pbkdf2_hmac("sha256", key, b"daylake masking seal", 10_000).hex()
+        if not seal.exists():
+            write_atomically(seal, proof.encode())
+        elif not secrets.compare_digest(seal.read_text(), proof):
+            raise DaylakeError("ikyu.masking_key is not the masking key that this home was built with.")
+    return key
+
+
+def map_distinct(values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    encoded = values.dictionary_encode()
+    return change(encoded.dictionary).take(encoded.indices)
+
+
+class Masker:
+    def __init__(self, key: bytes, options: IkyuSettings) -> None:
+        # HMAC with its two keyed states computed once, which takes half the time of `hmac.digest`.
+        block = (key if len(key) <= 64 else hashlib.sha256(key).digest()).ljust(64, b"\0")
+        self._inner = hashlib.sha256(bytes(byte ^ 0x36 for byte in block))
+        self._outer = hashlib.sha256(bytes(byte ^ 0x5C for byte in block))
+        self._kept_keys = set(options.kept_query_keys)
+        private = "|".join(map(re.escape, options.private_paths))
+        self._private = f"(?i)(/(?:{private})/)[^/?]+" if private else None
+
+    def digest(self, message: bytes) -> str:
+        inner, outer = self._inner.copy(), self._outer.copy()
+        inner.update(message)
+        outer.update(inner.digest())
+        return outer.hexdigest()[:KEY_LENGTH]
+
+    def hash(self, kind: str, values: pa.Array) -> pa.Array:
+        """`kind` keeps a user and a visitor that share an id apart."""
+
+        def hash_all(distinct: pa.Array) -> pa.Array:
+            messages = pc.binary_join_element_wise(kind, distinct, ":").cast(pa.binary())
+            return pa.array(
+                map(self.digest, messages.to_numpy(zero_copy_only=False)), pa.string(), size=len(distinct)
+            )
+
+        return map_distinct(values, hash_all)
+
+    def clean_paths(self, urls: pa.Array) -> pa.Array:
+        return map_distinct(urls, self._clean_paths)
+
+    def _clean_paths(self, urls: pa.Array) -> pa.Array:
+        paths = pc.replace_substring_regex(urls, r"^[A-Za-z]+://[^/?#]*|(?s)(?:[?#;]|%3[Ff]).*", "")
+        paths = pc.if_else(pc.equal(paths, ""), "/", paths)
+        if self._private:
+            paths = pc.replace_substring_regex(paths, self._private, r"\1*")
+        paths = pc.replace_substring_regex(paths, _EMAIL, "*")
+        wanted = pc.match_substring_regex(urls, f"[?&](?:{'|'.join(map(re.escape, self._kept_keys))})=")
+        if not wanted.true_count:
+            return paths
+        pairs = zip(paths.filter(wanted).to_pylist(), urls.filter(wanted).to_pylist(), strict=True)
+        return pc.replace_with_mask(
+            paths, wanted, pa.array([path + self._keep_query(url) for path, url in pairs])
+        )
+
+    def _keep_query(self, url: str) -> str:
+        pairs = re.split("[&;]", url.partition("#")[0].partition("?")[2])
+        kept = [
+            pair for pair in pairs if pair.partition("=")[0] in self._kept_keys and "@" not in unquote(pair)
+        ]
+        return "?" + "&".join(kept) if kept else ""
+
+    def clean_referrers(self, urls: pa.Array) -> pa.Array:
+        """Only the host, since another site's paths can hold anything."""
+
+        def find_hosts(distinct: pa.Array) -> pa.Array:
+            pattern = r"^(?:[a-z][a-z+.-]*:)?//(?:[^/?#]*@)?(?P<host>\[[^\]/]*\]|[^/?#:\s]+)"
+            hosts = pc.struct_field(pc.extract_regex(pc.utf8_lower(distinct), pattern), "host")
+            return pc.replace_substring_regex(hosts, _ADDRESS, "ip-address")
+
+        return map_distinct(urls, find_hosts)
+
+    def clean_agents(self, agents: pa.Array) -> pa.Array:
+        return map_distinct(agents, lambda distinct: pc.replace_substring_regex(distinct, _EMAIL, "*"))

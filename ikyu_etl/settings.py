@@ -1,0 +1,82 @@
+"""The `[ikyu]` settings."""
+
+import re
+from typing import Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from daylake.settings import DailySection, Names, Section, Zone
+
+NONE = "none"
+
+
+class Queries(Section):
+    hotels: str | None = Field(None, examples=["hotels.sql"])
+    """Your own extract of hotels: a SELECT, or the path of a .sql file."""
+    users: str | None = Field(None, examples=["users.sql"])
+    """Your own extract of users."""
+    bookings: str | None = Field(None, examples=["bookings.sql"])
+    """Your own extract of bookings."""
+
+
+class IkyuSettings(DailySection):
+    database: SecretStr | None = Field(None, examples=["postgresql://user:password@host/name"])
+    """The SQLAlchemy URL of the hotels, users and bookings (SQL Server, PostgreSQL, SQLite), or "none"."""
+    logs: str | None = Field(None, examples=["logs/"])
+    """The folder of access logs, or "none". With neither source set, the pipeline runs on its sample."""
+    timezone: Zone = "Asia/Tokyo"
+    """Where days turn, and the zone of source times that carry none."""
+    session_gap_seconds: int = Field(1800, gt=0, lt=12 * 3600)
+    """A longer silence ends a session."""
+    hotel_page: str = "/hotels/<hotel_id>"
+    """The path of a hotel's page. Pages below it count too."""
+    kept_query_keys: Names = ("utm_source", "utm_medium", "utm_campaign")
+    """The only parameters of a URL's query that are stored."""
+    private_paths: Names = (
+        "user",
+        "users",
+        "member",
+        "members",
+        "customer",
+        "customers",
+        "profile",
+        "profiles",
+    )
+    """In a path, what follows one of these segments names a person and is stored as *."""
+    masking_key: SecretStr | None = Field(None, min_length=16, examples=["at least 16 random characters"])
+    """The key of the hashes. Unset, one is generated and kept in the home."""
+    warehouse: SecretStr | None = Field(None, examples=["postgresql://user:password@host/name"])
+    """The SQLAlchemy URL of a database that also gets the DWH."""
+    warehouse_table: str = "dwh"
+    """The table there, with its schema if needed."""
+    queries: Queries = Queries()
+
+    @property
+    def database_url(self) -> str | None:
+        url = self.database.get_secret_value() if self.database else NONE
+        return None if url.lower() == NONE else url
+
+    @property
+    def log_folder(self) -> str | None:
+        return None if (self.logs or NONE).lower() == NONE else self.logs
+
+    @property
+    def hotel_pattern(self) -> str:
+        before, _, after = self.hotel_page.partition("<hotel_id>")
+        return f"^{re.escape(before)}([^/?]+){re.escape(after.rstrip('/'))}(?:[/?]|$)"
+
+    @field_validator("hotel_page")
+    @classmethod
+    def _check_hotel_page(cls, page: str) -> str:
+        if page.count("<hotel_id>") != 1 or not page.startswith("/") or "?" in page:
+            raise ValueError("it must be a path with <hotel_id> in it, such as /hotels/<hotel_id>")
+        return page
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        if bool(self.database) != bool(self.logs):
+            unset = "ikyu.logs" if self.database else "ikyu.database"
+            raise ValueError(f'{unset} is not set; set it too, or set it to "none"')
+        if self.database and not self.database_url and not self.log_folder:
+            raise ValueError('ikyu.database and ikyu.logs are both "none"')
+        return self

@@ -1,0 +1,1 @@
+select * from ikyu.landed_bookings

@@ -1,0 +1,225 @@
+"""The eleven ikyu tables that are assets."""
+
+from pathlib import Path
+
+from daylake.days import AllEarlier, Nearby, OlderOnFirstDay
+from daylake.tables import Audit, Column, Input, Table
+from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_HOTELS, LANDED_USERS, MONEY, USER_KEY
+
+SQL = Path(__file__).with_name("sql")
+
+HOTELS = Table(
+    "ikyu.hotels",
+    "Each hotel as it is now, filed under the day it was created.",
+    LANDED_HOTELS.columns,
+    day="day",
+    key=("hotel_id",),
+    files_by="month",
+    sql=SQL / "hotels.sql",
+    inputs=(Input(LANDED_HOTELS, OlderOnFirstDay()),),
+    moves_rows=True,
+)
+
+BOOKINGS = Table(
+    "ikyu.bookings",
+    "Each booking as it is now, filed under the day it was booked.",
+    LANDED_BOOKINGS.columns,
+    day="day",
+    key=("booking_id",),
+    files_by="month",
+    sql=SQL / "bookings.sql",
+    inputs=(Input(LANDED_BOOKINGS),),
+    moves_rows=True,
+)
+
+USERS = Table(
+    "ikyu.users",
+    "Each user as a hashed key, filed under the day of sign-up. Name, e-mail and phone are never read.",
+    LANDED_USERS.columns,
+    day="day",
+    key=("user_key",),
+    files_by="month",
+    sql=SQL / "users.sql",
+    inputs=(Input(LANDED_USERS, OlderOnFirstDay()),),
+    moves_rows=True,
+)
+
+ACCESS_LOG = Table(
+    "ikyu.access_log",
+    "One row for each accepted log line, with ids and addresses hashed.",
+    LANDED_EVENTS.columns,
+    day="day",
+    sql=SQL / "access_log.sql",
+    inputs=(Input(LANDED_EVENTS),),
+)
+
+HOTEL_ATTRIBUTES = (
+    Column("hotel_name", "string", "The hotel's name."),
+    Column("hotel_area", "string", "Where the hotel is."),
+)
+
+HOTEL_BOOKINGS = Table(
+    "ikyu.hotel_bookings",
+    "Each booking with its hotel.",
+    (
+        *BOOKINGS.columns[:-1],
+        *HOTEL_ATTRIBUTES,
+        Column("hotel_is_known", "boolean", "Whether the hotel existed on the day booked.", required=True),
+    ),
+    day="day",
+    key=("booking_id",),
+    files_by="month",
+    sql=SQL / "hotel_bookings.sql",
+    inputs=(Input(BOOKINGS), Input(HOTELS, AllEarlier())),
+    audits=(
+        Audit(
+            "all_bookings",
+            "Each day has its bookings and their prices.",
+            SQL / "audits" / "hotel_bookings.sql",
+        ),
+        Audit(
+            "known_hotels",
+            "Every booking's hotel is in the hotels table. Bookings that fail keep their revenue.",
+            "select day from staged where not hotel_is_known",
+            blocking=False,
+        ),
+    ),
+)
+
+USER_ATTRIBUTES = (
+    Column(
+        "age_band", "string", "Such as `30-39`, as of the user's day in `masked_users`.", personal="coarsened"
+    ),
+    *USERS.pick("gender", "prefecture"),
+)
+
+MASKED_USERS = Table(
+    "ikyu.masked_users",
+    "Each user with the date of birth coarsened to an age band.",
+    (*USERS.pick("day", "user_key"), *USER_ATTRIBUTES),
+    day="day",
+    key=("user_key",),
+    files_by="month",
+    sql=SQL / "masked_users.sql",
+    inputs=(Input(USERS),),
+    moves_rows=True,
+)
+
+WAREHOUSE_ACCESS_LOG = Table(
+    "ikyu.warehouse_access_log",
+    "The page views in the shape that analysis needs: the page, its hotel and its campaign.",
+    (
+        *ACCESS_LOG.pick("day", "time", "visitor_key", "user_key"),
+        Column("page", "string", "The path without its query.", required=True),
+        Column("hotel_id", "string", "The hotel, if this is a hotel's page."),
+        Column("campaign_source", "string", "The query's `utm_source`."),
+        *ACCESS_LOG.pick("referrer_host", "user_agent", "status"),
+    ),
+    day="day",
+    sql=SQL / "warehouse_access_log.sql",
+    inputs=(Input(ACCESS_LOG),),
+)
+
+PAGE_VIEWS = Column("page_views", "long", "The session's log lines.", required=True)
+VISIT = (
+    Column("started_at", "timestamp", "The first event."),
+    Column("ended_at", "timestamp", "The last event."),
+    Column("duration_seconds", "long", "From the first event to the last."),
+    Column("landing_page", "string", "The first page."),
+    Column("exit_page", "string", "The last page."),
+    Column("referrer_source", "string", "`campaign`, `search`, `social`, `referral` or `direct`."),
+    *ACCESS_LOG.pick("referrer_host"),
+    Column("device", "string", "`mobile`, `tablet`, `desktop`, `bot` or `unknown`."),
+    Column("is_bot", "boolean", "Whether the user agent is a robot's."),
+    Column("hotels_viewed", "long", "How many different hotels' pages were viewed."),
+)
+
+SESSIONS = Table(
+    "ikyu.sessions",
+    "One visitor's events with no gap longer than the setting. A session runs through one midnight.",
+    (
+        Column("day", "date", "The day the session starts.", required=True),
+        Column("session_id", "string", "The visitor's key and the start.", required=True, personal="hashed"),
+        *ACCESS_LOG.pick("visitor_key", "user_key"),
+        PAGE_VIEWS,
+        *VISIT,
+        Column("next_day_page_views", "long", "Those of the page views that came after midnight."),
+    ),
+    day="day",
+    key=("session_id",),
+    sql=SQL / "sessions.sql",
+    inputs=(Input(WAREHOUSE_ACCESS_LOG, Nearby(2, 1)),),
+    audits=(
+        Audit("all_page_views", "The sessions hold each day's page views.", SQL / "audits" / "sessions.sql"),
+    ),
+    totals=("page_views",),
+)
+
+SESSION_USERS = Table(
+    "ikyu.session_users",
+    "Each session with its user's masked attributes.",
+    (*SESSIONS.columns[:-1], *USER_ATTRIBUTES),
+    day="day",
+    key=("session_id",),
+    sql=SQL / "session_users.sql",
+    # A visitor can sign up after midnight, in a session of the day before.
+    inputs=(Input(SESSIONS), Input(MASKED_USERS, AllEarlier(after=1))),
+    audits=(
+        Audit(
+            "all_page_views", "Each day has its sessions' page views.", SQL / "audits" / "session_users.sql"
+        ),
+    ),
+)
+
+SESSION_FACTS = Table(
+    "ikyu.session_facts",
+    "Each session with its confirmed bookings, and a row for each confirmed booking that has no session.",
+    (
+        Column(
+            "day", "date", "The day the session starts, or the day booked if there is none.", required=True
+        ),
+        Column("session_id", "string", "Null for a booking with no session.", personal="hashed"),
+        USER_KEY,
+        PAGE_VIEWS,
+        Column("bookings", "long", "Confirmed bookings.", required=True),
+        Column("revenue", MONEY, "Their total price.", required=True),
+        Column("converted", "boolean", "Whether there is a confirmed booking.", required=True),
+        Column("booking_id", "string", "The earliest confirmed booking."),
+        Column("hotel_id", "string", "That booking's hotel."),
+        *HOTEL_ATTRIBUTES,
+        *USER_ATTRIBUTES,
+        *VISIT,
+    ),
+    day="day",
+    sql=SQL / "session_facts.sql",
+    inputs=(Input(SESSION_USERS, Nearby(2, 2)), Input(HOTEL_BOOKINGS, Nearby(2, 2))),
+    audits=(
+        Audit(
+            "totals_match_inputs",
+            "Each day's revenue, bookings and page views equal those of the input rows attributed to it.",
+            SQL / "audits" / "session_facts.sql",
+        ),
+    ),
+)
+
+DWH = Table(
+    "ikyu.dwh",
+    "The table for analysts: sessions and bookings with hotel and masked user attributes.",
+    SESSION_FACTS.columns,
+    day="day",
+    sql=SQL / "dwh.sql",
+    inputs=(Input(SESSION_FACTS),),
+    audits=(
+        Audit(
+            "totals_match_inputs",
+            "Each day's revenue, bookings and page views equal those of the session facts.",
+            SQL / "audits" / "dwh.sql",
+        ),
+    ),
+    totals=("page_views", "bookings", "revenue"),
+)
+
+BUILT = (
+    *(HOTELS, BOOKINGS, USERS, ACCESS_LOG, HOTEL_BOOKINGS, MASKED_USERS, WAREHOUSE_ACCESS_LOG),
+    *(SESSIONS, SESSION_USERS, SESSION_FACTS, DWH),
+)
