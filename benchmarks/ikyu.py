@@ -10,7 +10,7 @@ from daylake.days import Window
 from ikyu_etl.generator import Site
 from ikyu_etl.sample import DAYS, locate
 
-TOTALS = "select count(*), sum(page_views)::bigint, sum(bookings)::bigint, sum(revenue)::bigint from read_parquet(?)"
+TOTALS = "select count(*), sum(page_views), sum(bookings), sum(revenue)::bigint from read_parquet(?)"
 
 
 def generate(folder: Path, events: int, days: int, seed: int, skew: float = 1) -> dict[str, object]:
@@ -34,10 +34,10 @@ def run(folder: Path, seed: int) -> None:
     target("times as fast as stock Dagster's empty assets", stock.seconds / ours.seconds, at_least=1)
 
     large = time_site(folder / "large", 10_000_000, 72, seed)
-    pandas = show(
-        "the pandas script", peer(folder, "pandas_dwh", folder / "large" / "site", folder / "pandas")
-    )
-    tables = (folder / "large" / ".daylake" / "tables" / "ikyu" / "dwh", folder / "pandas")
+    site = folder / "large" / "site"
+    pandas = show("pandas, writing every table", peer(folder, "pandas_dwh", site, folder / "all", "all"))
+    show("pandas, writing only the DWH", peer(folder, "pandas_dwh", site, folder / "last", "dwh"))
+    tables = (folder / "large" / ".daylake" / "tables" / "ikyu" / "dwh", folder / "all" / "dwh")
     totals = [duckdb.execute(TOTALS, [f"{table}/*=*/*.parquet"]).fetchall() for table in tables]
     assert totals[0] == totals[1], totals
     target("times as fast as pandas", pandas.seconds / large.seconds, at_least=2)

@@ -1,9 +1,11 @@
 """One run's work on a daily pipeline: land the sources once, then build each table's days."""
 
 import logging
+import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 import duckdb
 
@@ -95,6 +97,7 @@ class Build:
             if not days:
                 return Built(days, old)
             batches = list(planner.split(table, days, ledgers, calendar, settings.memory_mb * ROWS_PER_MB))
+            original = table.find_original()
             with open_embedded(settings.memory_mb, draft.scratch / "spill") as engine:
                 for number, batch in enumerate(batches, 1):
                     log.info("%s: building %s (%d of %d)", table.name, describe(batch), number, len(batches))
@@ -102,7 +105,10 @@ class Build:
                         windows = planner.reached(source.reach, batch, calendar)
                         engine.bind(source.table.name, inputs[source.table].rows(windows))
                     try:
-                        draft.stage(engine, render(table.sql, parameters), batch, parameters)
+                        if original and _can_link(draft.scratch):
+                            draft.link(engine, inputs[original], batch, parameters)
+                        else:
+                            draft.stage(engine, render(table.sql, parameters), batch, parameters)
                     except duckdb.Error as error:
                         raise DaylakeError(f"{table.name} failed on {describe(batch)}: {error}") from error
             draft.publish(fingerprints, rewrite=scope.forced)
@@ -118,3 +124,14 @@ def _require_inputs(table: Table, days: Collection[date], ledgers: Ledgers, cale
                     f"{table.name} needs {source.table.name} for {describe(missing)}, which was never built. "
                     f"Select {source.table.name} too, or materialize that range first."
                 )
+
+
+def _can_link(folder: Path) -> bool:
+    """Some file systems, such as exFAT, have no hard links."""
+    with tempfile.TemporaryDirectory(dir=folder) as trial:
+        Path(trial, "file").touch()
+        try:
+            Path(trial, "link").hardlink_to(Path(trial, "file"))
+        except OSError:
+            return False
+    return True

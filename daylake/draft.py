@@ -47,10 +47,24 @@ class Draft:
         self.days |= self._count(engine, self._write(engine, query), days, parameters or {})
         self._replaced |= periods
 
-    def append(self, engine: Engine, sql: str) -> None:
-        """Stage and audit rows to go beside those that are there, in new files."""
-        for day, added in self._count(engine, self._write(engine, self._type(sql)), None, {}).items():
+    def append(self, engine: Engine, files: Mapping[str, Mapping[Path, int]]) -> None:
+        """Stage and audit files that a reader wrote, by period, to go beside those that are there."""
+        for day, added in self._count(engine, self._take(files), None, {}).items():
             self.days[day] = self.days.get(day, self.base.ledger.days.get(day, EMPTY)).plus(added)
+
+    def link(self, engine: Engine, source: Snapshot, days: Collection[date], parameters: Parameters) -> None:
+        """Stage and audit another table's days as hard links to its files, which never change."""
+        folder = self.scratch / uuid4().hex
+        folder.mkdir()
+        for period in map(self.table.period_of, days):
+            self._replaced.add(period)
+            for path, rows in source.files.get(period, {}).items():
+                link = folder / uuid4().hex
+                link.hardlink_to(source.folder / path)
+                self._files.setdefault(period, {})[link] = rows
+        known = {day: source.ledger.days.get(day, EMPTY) for day in days}
+        counted = self._count(engine, tuple(map(str, folder.iterdir())), days, parameters, hashed=False)
+        self.days |= {day: counted.get(day, EMPTY)._replace(content=known[day].content) for day in days}
 
     def discard(self) -> None:
         self.days, self._files, self._replaced = {}, {}, set()
@@ -62,29 +76,38 @@ class Draft:
     def _write(self, engine: Engine, query: str) -> tuple[str, ...]:
         period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"
         query = f"select *, {period} as {PERIOD} from ({query}) as staging"
-        written = engine.write(query, self.scratch / uuid4().hex, PERIOD)
+        return self._take(engine.write(query, self.scratch / uuid4().hex, PERIOD))
+
+    def _take(self, written: Mapping[str, Mapping[Path, int]]) -> tuple[str, ...]:
         for period, files in written.items():
             self._files.setdefault(period, {}).update(files)
         return tuple(str(file) for files in written.values() for file in files)
 
     def _count(
-        self, engine: Engine, files: tuple[str, ...], days: Collection[date] | None, parameters: Parameters
+        self,
+        engine: Engine,
+        files: tuple[str, ...],
+        days: Collection[date] | None,
+        parameters: Parameters,
+        hashed: bool = True,
     ) -> dict[date, Day]:
         table = self.table
         engine.bind("staged", Rows(table, files, None if days is None else tuple(stretches(days))))
         warnings = enforce_audits(engine, table, None if days is None else set(days), parameters)
         content = f"sum(cast(hash({', '.join(map(identifier, table.column_names))}) as decimal(38, 0)))"
         totals = "".join(f", coalesce(sum({identifier(name)}), 0)" for name in table.totals)
-        counted = engine.fetch(f"select {table.day_sql}, count(*), {content}{totals} from staged group by 1")
+        counted = engine.fetch(
+            f"select {table.day_sql}, count(*), {content if hashed else 0}{totals} from staged group by 1"
+        )
         return {
             day: Day(
                 rows,
-                int(hashed) % 2**64,
+                int(digest) % 2**64,
                 "",
                 warnings.get(day),
                 dict(zip(table.totals, map(str, sums), strict=True)) or None,
             )
-            for day, rows, hashed, *sums in counted
+            for day, rows, digest, *sums in counted
         }
 
     def publish(

@@ -42,15 +42,15 @@ class Snapshot:
         return Ledger.parse((self.folder / "_ledger" / f"{number}.json").read_text("utf-8"))
 
     @cached_property
-    def files(self) -> Mapping[str, list[str]]:
-        """The paths inside the table's folder, by period."""
-        found: dict[str, list[str]] = {}
-        if self.delta:
-            actions = self.delta.get_add_actions(flatten=True)
-            if actions.num_rows:
-                periods = actions.column(f"partition.{PERIOD}").to_pylist()
-                for period, path in zip(periods, actions.column("path").to_pylist(), strict=True):
-                    found.setdefault(period, []).append(path)
+    def files(self) -> Mapping[str, Mapping[str, int]]:
+        """By period, the paths inside the table's folder, with their row counts."""
+        found: dict[str, dict[str, int]] = {}
+        if self.delta and (actions := self.delta.get_add_actions(flatten=True)).num_rows:
+            columns = (
+                actions.column(name).to_pylist() for name in (f"partition.{PERIOD}", "path", "num_records")
+            )
+            for period, path, rows in zip(*columns, strict=True):
+                found.setdefault(period, {})[path] = rows
         return found
 
     def rows(self, windows: Iterable[Window] | None = None) -> Rows:

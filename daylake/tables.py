@@ -80,6 +80,13 @@ class Table:
     def period_of(self, day: date) -> str:
         return day.isoformat()[: self.period_length]
 
+    def find_original(self) -> "Table | None":
+        """The input that this table's SQL passes on unchanged, if both keep a file for each day."""
+        source = self.inputs[0].table
+        alike = self.columns == source.columns and self.files_by == source.files_by == "day"
+        copies = self.sql and self.sql.read_text("utf-8").split() == ["select", "*", "from", source.name]
+        return source if alike and copies else None
+
     def pick(self, *names: str) -> tuple[Column, ...]:
         """Columns of this table, for another table that carries them on."""
         by_name = {column.name: column for column in self.columns}

@@ -74,7 +74,6 @@ class DatabaseSource(Source):
             if stamp and (notes.get("recipe"), notes.get("stamp")) == (recipe, stamp):
                 return Landing(counts={"rows read": 0})
             with open_embedded(self.memory_mb, draft.scratch / "spill") as engine:
-                engine.connection.execute(times.MACROS)
                 engine.bind("earlier", draft.base.rows())
                 count = self._fetch(engine, self.url, query, days)
                 if days and self._has_moved_rows(engine, days):
@@ -133,10 +132,7 @@ class DatabaseSource(Source):
             columns = {**columns, "user_key": self.masker.hash("user", columns["user_id"])}
         prepared = {name: values for name, values in columns.items() if name != "user_id"}
         for name in self.extract.times:
-            engine.connection.register("texts", pa.table({"text": columns[name]}))
-            read = engine.connection.sql("select read_time(text), has_zone(text) from texts").to_arrow_table()
-            clock, zoned = (column.combine_chunks() for column in read.columns)
-            instants = times.localize(clock, zoned, self.options.timezone)
+            instants = times.parse_times(engine.connection, columns[name], self.options.timezone)
             prepared |= {name: instants, f"{name}_text": columns[name]}
             prepared[f"{name}_day"] = times.local_days(instants, self.options.timezone)
         return pa.table(prepared)

@@ -18,6 +18,7 @@ KEY_LENGTH = 32
 """The hexadecimal digits of HMAC-SHA-256 that are kept."""
 
 _EMAIL = r"[\w.+%-]+(?:@|%40|%2540)[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}"
+_NULL = pa.scalar(None, pa.string())
 _ADDRESS = r"^(?:[\d.]+|\[.*)$"
 
 
@@ -67,48 +68,34 @@ class Masker:
 
     def hash(self, kind: str, values: pa.Array) -> pa.Array:
         """`kind` keeps a user and a visitor that share an id apart."""
+        messages = pc.binary_join_element_wise(kind, values.fill_null(""), ":").cast(pa.binary())
+        keys = pa.array(list(map(self.digest, messages.to_numpy(zero_copy_only=False))), pa.string())
+        return pc.if_else(values.is_valid(), keys, _NULL)
 
-        def hash_all(distinct: pa.Array) -> pa.Array:
-            messages = pc.binary_join_element_wise(kind, distinct, ":").cast(pa.binary())
-            return pa.array(
-                map(self.digest, messages.to_numpy(zero_copy_only=False)), pa.string(), size=len(distinct)
-            )
-
-        return map_distinct(values, hash_all)
-
-    def clean_paths(self, urls: pa.Array) -> pa.Array:
-        return map_distinct(urls, self._clean_paths)
-
-    def _clean_paths(self, urls: pa.Array) -> pa.Array:
-        paths = pc.replace_substring_regex(urls, r"^[A-Za-z]+://[^/?#]*|(?s)(?:[?#;]|%3[Ff]).*", "")
-        paths = pc.if_else(pc.equal(paths, ""), "/", paths)
+    def clean_pages(self, urls: pa.Array) -> pa.Array:
+        pages = pc.replace_substring_regex(urls, r"^[A-Za-z]+://[^/?#]*|(?s)(?:[?#;]|%3[Ff]).*", "")
+        pages = pc.if_else(pc.equal(pages, ""), "/", pages)
         if self._private:
-            paths = pc.replace_substring_regex(paths, self._private, r"\1*")
-        paths = pc.replace_substring_regex(paths, _EMAIL, "*")
-        wanted = pc.match_substring_regex(urls, f"[?&](?:{'|'.join(map(re.escape, self._kept_keys))})=")
-        if not wanted.true_count:
-            return paths
-        pairs = zip(paths.filter(wanted).to_pylist(), urls.filter(wanted).to_pylist(), strict=True)
-        return pc.replace_with_mask(
-            paths, wanted, pa.array([path + self._keep_query(url) for path, url in pairs])
-        )
+            pages = pc.replace_substring_regex(pages, self._private, r"\1*")
+        return pc.replace_substring_regex(pages, _EMAIL, "*")
 
-    def _keep_query(self, url: str) -> str:
-        pairs = re.split("[&;]", url.partition("#")[0].partition("?")[2])
-        kept = [
+    def clean_queries(self, urls: pa.Array) -> pa.Array:
+        wanted = pc.match_substring_regex(urls, f"[?&;](?:{'|'.join(map(re.escape, self._kept_keys))})=")
+        kept = pa.array(map(self._keep_query, urls.filter(wanted).to_pylist()), pa.string())
+        return pc.replace_with_mask(pa.nulls(len(urls), pa.string()), wanted, kept)
+
+    def _keep_query(self, url: str) -> str | None:
+        pairs = re.split("[&;?]", url.partition("#")[0].partition("?")[2])
+        kept = (
             pair for pair in pairs if pair.partition("=")[0] in self._kept_keys and "@" not in unquote(pair)
-        ]
-        return "?" + "&".join(kept) if kept else ""
+        )
+        return "&".join(kept) or None
 
     def clean_referrers(self, urls: pa.Array) -> pa.Array:
         """Only the host, since another site's paths can hold anything."""
-
-        def find_hosts(distinct: pa.Array) -> pa.Array:
-            pattern = r"^(?:[a-z][a-z+.-]*:)?//(?:[^/?#]*@)?(?P<host>\[[^\]/]*\]|[^/?#:\s]+)"
-            hosts = pc.struct_field(pc.extract_regex(pc.utf8_lower(distinct), pattern), "host")
-            return pc.replace_substring_regex(hosts, _ADDRESS, "ip-address")
-
-        return map_distinct(urls, find_hosts)
+        pattern = r"^(?:[a-z][a-z+.-]*:)?//(?:[^/?#]*@)?(?P<host>\[[^\]/]*\]|[^/?#:\s]+)"
+        hosts = pc.struct_field(pc.extract_regex(pc.utf8_lower(urls), pattern), "host")
+        return pc.replace_substring_regex(hosts, _ADDRESS, "ip-address")
 
     def clean_agents(self, agents: pa.Array) -> pa.Array:
-        return map_distinct(agents, lambda distinct: pc.replace_substring_regex(distinct, _EMAIL, "*"))
+        return pc.replace_substring_regex(agents, _EMAIL, "*")

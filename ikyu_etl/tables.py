@@ -107,14 +107,8 @@ MASKED_USERS = Table(
 
 WAREHOUSE_ACCESS_LOG = Table(
     "ikyu.warehouse_access_log",
-    "The page views in the shape that analysis needs: the page, its hotel and its campaign.",
-    (
-        *ACCESS_LOG.pick("day", "time", "visitor_key", "user_key"),
-        Column("page", "string", "The path without its query.", required=True),
-        Column("hotel_id", "string", "The hotel, if this is a hotel's page."),
-        Column("campaign_source", "string", "The query's `utm_source`."),
-        *ACCESS_LOG.pick("referrer_host", "user_agent", "status"),
-    ),
+    "The access log in the warehouse, where sessions are computed.",
+    ACCESS_LOG.columns,
     day="day",
     sql=SQL / "warehouse_access_log.sql",
     inputs=(Input(ACCESS_LOG),),

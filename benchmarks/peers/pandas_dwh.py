@@ -1,7 +1,8 @@
 """Raw logs and a SQLite database to the DWH, as a careful pandas user would write it.
 
-It is vectorized throughout, hashes and classifies each distinct value once, and writes only the final
-table. Arguments: the folder of a generated site, and the output folder.
+It is vectorized throughout, parses with pyarrow, and hashes and classifies each distinct value once.
+Arguments: the folder of a generated site, the output folder, and `all` to write the tables of the
+article's tasks by day, as daylake does, or `dwh` to write only the last.
 """
 
 import hmac
@@ -13,8 +14,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-SITE, OUTPUT = map(Path, sys.argv[1:])
+SITE, OUTPUT = map(Path, sys.argv[1:3])
 GAP, ZONE, KEY = pd.Timedelta(minutes=30), "Asia/Tokyo", b"a benchmark's masking key"
+OUTPUT.mkdir()
 
 
 def per_value(column, change):
@@ -28,6 +30,13 @@ def mask(column):
     )
 
 
+def write(frame, *names):
+    for name in names:
+        if sys.argv[3] in ("all", name):
+            days = {"day": frame["day"].astype("date32[pyarrow]")} if "day" in frame else {}
+            frame.assign(**days).to_parquet(OUTPUT / name, partition_cols=list(days) or None)
+
+
 def read_log(path):
     whole = b"\n".join(line for line in path.read_bytes().splitlines() if line.endswith(b"}"))
     return pd.read_json(io.BytesIO(whole), lines=True, engine="pyarrow")
@@ -37,12 +46,13 @@ events = pd.concat(map(read_log, sorted((SITE / "logs").iterdir())), ignore_inde
 events["time"] = pd.to_datetime(events["time"], utc=True).dt.tz_convert(ZONE)
 for name in ("visitor_id", "user_id", "ip"):
     events[name] = mask(events[name])
+events["day"] = events["time"].dt.tz_localize(None).dt.normalize()
 events["page"] = per_value(events["path"], lambda paths: paths.str.replace(r"\?.*", "", regex=True))
+write(events, "access_log", "warehouse_access_log")
 events["hotel_id"] = per_value(events["page"], lambda pages: pages.str.extract("^/hotels/([^/]+)")[0])
 events["visitor"] = pd.factorize(events["visitor_id"])[0]
 events = events.sort_values(["visitor", "time", "page"], ignore_index=True)
 
-events["day"] = events["time"].dt.tz_localize(None).dt.normalize()
 starts = (events["visitor"].diff() != 0) | (events["time"].diff() > GAP)
 past_second_midnight = events["day"] - events["day"].where(starts).ffill() > pd.Timedelta(days=1)
 starts |= past_second_midnight & (events["day"].diff() > pd.Timedelta(0))
@@ -69,6 +79,7 @@ sessions = first[["day", "visitor_id"]].assign(
 )
 sessions["session_id"] = sessions["visitor_id"] + "-" + sessions["started_at"].astype("int64").astype("str")
 sessions["duration_seconds"] = (sessions["ended_at"] - sessions["started_at"]).dt.total_seconds()
+write(sessions, "sessions")
 
 database = sqlite3.connect(SITE / "site.db")
 hotels = pd.read_sql("select hotel_id, name, area from hotels", database)
@@ -78,6 +89,11 @@ users["user_id"], bookings["user_id"] = mask(users["user_id"]), mask(bookings["u
 years = (pd.to_datetime(users.pop("created_at")) - pd.to_datetime(users.pop("birth_date"))).dt.days // 365.25
 users["age_band"] = pd.cut(years, [0, 20, 30, 40, 50, 60, 70, 200], right=False).astype("str")
 bookings["booked_at"] = pd.to_datetime(bookings["booked_at"]).dt.tz_localize(ZONE)
+write(hotels, "hotels")
+write(users, "users", "masked_users")
+write(bookings, "bookings", "hotel_bookings")
+sessions = sessions.merge(users, on="user_id", how="left")
+write(sessions, "session_users")
 
 pairs = bookings.merge(sessions[["user_id", "session_id", "started_at", "ended_at"]].dropna(), on="user_id")
 pairs = pairs[pairs["booked_at"].between(pairs["started_at"], pairs["ended_at"] + GAP)]
@@ -93,5 +109,4 @@ alone = alone[["user_id", "hotel_id"]].assign(
 )
 dwh = pd.concat([sessions.merge(earned, on="session_id", how="left"), alone], ignore_index=True)
 dwh = dwh.fillna({"page_views": 0, "bookings": 0, "revenue": 0})
-dwh = dwh.merge(users, on="user_id", how="left").merge(hotels, on="hotel_id", how="left")
-dwh.assign(day=dwh["day"].dt.date).to_parquet(OUTPUT, partition_cols=["day"])
+write(dwh.merge(hotels, on="hotel_id", how="left"), "session_facts", "dwh")

@@ -32,7 +32,7 @@ class Embedded:
         return self.connection.execute(sql).fetchall()
 
     def write(self, sql: str, folder: Path, partition: str) -> Mapping[str, Mapping[Path, int]]:
-        options = f"format parquet, partition_by ({partition}), return_stats"
+        options = f"format parquet, partition_by ({partition}), write_bloom_filter false, return_stats"
         written: dict[str, dict[Path, int]] = {}
         cursor = self.connection.execute(f"copy ({sql}) to {literal(str(folder))} ({options})")
         names = [column[0] for column in cursor.description]
@@ -55,5 +55,5 @@ def open_embedded(memory_mb: int, spill: Path | None, threads: int | None = None
     if threads:
         config["threads"] = threads
     with duckdb.connect(config=config) as connection:
-        connection.execute("set timezone = 'UTC'; set enable_progress_bar = false")
+        connection.execute("set global timezone = 'UTC'; set enable_progress_bar = false")
         yield Embedded(connection)

@@ -24,7 +24,10 @@ class SourceFile:
 
     def stamp(self) -> str:
         """Changes whenever the bytes do. The change time counts too, since copies can keep the other."""
-        status = self.path.stat()
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return "gone"
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 

@@ -1,68 +1,82 @@
 """Turning log lines into masked events and rejections. Raw text lives only in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.engines.embedded import open_embedded
 from ikyu_etl import times
-from ikyu_etl.logs.formats import FIELDS, Format
-from ikyu_etl.masking import Masker
+from ikyu_etl.logs.formats import Format
+from ikyu_etl.masking import Masker, map_distinct
 
-MEMORY_MB = 1000
-
-_PRESENT = ", ".join(
-    f"case when {name} in ('', '-') then null when {name}[1] = ' ' or ends_with({name}, ' ') "
-    f"then nullif(nullif(trim({name}), ''), '-') else {name} end as {name}"
-    for name in FIELDS
-)
+_NULL = pa.scalar(None, pa.string())
 
 
 @dataclass(frozen=True)
 class Parsed:
     events: pa.Table
+    """A row for every line, with no day on the rejected ones."""
     rejects: pa.Table
     """With `file`, `log`, `line` and a reason that quotes nothing."""
 
 
-def parse(lines: pa.Table, form: Format, masker: Masker, zone: str) -> Parsed:
-    """`lines` has `text`, `file`, `log` and `line`."""
-    with open_embedded(MEMORY_MB, None, threads=1) as engine:
-        connection = engine.connection
-        connection.execute(times.MACROS)
-        fields = form.select(connection, lines["text"].combine_chunks())
-        typed = f"""
-            select
-                * replace (read_time(time) as time, try_cast(status as bigint) as status),
-                has_zone(time) as zoned
-            from (select {_PRESENT}, sound from ({fields}))
-        """
-        (read,) = connection.sql(typed).to_arrow_table(len(lines)).combine_chunks().to_batches()
-    instants = times.localize(read["time"], read["zoned"], zone)
-    faults = {
-        "is not a whole line of the log's format": pc.invert(read["sound"]),
-        "has no time that can be read": pc.is_null(instants),
-        "its time is before 2000": pc.less(instants, times.EARLIEST),
-        "its time is in the future": pc.greater(instants, times.latest()),
-        "has no visitor_id": pc.is_null(read["visitor_id"]),
-        "has no path": pc.is_null(read["path"]),
-    }
-    reasons = pc.case_when(pc.make_struct(*faults.values()), *faults)
-    sound = pc.is_null(reasons)
+def parse(
+    connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, masker: Masker, zone: str
+) -> Parsed:
+    """`lines` has `text`, `file`, `log`, `line` and `checksum`."""
+    fields = form.split(connection, lines["text"])
+
+    def convert(name: str, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+        return map_distinct(fields[name].combine_chunks(), lambda values: change(_present(values)))
+
+    instants = times.parse_times(connection, fields["time"].combine_chunks(), zone)
     events = {
         "day": times.local_days(instants, zone),
         "time": instants,
-        "visitor_key": masker.hash("visitor", read["visitor_id"]),
-        "user_key": masker.hash("user", read["user_id"]),
-        "address_key": masker.hash("address", read["ip"]),
-        "path": masker.clean_paths(read["path"]),
-        "referrer_host": masker.clean_referrers(read["referrer"]),
-        "user_agent": masker.clean_agents(read["user_agent"]),
-        "status": read["status"],
+        "visitor_key": convert("visitor_id", partial(masker.hash, "visitor")),
+        "user_key": convert("user_id", partial(masker.hash, "user")),
+        "address_key": convert("ip", partial(masker.hash, "address")),
+        "page": convert("path", masker.clean_pages),
+        "query": convert("path", masker.clean_queries),
+        "referrer_host": convert("referrer", masker.clean_referrers),
+        "user_agent": convert("user_agent", masker.clean_agents),
+        "status": convert("status", _read_statuses),
         "log": lines["log"],
         "line": lines["line"],
-        "sound": sound,
+        "tiebreak": pc.add(
+            pc.shift_left(pc.bit_wise_and(lines["line"], 2**15 - 1), 12),
+            pc.bit_wise_and(lines["checksum"], 2**12 - 1),
+        ),
     }
-    rejects = lines.drop_columns("text").append_column("reason", reasons).filter(pc.invert(sound))
-    return Parsed(pa.table(events), rejects)
+    faults = {
+        "is not a whole line of the log's format": pc.invert(fields["sound"].combine_chunks()),
+        "has no time that can be read": pc.is_null(instants),
+        "its time is before 2000": pc.less(instants, times.EARLIEST),
+        "its time is in the future": pc.greater(instants, times.latest()),
+        "has no visitor_id": pc.is_null(events["visitor_key"]),
+        "has no path": pc.is_null(events["page"]),
+    }
+    reasons = pc.case_when(pc.make_struct(*faults.values()), *faults)
+    rejects = (
+        lines.select(["file", "log", "line"]).append_column("reason", reasons).filter(pc.is_valid(reasons))
+    )
+    return Parsed(
+        pa.table(
+            events | {"day": pc.if_else(pc.is_null(reasons), events["day"], pa.scalar(None, pa.date32()))}
+        ),
+        rejects,
+    )
+
+
+def _present(values: pa.Array) -> pa.Array:
+    values = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.is_in(values, pa.array(["", "-"])), _NULL, values)
+
+
+def _read_statuses(values: pa.Array) -> pa.Array:
+    return pc.struct_field(pc.extract_regex(values, r"^(?P<status>\d{3})(?:\.0)?$"), "status").cast(
+        pa.int64()
+    )

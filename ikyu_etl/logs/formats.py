@@ -41,8 +41,8 @@ _COMBINED = (
 
 
 class Format(Protocol):
-    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
-        """A query with one row for each line, in order: `FIELDS` as text, and `sound`."""
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
+        """One row for each line, in order: `FIELDS` as text, and `sound`."""
 
 
 @dataclass(frozen=True)
@@ -56,23 +56,22 @@ class Shape:
 class JsonLines:
     keys: tuple[str, ...]
 
-    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
         connection.register("lines", pa.table({"line": lines}))
         structure = literal(json.dumps(dict.fromkeys(self.keys, "varchar")))
         fields = ", ".join(f"object[{literal(key)}] as {f}" for key, f in zip(self.keys, FIELDS, strict=True))
         # `try` is slow where it catches something, and most broken lines are simply cut off.
-        parsed = (
-            f"case when line[1] = '{{' and ends_with(line, '}}') then try(from_json(line, {structure})) end"
-        )
-        return f"select {fields}, object is not null as sound from (select {parsed} as object from lines)"
+        parsed = f"case when ends_with(line, '}}') then try(from_json(line, {structure})) end"
+        query = f"select {fields}, object is not null as sound from (select {parsed} as object from lines)"
+        return connection.sql(query).to_arrow_table()
 
 
 @dataclass(frozen=True)
 class Combined:
-    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
         connection.register("lines", pa.table({"line": lines}))
         names = "['ip', 'user_id', 'time', 'request', 'status', 'referrer', 'agent']"
-        return rf"""
+        query = rf"""
             select
                 part.time,
                 nullif(part.ip, '-') || ' ' || coalesce(nullif(part.agent, ''), '-') as visitor_id,
@@ -86,6 +85,7 @@ class Combined:
                 part.time <> '' as sound
             from (select regexp_extract(line, {literal(_COMBINED)}, {names}) as part from lines)
         """
+        return connection.sql(query).to_arrow_table()
 
 
 @dataclass(frozen=True)
@@ -96,13 +96,14 @@ class Delimited:
     width: int
     columns: tuple[int | None, ...]
 
-    def select(self, connection: duckdb.DuckDBPyConnection, lines: pa.Array) -> str:
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
         mark = re.escape(self.delimiter)
         cell = rf'(?:"(?:[^"\r]|"")*"|[^"\r{mark}][^\r{mark}]*|)'
         sound = pc.match_substring_regex(lines, f"^{cell}{(mark + cell) * (self.width - 1)}$")
         rows = pc.binary_join_element_wise(
             pc.if_else(sound, lines, self.delimiter * (self.width - 1)), "", "\n"
         )
+        rows = rows.combine_chunks()
         names = [str(at) for at in range(self.width)]
         used = sorted({names[at] for at in self.columns if at is not None})
         size = pc.sum(pc.binary_length(rows)).as_py()
@@ -116,8 +117,7 @@ class Delimited:
         fields = {
             f: absent if at is None else cells[names[at]] for f, at in zip(FIELDS, self.columns, strict=True)
         }
-        connection.register("lines", pa.table(fields | {"sound": sound}))
-        return "from lines"
+        return pa.table(fields | {"sound": sound})
 
 
 def find_shape(path: Path) -> Shape | None:

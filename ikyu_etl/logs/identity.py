@@ -17,6 +17,7 @@ from ikyu_etl.logs.lines import Checksums
 class Log:
     first: str
     """A keyed hash of the first line of data."""
+    first_length: int
     checksums: str
     """The name under which its lines' checksums are kept."""
     lines: int

@@ -1,8 +1,8 @@
 """A log file as lines, in blocks, and the checksums by which its lines are known again."""
 
 import io
-import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,23 +15,26 @@ from daylake.errors import BadFileError
 from daylake.files.layout import open_bytes
 from ikyu_etl.logs.formats import Shape
 
-BLOCK_BYTES = 8_000_000
+BLOCK_BYTES = 1_000_000
 MAX_LINE_BYTES = 1_000_000
 
 Checksums = npt.NDArray[np.uint32]
+_Words = npt.NDArray[np.uint64]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
 class Scan:
     checksums: Checksums
-    """One for each line, header included."""
+    """For each line, header included, a checksum of the file up to the end of its text."""
     terminated: bool
     """False if the last line has no line break, and so may still be growing."""
     first: bytes
     """The first line of data."""
 
 
-def read_blocks(path: Path, shape: Shape) -> Iterator[bytes]:
+def read_blocks(path: Path, shape: Shape) -> Iterator[memoryview]:
     """Whole lines, each ending in \\n but for the file's last. UTF-16 is turned into UTF-8."""
     with open_bytes(path) as stream:
         wide = (
@@ -51,47 +54,70 @@ def read_blocks(path: Path, shape: Shape) -> Iterator[bytes]:
             if len(rest) > MAX_LINE_BYTES:
                 raise BadFileError(f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB")
             if end:
-                yield chunk[:end]
+                yield memoryview(chunk)[:end]
         if rest:
-            yield rest.replace(b"\r", b"\n")
+            yield memoryview(rest.replace(b"\r", b"\n"))
+
+
+def _find_ends(block: memoryview) -> npt.NDArray[np.intp]:
+    """Where each line's text ends."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    return ends if block[-1] == ord("\n") else np.append(ends, len(block))
+
+
+def _mix(words: _Words, places: _Words) -> _Words:
+    mixed = words + places
+    mixed *= _ODD
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= _ODD
+    return mixed
 
 
 def scan(path: Path, shape: Shape) -> Scan:
-    parts, first, block, seen = [np.empty(0, np.uint32)], b"", b"\n", 0
+    """The checksum is a running sum of the file's 8-byte words, each mixed with its place.
+
+    That is a few array operations for a block, where a library hash would take a Python call for each line.
+    It is part of the home's format.
+    """
+    parts, first, terminated, lines = [np.empty(0, np.uint32)], b"", True, 0
+    tail, done, total = b"", 0, np.zeros(1, np.uint64)
     for block in read_blocks(path, shape):
-        lines = block.splitlines()
-        parts.append(np.fromiter(map(zlib.crc32, lines), np.uint32, len(lines)))
-        first = first or next(filter(bytes.strip, lines[max(0, shape.header_lines - seen) :]), b"")
-        seen += len(lines)
-    return Scan(np.concatenate(parts), block.endswith(b"\n"), first)
+        if not first:
+            first = next(
+                filter(bytes.strip, bytes(block).split(b"\n")[max(0, shape.header_lines - lines) :]), b""
+            )
+        size, ends = len(tail) + len(block), _find_ends(block) + len(tail)
+        data = b"".join([tail, block, bytes(8 - size % 8)])
+        words = np.frombuffer(data, "<u8")
+        places = np.arange(done, done + len(words), dtype=np.uint64) * _ODD
+        sums = np.cumsum(np.concatenate([total, _mix(words, places)]))
+        at, kept = ends // 8, (np.uint64(1) << (ends % 8 * 8).astype(np.uint64)) - np.uint64(1)
+        parts.append(((sums[at] + _mix(words[at] & kept, places[at])) >> np.uint64(32)).astype(np.uint32))
+        tail, done, total = data[size // 8 * 8 : size], done + size // 8, sums[size // 8 : size // 8 + 1]
+        terminated, lines = block[-1] == ord("\n"), lines + len(ends)
+    return Scan(np.concatenate(parts), terminated, first)
 
 
-def read_lines(path: Path, shape: Shape, start: int, expected: Checksums) -> Iterator[tuple[int, pa.Array]]:
-    """Trimmed lines from index `start` to the end of the scan, with the index of each block's first."""
+def read_lines(path: Path, shape: Shape, start: int, stop: int) -> Iterator[tuple[int, pa.Array]]:
+    """The trimmed lines from index `start` up to `stop`, with the index of each block's first."""
     seen = 0
     for block in read_blocks(path, shape):
-        data = np.frombuffer(block, np.uint8)
-        ends = np.flatnonzero(data == ord("\n")) + 1
-        offsets = np.concatenate([[0], ends, [] if block.endswith(b"\n") else [len(block)]]).astype(np.int32)
-        low, high = max(0, start - seen), min(len(offsets) - 1, len(expected) - seen)
+        offsets = np.minimum(np.append(0, _find_ends(block) + 1), len(block)).astype(np.int32)
+        count = len(offsets) - 1
+        low, high = max(0, start - seen), min(count, stop - seen)
         if low < high:
-            for at in (low, high - 1):
-                if zlib.crc32(block[offsets[at] : offsets[at + 1]].rstrip(b"\n")) != expected[seen + at]:
-                    raise BadFileError("it changed while it was being read; the next run reads it again")
             lines = pa.Array.from_buffers(
-                pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(block)]
+                pa.binary(), count, [None, pa.py_buffer(offsets), pa.py_buffer(block)]
             )
-            yield seen + low, pc.ascii_trim(_decode(lines[low:high], shape.encoding), " \n\0")
-        seen += len(offsets) - 1
-    if seen < len(expected):
-        raise BadFileError("it changed while it was being read; the next run reads it again")
+            yield seen + low, pc.ascii_trim(_decode(lines[low:high], block, shape.encoding), " \n\0")
+        seen += count
 
 
-def _decode(lines: pa.Array, encoding: str) -> pa.Array:
-    encoding = "utf_8" if encoding.startswith("utf_16") else encoding
-    if encoding == "utf_8":
-        try:
+def _decode(lines: pa.Array, block: memoryview, encoding: str) -> pa.Array:
+    if np.frombuffer(block, np.uint8).max() < 128:
+        return lines.view(pa.string())
+    if encoding.startswith("utf"):
+        encoding = "utf_8"
+        with suppress(pa.ArrowInvalid):
             return lines.cast(pa.string())
-        except pa.ArrowInvalid:
-            pass
     return pa.array([line.decode(encoding, "replace") for line in lines.to_pylist()], pa.string())

@@ -1,4 +1,4 @@
-"""Parsing the new lines of many files on every core, into a draft of the landed events."""
+"""Parsing the new lines of many files on every core, into Parquet files by day."""
 
 import logging
 import os
@@ -7,22 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date
+from pathlib import Path
+from uuid import uuid4
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet
 
-from daylake.draft import Draft
-from daylake.engines.embedded import Embedded
+from daylake.engines.embedded import open_embedded
 from daylake.errors import BadFileError
 from daylake.files.listing import SourceFile
 from ikyu_etl.logs.events import Parsed
 from ikyu_etl.logs.formats import Format, Shape
-from ikyu_etl.logs.lines import Checksums, read_lines
+from ikyu_etl.logs.lines import Checksums, read_lines, scan
 
 WORKERS = min(8, os.cpu_count() or 1)
-PARSE_BYTES = 24_000_000
-WRITE_ROWS = 600_000
+PARSER_MB = 1000
+PARSE_BYTES = 32_000_000
+
+Parse = Callable[[duckdb.DuckDBPyConnection, pa.Table, Format], Parsed]
 
 log = logging.getLogger(__name__)
 
@@ -32,54 +37,73 @@ class Portion:
     """The lines of one file that are to be read into one log."""
 
     file: SourceFile
+    stamp: str
     shape: Shape
     log: str
     start: int
-    checksums: Checksums
+    load_checksums: Callable[[], Checksums]
 
 
 @dataclass
 class Loaded:
+    files: dict[str, dict[Path, int]] = field(default_factory=dict)
+    """By day, the files written and their row counts."""
     refused: dict[str, str] = field(default_factory=dict)
     rejects: list[pa.Table] = field(default_factory=list)
     accepted: Counter[str] = field(default_factory=Counter)
     days: dict[str, list[date]] = field(default_factory=dict)
     """For each log, days among which are its first and last new one."""
 
+    def add(self, other: "Loaded") -> None:
+        for day, files in other.files.items():
+            self.files.setdefault(day, {}).update(files)
+        for name, days in other.days.items():
+            self.days.setdefault(name, []).extend(days)
+        self.rejects += other.rejects
+        self.accepted.update(other.accepted)
 
-def load(
-    portions: Sequence[Portion], parse: Callable[[pa.Table, Format], Parsed], draft: Draft, engine: Embedded
-) -> Loaded:
-    loaded, waiting = Loaded(), list[pa.Table]()
-    running: deque[Future[Parsed]] = deque()
 
-    def write() -> None:
-        engine.connection.register("parsed", pa.concat_tables(waiting))
-        draft.append(engine, "select * from parsed where sound")
-        counts = "select log, count(*), min(day), max(day) from parsed where sound group by log"
-        for name, count, *days in engine.fetch(counts):
-            loaded.accepted[name] += count
-            loaded.days.setdefault(name, []).extend(days)
-        engine.connection.unregister("parsed")
-        waiting.clear()
-        log.info("ikyu: read %s log lines", f"{loaded.accepted.total():,}")
+def load(portions: Sequence[Portion], parse: Parse, folder: Path) -> Loaded:
+    loaded = Loaded()
+    running: deque[Future[Loaded]] = deque()
 
-    def collect() -> None:
-        parsed = running.popleft().result()
-        loaded.rejects.append(parsed.rejects)
-        waiting.append(parsed.events)
-        if sum(map(len, waiting)) >= WRITE_ROWS:
-            write()
+    def work(lines: pa.Table, form: Format) -> Loaded:
+        with parser.connection.cursor() as connection:
+            return _write(parse(connection, lines, form), folder)
 
-    with ThreadPoolExecutor(WORKERS) as pool:
+    # This engine sees raw lines, so it has nowhere to spill.
+    with open_embedded(PARSER_MB, None, threads=1) as parser, ThreadPoolExecutor(WORKERS) as pool:
         for form, lines in _gather(portions, loaded.refused):
-            running.append(pool.submit(parse, lines, form))
+            running.append(pool.submit(work, lines, form))
             if len(running) > WORKERS:
-                collect()
-        while running:
-            collect()
-    if waiting:
-        write()
+                loaded.add(running.popleft().result())
+                log.info("ikyu: read %s log lines", f"{loaded.accepted.total():,}")
+        for future in running:
+            loaded.add(future.result())
+    return loaded
+
+
+def _write(parsed: Parsed, folder: Path) -> Loaded:
+    events, loaded = parsed.events, Loaded(rejects=[parsed.rejects])
+    # Sorting by day brings each day's rows together, and the rejected ones, which have none, to the end.
+    events = events.take(pc.sort_indices(events["day"])[: len(events) - events["day"].null_count])
+    start = 0
+    for found in events["day"].value_counts().to_pylist():
+        path, rows = folder / f"{uuid4().hex}.parquet", events[start : start + found["counts"]]
+        repeated = [column.name for column in rows.schema if column.type == pa.string()]
+        pyarrow.parquet.write_table(
+            rows, path, use_dictionary=[*repeated, "day", "status"], write_statistics=["day", "time"]
+        )
+        loaded.files[str(found["values"])] = {path: len(rows)}
+        start += len(rows)
+    by_log = events.group_by("log", use_threads=False).aggregate(
+        [("day", "count"), ("day", "min"), ("day", "max")]
+    )
+    for row in by_log.to_pylist():
+        loaded.accepted[row["log"]], loaded.days[row["log"]] = (
+            row["day_count"],
+            [row["day_min"], row["day_max"]],
+        )
     return loaded
 
 
@@ -94,7 +118,7 @@ def _gather(portions: Sequence[Portion], refused: dict[str, str]) -> Iterator[tu
             try:
                 for part in _number(portion):
                     parts.append(part)
-                    size += part.nbytes
+                    size += part["text"].nbytes + 100 * len(part)
                     if size >= PARSE_BYTES:
                         yield form, pa.concat_tables(parts)
                         parts, size = [], 0
@@ -105,17 +129,22 @@ def _gather(portions: Sequence[Portion], refused: dict[str, str]) -> Iterator[tu
 
 
 def _number(portion: Portion) -> Iterator[pa.Table]:
-    start = max(portion.start, portion.shape.header_lines)
-    for index, text in read_lines(portion.file.path, portion.shape, start, portion.checksums):
-        zeros = pa.array(np.zeros(len(text), np.int32))
+    file, shape, checksums = portion.file, portion.shape, portion.load_checksums()
+    for index, text in read_lines(file.path, shape, max(portion.start, shape.header_lines), len(checksums)):
         lines = pa.table(
             {
                 "text": text,
-                "file": pa.DictionaryArray.from_arrays(zeros, [portion.file.name]),
+                "file": pa.DictionaryArray.from_arrays(np.zeros(len(text), np.int32), [file.name]),
                 "log": pa.repeat(portion.log, len(text)),
                 "line": np.arange(index + 1, index + 1 + len(text)),
+                "checksum": np.array(checksums[index : index + len(text)]),
             }
         )
         blank = pc.match_substring_regex(text, r"^[\s,;\x1a]*$")
         if blank.false_count:
             yield lines.filter(pc.invert(blank)) if blank.true_count else lines
+    if file.stamp() != portion.stamp:
+        # Growth is fine, as is the completion of the last line, which the next run puts right.
+        now = scan(file.path, shape).checksums
+        if len(now) < len(checksums) or not np.array_equal(now[: len(checksums) - 1], checksums[:-1]):
+            raise BadFileError("it changed while it was being read; the next run reads it again")

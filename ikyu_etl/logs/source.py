@@ -1,9 +1,9 @@
 """Landing the folder of access logs. Only files that have changed are opened, and only new lines parsed."""
 
 import hashlib
-import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, replace
 from datetime import date
 from functools import partial
@@ -29,7 +29,7 @@ from ikyu_etl.logs import events
 from ikyu_etl.logs.formats import Shape, find_shape
 from ikyu_etl.logs.identity import Log, Register
 from ikyu_etl.logs.lines import Checksums, scan
-from ikyu_etl.logs.loading import Loaded, Portion, load
+from ikyu_etl.logs.loading import WORKERS, Loaded, Portion, load
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
@@ -74,15 +74,8 @@ class LogSource(Source):
         with open_draft(self.store, LANDED_EVENTS) as draft:
             notes = {"logs": {}, "files": {}, "rules": self.rules, **draft.base.ledger.notes}
             files = list_files(self.folder, "ikyu.logs", self.settings.home)
-            known = notes["files"] if notes["rules"] == self.rules else {}
             refused: dict[str, str] = {}
-            found = []
-            for file in files:
-                try:
-                    if (stamp := file.stamp()) != known.get(file.name, [None])[0]:
-                        found.append(self._look_at(file, stamp, notes))
-                except (BadFileError, OSError) as error:
-                    refused[file.name] = str(error)
+            found = self._find_changed(files, notes, refused)
             present = {file.name for file in files}
             if found or not present.issuperset(notes["files"]) or notes["rules"] != self.rules:
                 with open_embedded(self.settings.memory_mb, draft.scratch / "spill") as engine:
@@ -96,6 +89,22 @@ class LogSource(Source):
             problems, {"files": len(files), "files read": len(found), "files refused": len(refused)}
         )
 
+    def _find_changed(
+        self, files: Sequence[SourceFile], notes: Mapping[str, Any], refused: dict[str, str]
+    ) -> list[_Found]:
+        known = notes["files"] if notes["rules"] == self.rules else {}
+
+        def look_at(file: SourceFile) -> _Found | None:
+            try:
+                return self._look_at(file, file.stamp(), notes)
+            except (BadFileError, OSError) as error:
+                refused[file.name] = str(error)
+                return None
+
+        changed = [file for file in files if file.stamp() != known.get(file.name, [None])[0]]
+        with ThreadPoolExecutor(WORKERS) as pool:
+            return [found for found in pool.map(look_at, changed) if found]
+
     def _look_at(self, file: SourceFile, stamp: str, notes: Mapping[str, Any]) -> _Found:
         shape = find_shape(file.path)
         if shape is None or not (seen := scan(file.path, shape)).first:
@@ -103,15 +112,13 @@ class LogSource(Source):
         name = hashlib.sha256(seen.checksums.tobytes()).hexdigest()[:24]
         if not (self.checksums / name).exists():
             write_atomically(self.checksums / name, seen.checksums.astype("<u4").tobytes())
-        log = Log(self.masker.digest(seen.first), name, len(seen.checksums), seen.terminated)
+        log = Log(self.masker.digest(seen.first), len(seen.first), name, len(seen.checksums), seen.terminated)
         was = notes["logs"].get(notes["files"].get(file.name, [None, None])[1])
-        return _Found(file, stamp, shape, log, bool(was) and self._completes(Log(*was), log, seen.first))
+        return _Found(file, stamp, shape, log, bool(was) and self._completes(Log(*was), seen.first))
 
-    def _completes(self, was: Log, now: Log, first: bytes) -> bool:
-        if was.terminated or was.records != 1 or was.first == now.first:
-            return False
-        last = self._load(was.checksums)[-1]
-        return any(zlib.crc32(first[:length]) == last for length in range(1, min(len(first), 10_000)))
+    def _completes(self, was: Log, first: bytes) -> bool:
+        unfinished = not was.terminated and was.records == 1 and len(first) > was.first_length
+        return unfinished and self.masker.digest(first[: was.first_length]) == was.first
 
     def _load(self, name: str) -> Checksums:
         return np.memmap(self.checksums / name, "<u4", "r")
@@ -148,7 +155,7 @@ class LogSource(Source):
             if start is not None:
                 start = min(start, portions[match.log].start) if match.log in portions else start
                 portions[match.log] = Portion(
-                    one.file, one.shape, match.log, start, self._load(one.log.checksums)
+                    one.file, one.stamp, one.shape, match.log, start, partial(self._load, one.log.checksums)
                 )
 
         kept = {name: portions[name].start if name in portions else log.lines for name, log in before.items()}
@@ -160,7 +167,7 @@ class LogSource(Source):
             draft, engine, {n: log for n, log in before.items() if kept[n] < log.lines}, reread
         )
         parse = partial(events.parse, masker=self.masker, zone=self.options.timezone)
-        loaded = load([*portions.values()], parse, draft, engine)
+        loaded = load([*portions.values()], parse, draft.scratch)
         rejects = [part.cast(_NO_REJECTS) for part in loaded.rejects]
         engine.connection.register("rejects", pa.concat_tables([_NO_REJECTS.empty_table(), *rejects]))
         keep = "starts_with(log, 'database:') or line <= (select lines from kept where kept.log = old.log)"
@@ -182,6 +189,7 @@ class LogSource(Source):
         if loaded.refused:
             refused |= loaded.refused
             return None
+        draft.append(engine, loaded.files)
         replace_rejects(self.store, engine, REJECTED, keep, "from rejects")
         logs = {name: [*astuple(log)[:-1], list(log.days)] for name, log in register.logs.items()}
         return {"logs": logs, "files": files, "rules": self.rules}
