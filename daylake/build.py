@@ -22,7 +22,7 @@ from daylake.planner import Calendar, Ledgers, Scope
 from daylake.sql import render
 from daylake.tables import Audit, Table
 
-ROWS_PER_MB = 2_000
+ROWS_PER_MB = 1_000
 """Input rows in one batch, for each megabyte that the engine may use."""
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
 from ikyu_etl.pipeline import Ikyu
 from ikyu_etl.tables import BOOKINGS, DWH
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("daylake.ikyu")
 
 
 def define_cross_checks(ikyu: Ikyu) -> dg.AssetChecksDefinition:

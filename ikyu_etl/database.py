@@ -30,7 +30,7 @@ BATCH_ROWS = 50_000
 ALL_TIME = Window(date(1900, 1, 3), date(9000, 1, 1))
 SETTING = "ikyu.database"
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("daylake.ikyu")
 
 
 def bind(query: str, days: Window | None) -> sa.TextClause:

@@ -18,7 +18,7 @@ _QUERY = r"""
         case
             when text[5] in ('-', '/') then try_cast(text as timestamptz)
             when regexp_full_match(text, '\d{9,10}(\.\d+)?')
-                then make_timestamptz((try_cast(text as decimal(18, 6)) * 1000000)::bigint)
+                then make_timestamptz((try_cast(text as decimal(24, 6)) * 1000000)::bigint)
             when regexp_full_match(text, '\d{12,13}(\.0*)?')
                 then make_timestamptz(text::double::bigint * 1000)
             when regexp_full_match(text, '\d{15,16}') then make_timestamptz(text::bigint)

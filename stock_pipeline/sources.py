@@ -30,7 +30,7 @@ from stock_pipeline.tables import LANDED, REJECTED, SQL
 
 INCOMING = SCHEMA.append(pa.field("file", pa.string()))
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("daylake.stocks")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 import os
+from uuid import uuid4
 
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.postgres import find_postgres, serve_postgres
 from tests.support.workspace import OFFLINE, SHARED, Workspace
 
 settings.register_profile(
@@ -26,3 +29,20 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the outside data in ../shared/data")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not find_postgres():
+        pytest.skip("needs a PostgreSQL server's programs")
+    with serve_postgres() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database."""
+    name = f"test_{uuid4().hex}"
+    with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
+        connection.execute(f"create database {name}")
+    return f"{postgres_server}/{name}"

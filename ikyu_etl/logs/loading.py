@@ -29,7 +29,7 @@ PARSE_BYTES = 32_000_000
 
 Parse = Callable[[duckdb.DuckDBPyConnection, pa.Table, Format], Parsed]
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("daylake.ikyu")
 
 
 @dataclass(frozen=True)

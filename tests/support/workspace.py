@@ -16,6 +16,7 @@ from daylake.build import Build
 from daylake.days import Window
 from daylake.planner import widen
 from daylake.project import Project
+from daylake.query import connect
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
@@ -126,3 +127,18 @@ class Workspace(contextlib.ExitStack):
             for table in pipeline.built:
                 build.build(table, scopes[table], calendar)
         return problems
+
+    def build_table(self, name, table):
+        pipeline = self.pipeline(name)
+        calendar = pipeline.calendar()
+        Build(pipeline).build(table, widen([table], calendar.data, calendar, force=[table])[table], calendar)
+
+    def land(self, name, reader, columns):
+        """Land the source of the table `reader`. Return what was refused, and the landed rows."""
+        pipeline = self.pipeline(name)
+        (table,) = [table for table in pipeline.built if table.name == reader]
+        (landing,) = Build(pipeline).land([table], None)
+        with connect({"landed": pipeline.rows(table.inputs[0].table)}, 200) as connection:
+            return landing.problems, connection.execute(
+                f"select {columns} from landed order by all"
+            ).fetchall()

@@ -1,0 +1,192 @@
+import gzip
+
+import pytest
+
+from ikyu_etl.logs import events, lines
+from tests.support.site import KEY, Event, at, key
+
+A, B, C, D, E = (
+    Event(at(f"03-0{n + 1} 10:00"), "v", path=f"/{name}").line() for n, name in enumerate("abcde")
+)
+
+
+@pytest.fixture
+def logs(lake):
+    """Write the files (None deletes one), land the folder, and give the landed pages."""
+    lake.set(ikyu__database="none", ikyu__logs="logs", ikyu__masking_key=KEY)
+
+    def land(columns="page", **files):
+        for name, content in files.items():
+            path = lake.write(f"logs/{name}", content or "")
+            if content is None:
+                path.unlink()
+        lake.problems, rows = lake.land("ikyu", "ikyu.access_log", columns)
+        return "".join(page[1:] for (page,) in rows) if columns == "page" else rows
+
+    return land
+
+
+TIME, EPOCH = "2021-03-01T01:00:00Z", 1614560400
+TABLE = 'time,visitor_id,path,user_agent\n2021-03-01 10:00:00,007,/a,"x, ""y"" 月"\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            f'{{"time": {time}, "visitor_id": "007", "path": "/a", "user_id": "-", "user_agent": "x, \\"y\\" 月"}}\n'
+            for time in (
+                f'"{TIME}"',
+                '"2021-03-01 10:00:00"',
+                '"2021/03/01 10:00"',
+                '"2021-02-28T20:00:00.000-05:00"',
+                EPOCH,
+                EPOCH * 1000,
+            )
+        ),
+        TABLE,
+        TABLE.strip(),
+        TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
+        TABLE.replace("\n", "\r"),
+        TABLE.replace("time,visitor_id,path,user_agent", "日時,Visitor ID,URL,User-Agent").encode("cp932"),
+        TABLE.encode("utf-16"),
+        "Access log\n\n" + TABLE,
+        gzip.compress(TABLE.encode()),
+        'path\tvisitor_id\ttime\tuser_agent\n/a\t007\t2021-03-01T10:00:00+09:00\tx, "y" 月\n',
+    ],
+    ids=range(15),
+)
+def test_every_format_gives_the_same_event(logs, content):
+    found = logs("day, time, visitor_key, user_key, page, user_agent", log=content)
+    assert [(str(day), time.timestamp(), *rest) for day, time, *rest in found] == [
+        ("2021-03-01", EPOCH, key("visitor", "007"), None, "/a", 'x, "y" 月')
+    ]
+
+
+def test_common_and_combined_lines_take_address_and_agent_as_the_visitor(logs):
+    start = '[01/Mar/2021:10:00:00 +0900] "GET'
+    found = logs(
+        "page, visitor_key, user_key, referrer_host, status",
+        combined=f'2001:db8::1 - u1 {start} /a?x=1 HTTP/1.1" 200 5 "https://t.co/x" "say \\"hi\\""\n',
+        common=f'192.0.2.1 - - {start} /b HTTP/1.0" 404 -\n',
+    )
+    assert found == [
+        ("/a", key("visitor", '2001:db8::1 say \\"hi\\"'), key("user", "u1"), "t.co", 200),
+        ("/b", key("visitor", "192.0.2.1 -"), None, None, 404),
+    ]
+
+
+def test_broken_lines_are_rejected_by_place_and_reason(lake, logs):
+    broken = [
+        A[:30] + "\n",
+        "[1]\n",
+        A.replace("2021", "1999"),
+        A.replace("2021", "2999"),
+        A.replace('"v"', "null"),
+        A.replace("-03-", "-13-"),
+    ]
+    assert logs(log=(A * 7 + "\n" + "".join(broken)).encode() + b"\xff\xfe\n" + B.encode()) == "aaaaaaab"
+    assert [
+        reason.split()[-1] for (reason,) in lake.rows("select reason from ikyu.rejected order by line")
+    ] == [*["format", "format", "2000", "future", "visitor_id", "read", "format"]]
+    assert lake.rows("select min(file), min(line), max(line) from ikyu.rejected") == [("log", 9, 15)]
+
+
+def test_a_quote_left_open_in_a_table_costs_one_line(lake, logs):
+    assert logs(log=TABLE + '2021-03-01 11:00:00,v,/x,"cut\n2021-03-01 12:00:00,v,/b,ok\n') == "ab"
+    assert lake.rows("select line from ikyu.rejected") == [(3,)]
+
+
+def test_rotation_copying_and_compression_count_each_line_once(lake, logs):
+    assert logs(log=A + A) == "aa"
+    assert logs(log=A + A + B) == "aab"
+    assert logs(log=D, log1=A + A + B + C) == "aabcd"
+    assert logs(log1=None, log2=gzip.compress((A + A + B + C).encode()), old_copy=A + A) == "aabcd"
+    assert "2 duplicates" in lake.ok("status", "ikyu").out
+    assert logs(log="") == logs(log=None, log2=None, old_copy=None) == "aabcd"
+    assert logs(log=E) == "aabcde"
+
+
+def test_an_edit_replaces_its_log_but_a_truncation_loses_nothing(logs):
+    assert logs(log=A + B + C) == "abc"
+    assert logs(log=A + C) == "ac"
+    assert logs(log=A + D + E) == "ade"
+    assert logs(log=A + D) == logs(log=(A + D)[:-20]) == "ade"
+    assert logs(other=A + B) == "aabde"
+
+
+def test_an_unedited_copy_keeps_its_rows_when_the_original_is_edited(logs):
+    assert logs(log=A + B, copy=A + B) == "ab"
+    assert logs(log=A + C) == "aabc"
+
+
+@pytest.mark.parametrize("before", ["", A])
+def test_a_line_still_being_written_counts_once_it_is_whole(lake, logs, before):
+    for cut in (20, 40, -1):
+        logs(log=before + B[:cut])
+    assert logs(log=before + B + C) == ("abc" if before else "bc")
+    assert lake.rows("from ikyu.rejected") == []
+
+
+def test_only_new_lines_are_parsed_and_unchanged_files_are_not_opened(logs, monkeypatch):
+    logs(old=A + B, log=C)
+    opened, parsed, parse, open_bytes = [], [], events.parse, lines.open_bytes
+    monkeypatch.setattr(lines, "open_bytes", lambda path: opened.append(path.name) or open_bytes(path))
+    monkeypatch.setattr(
+        events, "parse", lambda c, found, *a, **k: parsed.append(len(found)) or parse(c, found, *a, **k)
+    )
+    assert logs(log=C + D) == "abcd"
+    assert (set(opened), parsed) == ({"log"}, [1])
+
+
+def test_checksums_do_not_depend_on_block_size(logs, monkeypatch):
+    assert logs(log=A + B + C) == "abc"
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 37)
+    assert logs(copy=(A + B + C + D).replace("\n", "\r\n")) == "abcd"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (A + "{}\n" * 3, "3 of its 4 lines are bad"),
+        (gzip.compress((A + C).encode())[:-9], "gzip data is cut off"),
+        ("Dear diary\n", "not JSON Lines"),
+        ("time,path\n", "no visitor_id column"),
+        (A + "x" * 3_000_000, "longer than the limit"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_file_is_refused_and_the_others_land(lake, logs, content, cause):
+    logs(log=A + B)
+    assert logs(log=content, other=D) == "abd"
+    assert (
+        len(lake.problems) == 1
+        and lake.problems[0].startswith("log was refused")
+        and cause in lake.problems[0]
+    )
+
+
+def test_a_crash_before_the_commit_doubles_no_rejected_line(lake, logs, monkeypatch):
+    logs(log=A + "{}\n" + B)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        from ikyu_etl.logs import source
+
+        keep = source.replace_rejects
+
+        def crash(*arguments):
+            keep(*arguments)
+            raise KeyboardInterrupt
+
+        patch.setattr(source, "replace_rejects", crash)
+        logs(log=A + "{}\n" + B + "{}\n" + C)
+    assert logs() == "abc"
+    assert lake.rows("select line from ikyu.rejected order by 1") == [(2,), (4,)]
+
+
+def test_another_time_zone_moves_events_even_of_files_that_have_gone(lake, logs):
+    logs(gone=A, here=TABLE)
+    lake.set(ikyu__timezone="America/Los_Angeles")
+    assert [(str(day), time.hour) for day, time in logs("day, time", gone=None)] == [
+        ("2021-02-28", 1),
+        ("2021-03-01", 18),
+    ]

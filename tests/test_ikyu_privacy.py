@@ -1,0 +1,75 @@
+import stat
+from datetime import date
+from urllib.parse import quote
+
+from tests.support.leaks import find_leaks
+from tests.support.site import KEY, TOTALS, Booking, Event, at, use_site
+
+NAME, EMAIL, PHONE, USER, IP, VISITOR = (
+    "山田秘密",
+    "hidden.one@mail.example",
+    "090-5555-0199",
+    "user-8472-x",
+    "198.51.100.77",
+    "cookie-31337",
+)
+SECRETS = [NAME, quote(NAME), "hidden.one", PHONE, USER, IP, VISITOR, KEY]
+
+
+def test_planted_personal_data_reaches_no_table_file_or_output(lake):
+    person = {"user_id": USER, "name": NAME, "email": EMAIL, "phone": PHONE, "birth_date": date(1984, 7, 23)}
+    bookings = [Booking("a", USER, at("03-01 10:05")), Booking("b", USER, at("03-01 10:06"), status=EMAIL)]
+    use_site(lake, bookings=bookings, users=[person, person | {"user_id": None}])
+    query = f"n={quote(NAME)}&m={NAME}&{EMAIL}&t={PHONE}&u={USER}&ip={IP}&utm_source=mail&utm_medium={quote(EMAIL)}#{PHONE}"
+    paths = [
+        f"/hotels/h1?{query}",
+        f"/users/{USER}/stays",
+        f"/unsubscribe/{quote(EMAIL)}",
+        f"/a;sid={VISITOR}",
+        f"http://{IP}/x",
+    ]
+    referrers = [f"https://{USER}:{PHONE}@blog.example/{NAME}?{query}", f"http://{IP}:8080/"] * 3
+    lines = [
+        Event(at("03-01 10:00"), VISITOR, USER, path).line(
+            ip=IP, referrer=referrer, email=EMAIL, user_agent=f"Reader ({EMAIL})"
+        )
+        for path, referrer in zip(paths, referrers, strict=False)
+    ]
+    everything = " ".join(SECRETS[:-1])
+    lake.write(
+        "logs/a.jsonl",
+        "".join(lines) + lines[0][:-9] + f"\n{everything}\n" + lines[0].replace("2021-03-01T", EMAIL),
+    )
+    lake.write(
+        "logs/b.csv",
+        f"time,visitor_id,user_id,path,ip\n2021-03-01 10:01,{VISITOR},{USER},/?{query},{IP}\n{everything}\n",
+    )
+    lake.write(
+        "logs/c.log",
+        f'{IP} - {USER} [01/Mar/2021:10:02:00 +0900] "GET /?{query} HTTP/1.1" 200 1 "{referrers[0]}" "x"\n',
+    )
+    lake.write("logs/d.txt", f"{everything}\n")
+
+    process = lake.spawn("daylake", "run", "ikyu")
+    output = process.communicate()[0]
+    assert process.returncode == 1 and "d.txt was refused" in output
+    assert lake.rows(TOTALS) == [(7, 1, 100)]
+    assert lake.one("select count(*) from ikyu.rejected") == 6
+    assert lake.rows("select distinct query from ikyu.access_log where query is not null") == [
+        ("utm_source=mail",)
+    ]
+    assert find_leaks(lake.home, SECRETS, output, lake.ok("status").out, str(lake.dump("ikyu"))) == []
+    assert [where for _, where in find_leaks(lake.home, ["1984-07-23"]) if "/dagster/" in where] == []
+
+
+def test_each_home_makes_its_own_key_and_refuses_another(lake):
+    use_site(lake, [Event(at("03-01 10:00"), "v")])
+    lake.set(ikyu__masking_key="")
+    keys = set()
+    for home in ("one", "two"):
+        lake.set(home=home)
+        keys.add(lake.land("ikyu", "ikyu.access_log", "visitor_key")[1][0])
+    assert len(keys) == 2
+    assert stat.S_IMODE((lake.folder / "two" / "masking.key").stat().st_mode) == 0o600
+    lake.set(ikyu__masking_key=KEY)
+    assert "not the masking key that this home was built with" in lake.fails("run", "ikyu")
