@@ -47,19 +47,24 @@ def run(
     from daylake.project import Project
 
     window = parse_window(first, last) if first or last else None
-    failed = False
-    for pipeline in Project.load().select(names or ()):
+    project, failed = Project.load(), False
+    chosen = {pipeline.name for pipeline in project.select(names or ())}
+    needed = {name for pipeline in project.select(chosen) for name in pipeline.needs}
+    for pipeline in project.pipelines.values():
         started = time.monotonic()
         try:
             with _show_progress():
-                problems = pipeline.run(window)
+                if pipeline.name in chosen | needed:
+                    problems = pipeline.run(window if pipeline.name in chosen else None)
+                else:
+                    problems = pipeline.follow() if chosen & set(pipeline.needs) else []
+            if pipeline.name in chosen:
+                outcome = "finished with errors" if problems else "done"
+                print(f"{_title(pipeline)}: {outcome} after {time.monotonic() - started:.1f} s\n")
+                _print_status(pipeline)
+                _print_result(pipeline)
         except DaylakeError as error:
             problems = [str(error)]
-        else:
-            outcome = "finished with errors" if problems else "up to date"
-            print(f"{_title(pipeline)}: {outcome} after {time.monotonic() - started:.1f} s\n")
-            _print_status(pipeline)
-            _print_result(pipeline)
         for problem in problems:
             _print_error(problem)
             failed = True

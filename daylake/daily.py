@@ -113,21 +113,19 @@ class DailyPipeline(Pipeline):
         """Built days that a store outside the lake still lacks."""
         return set()
 
+    def clip(self, window: Window) -> Window:
+        """The partitions in the window. An open end stops where the data does."""
+        calendar = self.calendar()
+        if clipped := window & (calendar.data if window.last == date.max else calendar.partitions):
+            return clipped
+        raise DaylakeError(f"{self.name} has no day in that range. Its days are {calendar.partitions}.")
+
     def run(self, window: Window | None) -> list[str]:
         from daylake.build import Build
 
         build = Build(self)
         problems = [problem for landing in build.land(self.built, window) for problem in landing.problems]
-        calendar = self.calendar()
-        if window is None:
-            windows = self.find_outstanding(calendar)
-        else:
-            open_end = window.last == date.max
-            windows = [window & (calendar.data if open_end else calendar.partitions)]
-            if not windows[0]:
-                raise DaylakeError(
-                    f"{self.name} has no day in that range. Its days are {calendar.partitions}."
-                )
+        windows = self.find_outstanding(self.calendar()) if window is None else [self.clip(window)]
         if windows:
             from daylake.orchestration.runs import run_daily
 

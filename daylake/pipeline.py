@@ -39,6 +39,8 @@ class Pipeline(ABC):
     section: ClassVar[type[Section]]
     position: ClassVar[int] = 100
     """Pipelines run and are listed in this order."""
+    needs: ClassVar[Sequence[str]] = ()
+    """The pipelines whose tables this one reads."""
     result: ClassVar[Table | None] = None
     """The table whose last rows `daylake run` prints."""
 
@@ -74,6 +76,10 @@ class Pipeline(ABC):
     @abstractmethod
     def run(self, window: Window | None) -> list[str]:
         """Rebuild the window, or with none build what is missing or stale. Return what went wrong."""
+
+    def follow(self) -> list[str]:
+        """Correct what is built, after a pipeline that this one needs has run without it."""
+        return []
 
     @abstractmethod
     def status(self) -> Status: ...

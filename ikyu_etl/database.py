@@ -188,5 +188,5 @@ def _to_text(values: Sequence[Any]) -> pa.Array:
                 for v in values
             ]
         )
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\0", ""))
     return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)

@@ -7,7 +7,7 @@ import sqlglot
 
 from daylake.daily import DailyPipeline
 from daylake.orchestration.location import define_location
-from daylake.orchestration.runs import range_tags
+from daylake.orchestration.tags import range_tags
 from daylake.project import Project, find_pipelines
 from tests.support.prices import ASSETS, GOLD, JANUARY, highest_opens, read_clean
 from tests.support.webserver import serve, wait_for

@@ -10,12 +10,17 @@ from dagster._core.events import DagsterEventBatchMetadata
 from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
 
 
-def report(context: dg.AssetExecutionContext, materializations: Sequence[dg.AssetMaterialization]) -> None:
+def report(
+    context: dg.AssetExecutionContext, events: Sequence[dg.AssetMaterialization | dg.AssetObservation]
+) -> None:
     """Like `context.log_event` for each, which would take one transaction per event."""
     step, batch = context.get_step_execution_context(), uuid4().hex
-    for number, materialization in enumerate(materializations, 1):
-        place = DagsterEventBatchMetadata(batch, number == len(materializations))
-        dg.DagsterEvent.asset_materialization(step, materialization, place)
+    for number, event in enumerate(events, 1):
+        place = DagsterEventBatchMetadata(batch, number == len(events))
+        if isinstance(event, dg.AssetMaterialization):
+            dg.DagsterEvent.asset_materialization(step, event, place)
+        else:
+            dg.DagsterEvent.asset_observation(step, event, place)
 
 
 def add_partition_metadata(

@@ -3,23 +3,22 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from daylake.build import Build
 from daylake.days import Window
 from daylake.home import lock
 from daylake.orchestration.instance import find_dagster_home
 from daylake.orchestration.lake import ONLY_STALE, Lake
 from daylake.orchestration.location import define_location
+from daylake.orchestration.tags import range_tags
 from daylake.settings import Settings
 
+if TYPE_CHECKING:
+    from daylake.build import Build
+
 log = logging.getLogger(__name__)
-
-
-def range_tags(first: object, last: object) -> dict[str, str]:
-    return {"dagster/asset_partition_range_start": str(first), "dagster/asset_partition_range_end": str(last)}
 
 
 @contextmanager
@@ -54,7 +53,7 @@ def execute(
     return problems or ([] if result.success else [f"The run {result.run_id} did not finish."])
 
 
-def run_daily(build: Build, windows: Sequence[Window], force: bool) -> list[str]:
+def run_daily(build: "Build", windows: Sequence[Window], force: bool) -> list[str]:
     pipeline = build.pipeline
     job = define_location([pipeline]).resolve_job_def(pipeline.job)
     problems = []

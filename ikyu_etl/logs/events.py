@@ -72,7 +72,8 @@ def parse(
 
 
 def _present(values: pa.Array) -> pa.Array:
-    values = pc.utf8_trim_whitespace(values)
+    # PostgreSQL cannot store a NUL, and one such page would stop every later load of its day.
+    values = pc.utf8_trim_whitespace(pc.replace_substring(values, "\0", ""))
     return pc.if_else(pc.is_in(values, pa.array(["", "-"])), _NULL, values)
 
 

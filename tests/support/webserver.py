@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from tests.support.workspace import BIN
+from tests.support.workspace import BIN, ROOT
 
 REPOSITORY = {"repositoryLocationName": "daylake.definitions", "repositoryName": "__repository__"}
 FINISHED = {"SUCCESS", "FAILURE", "CANCELED"}
@@ -67,8 +67,13 @@ class Webserver:
         wait_for(lambda: self.backfill_status(backfill) != "REQUESTED", "the backfill", 300)
         return self.backfill_status(backfill)
 
-    def launch(self, job, tags=None, assets=None):
-        selector = {**REPOSITORY, "jobName": job, "assetSelection": assets and [*map(path, assets)]}
+    def launch(self, job, tags=None, assets=None, location="daylake.definitions"):
+        selector = {
+            **REPOSITORY,
+            "repositoryLocationName": location,
+            "jobName": job,
+            "assetSelection": assets and [*map(path, assets)],
+        }
         listed = [{"key": key, "value": value} for key, value in (tags or {}).items()]
         launched = self.ask(
             """mutation ($params: ExecutionParams!) { launchRun(executionParams: $params) {
@@ -98,8 +103,13 @@ class Webserver:
 def serve(lake, *command, cwd=None):
     port = free_port()
     with (lake.folder / "webserver.log").open("w") as log:
+        env = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "tests" / "support" / "hasty", ROOT]))
+        }
         arguments = [BIN / command[0], *command[1:], "--port", str(port)]
-        process = subprocess.Popen(arguments, cwd=cwd, stdout=log, stderr=log, start_new_session=True)
+        process = subprocess.Popen(
+            arguments, cwd=cwd, env=env, stdout=log, stderr=log, start_new_session=True
+        )
     server = Webserver(port)
     try:
         wait_for(lambda: process.poll() is not None or server.is_up(), "the webserver")

@@ -1,0 +1,106 @@
+"""What a user declares: how to list a day's ids, and the steps for each."""
+
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from daylake.errors import DaylakeError
+from daylake.fanout.names import file_name
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+MAX_KEYS = 90_000
+
+
+@dataclass(frozen=True)
+class Item:
+    """What a step is called with."""
+
+    day: date
+    id: str
+    data: Any
+    """What the step before returned. The first step gets what the listing gave for this id."""
+    folder: Path
+    """The day's output folder."""
+
+    def path(self, suffix: str = "") -> Path:
+        """A file in the day's folder that is this id's alone, whatever the id looks like."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self.folder / (file_name(self.id) + suffix)
+
+
+Step = Callable[[Item], Any]
+
+
+@dataclass(frozen=True)
+class FanOut:
+    name: str
+    list_ids: Callable[[date], Any]
+    """Returns ids, a mapping from id to its data, or a DataFrame whose `id` column splits it."""
+    steps: Sequence[Step]
+    close: Callable[[date, Mapping[str, Any]], Mapping[str, Any] | None] | None = None
+    """Called with each id's last result once all have succeeded. It may return metadata."""
+    watch: Callable[[], Mapping[date, str]] | None = None
+    """Returns a version for each day that should be listed. The sensor lists a day when it changes."""
+    closing_name: str = "summary"
+    version: str = ""
+    """Changing it, or the source text of a step, makes every id stale."""
+    workers: int = min(8, os.cpu_count() or 1)
+    timeout_seconds: float = 300
+    """For one attempt at one id's steps."""
+    attempts: int = 3
+    kept_keys: int = 50_000
+    """How many ids stay in Dagster as partitions, and so the most that one day may list."""
+    root: Path | None = None
+    """Results are kept under here. The default is daylake's home."""
+
+    def __post_init__(self) -> None:
+        names = ["ids", *self.step_names, self.closing_name]
+        if (
+            not self.steps
+            or len(set(names)) < len(names)
+            or not all(map(str.isidentifier, [self.name, *names]))
+        ):
+            raise DaylakeError(
+                f"The fan-out {self.name} needs steps that are functions with different names."
+            )
+        if min(self.workers, self.attempts, self.timeout_seconds) <= 0 or not 0 < self.kept_keys <= MAX_KEYS:
+            raise DaylakeError(
+                f"The fan-out {self.name} needs workers, attempts and timeout_seconds above 0, "
+                f"and kept_keys from 1 to {MAX_KEYS:,}."
+            )
+
+    @property
+    def step_names(self) -> list[str]:
+        return [getattr(step, "__name__", "") for step in self.steps]
+
+    @cached_property
+    def code(self) -> str:
+        texts = [self.version, *self.step_names]
+        for step in self.steps:
+            with suppress(OSError, TypeError):
+                texts.append(inspect.getsource(step))
+        return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+
+    @cached_property
+    def home(self) -> Path:
+        from daylake.project import Project
+
+        return self.root or Project.load().settings.home
+
+    def folder(self, day: date) -> Path:
+        return self.home / self.name / str(day)
+
+    def definitions(self, days: "dg.DailyPartitionsDefinition") -> "dg.Definitions":
+        """The assets, the three jobs, and the sensor that chains them."""
+        from daylake.orchestration.fanout.definitions import define
+
+        return define(self, days)

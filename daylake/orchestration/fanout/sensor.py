@@ -1,0 +1,73 @@
+"""The sensor that takes each day from its listing through its ids to its closing."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+
+from daylake.days import stretches
+from daylake.fanout import FanOut
+from daylake.fanout.book import open_book
+from daylake.orchestration.fanout.keys import plan_keys
+from daylake.orchestration.fanout.steps import partitions_name
+from daylake.orchestration.lake import ONLY_STALE
+from daylake.orchestration.tags import is_running, range_tags
+from daylake.retries import choose_due
+
+
+def define_sensor(
+    fan: FanOut, days: dg.DailyPartitionsDefinition, jobs: Sequence[Any]
+) -> dg.SensorDefinition:
+    listing, steps, closing = (job.name for job in jobs)
+
+    @dg.sensor(
+        name=f"{fan.name}_sensor",
+        description="Runs the steps for the ids that are missing, failed or stale, then closes their day.",
+        jobs=jobs,
+        minimum_interval_seconds=5,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        # Deleting a key would break a run whose range ends on it.
+        if is_running(context.instance, [listing, steps, closing]):
+            return dg.SensorResult(skip_reason="A run of this fan-out is under way.")
+        with open_book(fan) as book:
+            states, versions = book.read_days(), fan.watch() if fan.watch else {}
+            work = {
+                f"list {day}": version
+                for day, version in versions.items()
+                if (day not in states or states[day].version != version) and days.has_partition_key(str(day))
+            }
+            for day, state in states.items():
+                if not state.closed and f"list {day}" not in work:
+                    stage = "steps" if state.unfinished else "close"
+                    work[f"{stage} {day}"] = (
+                        f"{state.listed_at} {fan.code} {0 if state.unfinished else state.revision}"
+                    )
+            due, cursor = choose_due(work, context.cursor, time.time())
+            plan = plan_keys(fan, book, context.instance, {day for day in states if f"steps {day}" in due})
+        # A day whose keys do not fit yet has not had its turn.
+        postponed = {name for name in due if name.startswith("steps")} - {f"steps {day}" for day in plan.days}
+        cursor = json.dumps(
+            {name: tried for name, tried in json.loads(cursor).items() if name not in postponed}
+        )
+        requests = [
+            dg.RunRequest(job_name=steps, tags=range_tags(*ends) | {ONLY_STALE: "true"})
+            for ends in plan.ranges
+        ]
+        for stage, job, among in [("list", listing, versions), ("close", closing, states)]:
+            for window in stretches(day for day in among if f"{stage} {day}" in due):
+                requests.append(dg.RunRequest(job_name=job, tags=range_tags(window.first, window.last)))
+        name = partitions_name(fan)
+        changes: list[Any] = [dg.DeleteDynamicPartitionsRequest(name, plan.delete)] if plan.delete else []
+        changes += [dg.AddDynamicPartitionsRequest(name, plan.add)] if plan.add else []
+        idle = (
+            f"Waiting after a failure: {', '.join(sorted(work)[:5])}."
+            if work
+            else "Every listed day is closed."
+        )
+        return dg.SensorResult(requests, None if requests else idle, cursor, changes)
+
+    return sensor

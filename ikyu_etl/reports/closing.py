@@ -1,0 +1,35 @@
+"""Gathering a day's hotels into `reports.hotel_daily` and an index page."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from daylake.draft import open_draft
+from daylake.engines.embedded import open_embedded
+from daylake.store import Store
+from ikyu_etl.reports.pages import write_page
+from ikyu_etl.reports.tables import HOTEL_DAILY
+
+
+def gather(store: Store, memory_mb: int, folder: Path, day: date, results: Mapping[str, Any]) -> None:
+    hotels = [
+        found | {"day": day, "hotel_id": id, "revenue": Decimal(found["revenue"])}
+        for id, found in results.items()
+    ]
+    hotels.sort(key=lambda hotel: (-hotel["revenue"], -hotel["page_views"], hotel["hotel_id"]))
+    with open_draft(store, HOTEL_DAILY) as draft, open_embedded(memory_mb, draft.scratch / "spill") as engine:
+        engine.connection.register(
+            "hotels", pa.table({n: [h[n] for h in hotels] for n in HOTEL_DAILY.column_names})
+        )
+        draft.stage(engine, "from hotels", [day])
+        draft.publish()
+    write_page(folder / "index.html", "index.html", day=day, hotels=hotels)
+    current = {hotel["file"] for hotel in hotels}
+    for path in folder.iterdir():
+        if re.search(r"-[0-9a-f]{16}\.html$", path.name) and path.name not in current:
+            path.unlink()

@@ -1,0 +1,63 @@
+"""The three steps for one hotel. They run in worker processes, so they import little."""
+
+from datetime import date
+from statistics import fmean
+from typing import Any
+
+from daylake.fanout import Item
+
+Record = dict[str, Any]
+MEASURES = ("page_views", "bookings", "revenue")
+
+
+def activity(item: Item) -> Record:
+    """Collects the hotel's day, and the recent weeks before it."""
+    rows = item.data.to_dict("list")
+    name = rows["name"][0]
+    return {
+        "name": name if isinstance(name, str) else None,
+        "days": [str(day)[:10] for day in rows["day"]],
+        "sessions": rows["sessions"][-1],
+        **{measure: rows[measure] for measure in MEASURES},
+    }
+
+
+def figures(item: Item) -> Record:
+    """Computes the day's figures, and their trend against the same weekday of the last four weeks."""
+    data = item.data
+    alike = [
+        at
+        for at, day in enumerate(data["days"][:-1])
+        if date.fromisoformat(day).weekday() == item.day.weekday()
+    ]
+    trends = {}
+    for measure in MEASURES:
+        usual = fmean(float(data[measure][at]) for at in alike) if alike else 0
+        trends[measure] = float(data[measure][-1]) / usual - 1 if usual else None
+    return {
+        "hotel_name": data["name"],
+        **{measure: data[measure][-1] for measure in MEASURES},
+        "sessions": data["sessions"],
+        "conversion": data["bookings"][-1] / data["sessions"] if data["sessions"] else None,
+        "trends": trends,
+        "weeks": len(alike),
+        "history": {measure: dict(zip(data["days"], data[measure], strict=True)) for measure in MEASURES[:2]},
+    }
+
+
+def page(item: Item) -> Record:
+    """Publishes the hotel's report as one self-contained HTML file."""
+    from daylake.charts import draw_lines
+    from ikyu_etl.reports.pages import write_page
+
+    record, path = dict(item.data), item.path(".html")
+    lines = {
+        measure.replace("_", " ").capitalize(): {
+            date.fromisoformat(day): value for day, value in points.items()
+        }
+        for measure, points in record.pop("history").items()
+    }
+    write_page(
+        path, "hotel.html", day=item.day, id=item.id, hotel=record, chart=draw_lines("Recent weeks", lines)
+    )
+    return record | {"file": path.name}

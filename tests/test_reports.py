@@ -1,0 +1,66 @@
+import json
+import sqlite3
+from collections import Counter
+
+from tests.support.site import Booking, Event, at, use_site, write_database
+
+DAILY = "select day, hotel_id, page_views, sessions, bookings, revenue from reports.hotel_daily order by all"
+
+
+def test_the_samples_latest_week_reconciles_with_the_bookings_and_the_log(lake):
+    lake.ok("run", "reports")
+    site = lake.home / "sample" / "sources" / "ikyu"
+    rows = [
+        json.loads(line)
+        for path in (site / "logs").iterdir()
+        for line in path.read_text().splitlines()
+        if line.endswith("}")
+    ]
+    views = Counter((row["time"][:10], row["path"][8:]) for row in rows if row["path"].startswith("/hotels/"))
+    query = "select substr(booked_at, 1, 10), hotel_id, count(*), sum(total_price) from bookings where status = 'confirmed' group by 1, 2"
+    booked = {(day, hotel): rest for day, hotel, *rest in sqlite3.connect(site / "site.db").execute(query)}
+    expected = [
+        (*key, views[key], *booked.get(key, (0, 0)))
+        for key in sorted({*views, *booked})
+        if key[0] >= "2017-12-05"
+    ]
+    assert [(*row[:3], *row[4:]) for row in lake.rows(DAILY)] == expected
+    assert len(list((lake.home / "sample" / "reports").glob("*/*.html"))) == len(expected) + 7
+
+
+def test_reports_show_trends_keep_names_as_text_and_follow_their_inputs(lake):
+    hotels = [{"hotel_id": "h1", "name": "<script>alert(1)</script>"}, {"hotel_id": "../h2", "name": "=1+1"}]
+    views = [Event(at("03-01 10:00"), "v", path="/hotels/h1")] * 2
+    views += [
+        Event(at("03-07 23:55"), "v"),
+        *(Event(at("03-08 00:05"), visitor, path="/hotels/h1") for visitor in "vvw"),
+    ]
+    bookings = [
+        Booking("a", "u1", at("03-08 12:00"), 12_000),
+        Booking("b", "u1", at("03-08 13:00"), 5, "../h2"),
+    ]
+    use_site(lake, views, bookings, hotels=hotels)
+    lake.set(reports__days=1)
+    lake.ok("run", "reports")
+    assert lake.rows(DAILY) == [("2021-03-08", "../h2", 0, 0, 1, 5), ("2021-03-08", "h1", 3, 2, 1, 12_000)]
+    folder = lake.home / "reports" / "2021-03-08"
+    (page,) = [path.read_text() for path in folder.glob("h1-*.html")]
+    assert "Trend +50%" in page and "50.0%" in page and "12,000" in page and "<svg" in page
+    for text in (page, (folder / "index.html").read_text()):
+        assert (
+            "<script" not in text
+            and "&lt;script&gt;" in text
+            and "http" not in text.replace("http://www.w3.org", "").replace("http-equiv", "")
+        )
+    assert "'=1+1" in lake.ok("query", "from reports.hotel_daily", "--format", "csv").out
+
+    write_database("sqlite:///site.db", [bookings[0], bookings[1]._replace(status="cancelled")], hotels)
+    lake.ok("run", "ikyu", "--from", "2021-03-08", "--to", "2021-03-08")
+    assert lake.rows(DAILY) == [("2021-03-08", "h1", 3, 2, 1, 12_000)]
+    assert len(list(folder.iterdir())) == 2
+
+    lake.ok("run", "reports", "--from", "2021-03-01", "--to", "2021-03-02")
+    assert lake.rows(DAILY)[0] == ("2021-03-01", "h1", 2, 1, 0, 0)
+    before = lake.versions("reports")
+    assert "hotel_daily           3        0      0" in lake.ok("run", "reports").out
+    assert lake.versions("reports") == before
