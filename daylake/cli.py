@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from daylake import output
-from daylake.days import parse_window, stretches
+from daylake.days import parse_window
 from daylake.errors import DaylakeError
 
 if TYPE_CHECKING:
@@ -68,6 +68,8 @@ def run(
         for problem in problems:
             _print_error(problem)
             failed = True
+        if problems and project.settings.alerts.is_on:
+            _alert(pipeline, problems)
     if failed:
         raise typer.Exit(1)
     print("See the assets and runs with `daylake dev`, or read a table with `daylake query`.")
@@ -142,6 +144,29 @@ def init() -> None:
     print(f"Wrote {FILE}. Set a source in it, then use `daylake run`.")
 
 
+@app.command()
+def deploy(name: Annotated[str, typer.Argument(help="A pipeline with parts that run in a cloud.")]) -> None:
+    """Create or update a pipeline's jobs in the cloud."""
+    from daylake.project import Project
+
+    (pipeline,) = Project.load().select([name])
+    print(*pipeline.deploy(), sep="\n")
+
+
+def _alert(pipeline: "Pipeline", problems: Sequence[str]) -> None:
+    """The daemon alerts only on runs that it launched, and may not be running at all."""
+    from daylake.alerts import Alert, send
+
+    try:
+        send(
+            Alert(f"{pipeline.name} failed", "\n".join(problems), "/runs"),
+            pipeline.settings.alerts,
+            pipeline.settings.home,
+        )
+    except DaylakeError as error:
+        _print_error(str(error))
+
+
 def _title(pipeline: "Pipeline") -> str:
     return f"{pipeline.name} (sample data)" if pipeline.is_sample else pipeline.name
 
@@ -156,13 +181,11 @@ def _print_status(pipeline: "Pipeline") -> None:
 def _print_result(pipeline: "Pipeline") -> None:
     from daylake.query import preview
 
-    if table := pipeline.result:
-        latest = stretches(pipeline.store.snapshot(table).ledger.filled[-5:])
-        names, rows = preview(
-            pipeline.store.snapshot(table).rows(latest), pipeline.settings.memory_mb, most=5
-        )
+    if latest := pipeline.find_latest():
+        table = latest.table
+        names, rows = preview(latest, pipeline.settings.memory_mb, most=5)
         if rows:
-            print(f"The latest rows of {table.name}:\n")
+            print(f"From {table.name}:\n")
             output.print_table(names[:6], [row[:6] for row in rows])
             print()
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from daylake.days import Window
+from daylake.days import Window, stretches
+from daylake.errors import DaylakeError
 from daylake.settings import Section, Settings
 from daylake.tables import Rows, Table
 
@@ -76,6 +77,16 @@ class Pipeline(ABC):
     @abstractmethod
     def run(self, window: Window | None) -> list[str]:
         """Rebuild the window, or with none build what is missing or stale. Return what went wrong."""
+
+    def find_latest(self) -> Rows | None:
+        if self.result is None:
+            return None
+        snapshot = self.store.snapshot(self.result)
+        return snapshot.rows(stretches(snapshot.ledger.filled[-5:]))
+
+    def deploy(self) -> list[str]:
+        """Create or update what runs in a cloud. Return what was done."""
+        raise DaylakeError(f"{self.name} has nothing to deploy.")
 
     def follow(self) -> list[str]:
         """Correct what is built, after a pipeline that this one needs has run without it."""

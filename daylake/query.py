@@ -74,6 +74,7 @@ def read_frame(
     if (first or last) and not table.day:
         raise DaylakeError(f"{name} has no day column, so it cannot be read by days.")
     rows = pipeline.rows(table, parse_window(first, last) if first or last else None)
+    table = rows.table
     with connect({"wanted": rows}, project.settings.memory_mb) as connection:
         return to_frame(connection.sql(f"select * from wanted order by {order_of(table)}"))
 

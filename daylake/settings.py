@@ -1,6 +1,7 @@
 """Settings: `daylake.toml` in the current folder, overridden by `DAYLAKE_<SECTION>__<KEY>`."""
 
 import os
+import re
 import textwrap
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SecretStr,
     ValidationError,
     create_model,
     model_validator,
@@ -67,6 +69,32 @@ class DailySection(Section):
         return self
 
 
+class AlertSettings(Section):
+    email_to: Names = Field((), examples=[["data@example.com"]])
+    """Who gets an e-mail when a run fails or data is late."""
+    email_from: str = Field("", examples=["daylake@example.com"])
+    """The sender."""
+    mail_server: SecretStr | None = Field(None, examples=["smtp://user:password@host:587"])
+    """An smtp:// or smtps:// URL, or "ses" for Amazon SES."""
+    webhook: SecretStr | None = Field(None, examples=["https://hooks.example.com/secret"])
+    """A URL that takes Slack's {"text": ...}."""
+    ui_url: str = "http://127.0.0.1:3000"
+    """Where the links in alerts point."""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.email_to or self.webhook)
+
+    @model_validator(mode="after")
+    def _check_mail(self) -> Self:
+        server = self.mail_server.get_secret_value() if self.mail_server else ""
+        if self.email_to and not (
+            self.email_from and re.fullmatch(r"ses|smtps?://([^/?#]*@)?[^/?#@:]+(:\d+)?/?", server)
+        ):
+            raise ValueError('email_to needs email_from, and a mail_server that is an smtp:// URL or "ses"')
+        return self
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX,
@@ -83,6 +111,7 @@ class Settings(BaseSettings):
     """What runs the SQL."""
     memory_mb: int = Field(1000, ge=200)
     """What DuckDB may hold in memory. It spills the rest into the home."""
+    alerts: AlertSettings = AlertSettings()
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> tuple[Any, ...]:

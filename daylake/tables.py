@@ -101,6 +101,8 @@ class Rows:
     files: tuple[str, ...]
     days: tuple[Window, ...] | None = None
     """The days to keep, when the files hold others too."""
+    hive_keys: tuple[str, ...] | None = None
+    """For plain Hive-style files, which may each lack some columns: the columns that their paths hold."""
 
 
 def declare_rejected(pipeline: str, *more: Column) -> Table:

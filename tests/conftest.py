@@ -1,12 +1,14 @@
 import os
+import shutil
 from uuid import uuid4
 
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.aws import serve_moto, use_aws
 from tests.support.postgres import find_postgres, serve_postgres
-from tests.support.workspace import OFFLINE, SHARED, Workspace
+from tests.support.workspace import OFFLINE, ROOT, SHARED, Workspace
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -15,7 +17,7 @@ settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("DAYLAKE_", "DAGSTER_", "AWS_", "DATABRICKS_"))]:
     del os.environ[name]
-os.environ.update(OFFLINE)
+os.environ.update(OFFLINE, PYTHONPATH=str(ROOT))
 
 
 @pytest.fixture
@@ -46,3 +48,21 @@ def postgres(postgres_server):
     with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
         connection.execute(f"create database {name}")
     return f"{postgres_server}/{name}"
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with serve_moto() as url:
+        yield url
+
+
+@pytest.fixture
+def aws(lake, moto):
+    with use_aws(moto) as fake:
+        yield fake
+
+
+@pytest.fixture(scope="session")
+def java():
+    if not shutil.which("java"):
+        pytest.skip("needs Java 17 or newer, for Spark")

@@ -19,6 +19,10 @@ class Embedded:
         if rows.files:
             files = ", ".join(map(literal, rows.files))
             query = f"select * from read_parquet([{files}], hive_partitioning = false)"
+            if rows.hive_keys is not None:
+                hive = f"hive_partitioning = {bool(rows.hive_keys)}, hive_types_autocast = false"
+                typed = ", ".join(cast(identifier(column.name), column) for column in rows.table.columns)
+                query = f"select {typed} from read_parquet([{files}], union_by_name = true, {hive})"
             if rows.days is not None:
                 query += f" where {within(rows.table.day_sql, rows.days)}"
         else:

@@ -69,26 +69,54 @@ def read_head(path: Path, size: int = HEAD_BYTES) -> tuple[str, str]:
     return str(found).removeprefix("\ufeff"), found.encoding
 
 
-def find_layout(path: Path, score: Callable[[Sequence[str]], int]) -> Layout | None:
-    """Take as header the first row that `score` rates highest. None means that the file is empty."""
+def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None) -> Layout | None:
+    """Take as header the first row that `score` rates highest, or with no `score` the first below any titles.
+
+    None means that the file is empty.
+    """
     text, encoding = read_head(path)
     if not text.strip():
         return None
     if text.lstrip()[:14].lower().startswith(("<!doctype", "<html", "<?xml")):
         raise BadFileError("it is a web page (HTML), not a table; a download may have failed")
+    if score is None:
+        return _find_any_header(text, encoding)
     best, best_score = None, 0
     for delimiter in DELIMITERS:
         if best and delimiter not in text[:20_000]:
             continue
         rows = _split_head(text, delimiter)
-        for at, (cells, line) in enumerate(rows):
+        for at, (cells, _) in enumerate(rows):
             if (rating := score(cells)) > best_score:
-                above, below = [row for row, _ in rows[:at]], [row for row, _ in rows[at + 1 :]]
-                best = Layout(encoding, delimiter, cells, above, below, line, _find_width(cells, below))
+                best = _lay_out(encoding, delimiter, rows, at)
                 best_score = rating
     if best is None:
         raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
     return best
+
+
+def _find_any_header(text: str, encoding: str) -> Layout:
+    def measure(delimiter: str) -> tuple[bool, int, int]:
+        widths = Counter(len(cells) for cells, _ in _split_head(text, delimiter) if cells)
+        width, rows = max(widths.items(), key=lambda pair: pair[::-1], default=(1, 0))
+        first = next(iter(widths), 1)
+        # With semicolons and decimal commas, the rows split evenly at commas too, but the header does not.
+        return width > 1, rows + (first == width), width
+
+    delimiter = max((mark for mark in DELIMITERS if mark == "," or mark in text[:20_000]), key=measure)
+    rows, width = _split_head(text, delimiter), measure(delimiter)[2]
+    for at, (cells, _) in enumerate(rows):
+        filled = sum(bool(cell.strip()) for cell in cells)
+        if filled and not (
+            cells[0].strip() and filled <= (width // 2 if width > 3 else width > len(cells) or width > 2)
+        ):
+            return _lay_out(encoding, delimiter, rows, at)
+    raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
+
+
+def _lay_out(encoding: str, delimiter: str, rows: Sequence[tuple[list[str], int]], at: int) -> Layout:
+    above, (header, line), below = [row for row, _ in rows[:at]], rows[at], [row for row, _ in rows[at + 1 :]]
+    return Layout(encoding, delimiter, header, above, below, line, _find_width(header, below))
 
 
 def _split_head(text: str, delimiter: str) -> list[tuple[list[str], int]]:

@@ -1,9 +1,10 @@
 """The files of a source, and telling cheaply whether one has changed."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatch
+from fnmatch import translate
 from pathlib import Path
 
 from daylake.errors import DaylakeError
@@ -31,8 +32,7 @@ class SourceFile:
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def is_litter(name: str) -> bool:
-    return any(fnmatch(name.lower(), pattern) for pattern in _LITTER)
+is_litter = re.compile("|".join(map(translate, _LITTER)), re.IGNORECASE).match
 
 
 def list_files(source: str | Path, setting: str, home: Path) -> list[SourceFile]:

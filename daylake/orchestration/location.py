@@ -1,18 +1,21 @@
 """Policy for the whole code location, applied once at its root."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import dagster as dg
 
+from daylake.orchestration.failures import define_failure_alert
 from daylake.orchestration.lake import Lake
 from daylake.pipeline import Pipeline
 
 
-def define_location(pipelines: Iterable[Pipeline]) -> dg.Definitions:
+def define_location(pipelines: Collection[Pipeline]) -> dg.Definitions:
+    settings = next(iter(pipelines)).settings
     shared = dg.Definitions(
         resources={
             "lake": dg.ResourceDefinition(lambda _: Lake(), description="Builds and publishes tables.")
         },
+        sensors=[define_failure_alert(settings)] if settings.alerts.is_on else [],
         # The engine uses every core already, and a process per step would cost 1.5 s each.
         executor=dg.in_process_executor,
     )

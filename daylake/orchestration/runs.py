@@ -9,6 +9,7 @@ import dagster as dg
 
 from daylake.days import Window
 from daylake.home import lock
+from daylake.orchestration.failures import explain_steps
 from daylake.orchestration.instance import find_dagster_home
 from daylake.orchestration.lake import ONLY_STALE, Lake
 from daylake.orchestration.location import define_location
@@ -42,14 +43,7 @@ def execute(
         resources=resources,
         raise_on_error=False,
     )
-    problems = []
-    for event in result.get_step_failure_events():
-        failure = event.step_failure_data
-        if failure.user_failure_data:
-            problems += (failure.user_failure_data.description or "").split("\n\n")
-        elif failure.error:
-            cause = (failure.error.cause or failure.error).message.strip()
-            problems.append(f"{event.step_key} failed: {cause} (run {result.run_id} has the traceback)")
+    problems = explain_steps(result.get_step_failure_events())
     return problems or ([] if result.success else [f"The run {result.run_id} did not finish."])
 
 

@@ -90,6 +90,11 @@ class Webserver:
         ended = lambda: [r["status"] for r in self.runs() if r["id"] == run and r["status"] in FINISHED]  # noqa: E731
         return wait_for(ended, "the run")[0]
 
+    def has_ticked(self, sensor):
+        query = """query ($sensor: SensorSelector!) { sensorOrError(sensorSelector: $sensor) {
+            ... on Sensor { sensorState { ticks(limit: 1, statuses: [SKIPPED, SUCCESS]) { id } } } } }"""
+        return self.ask(query, sensor={**REPOSITORY, "sensorName": sensor})["sensorState"]["ticks"]
+
     def asset(self, name, fields):
         query = f"query ($key: AssetKeyInput!) {{ assetNodeOrError(assetKey: $key) {{ ... on AssetNode {{ {fields} }} }} }}"
         return self.ask(query, key=path(name))

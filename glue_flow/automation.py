@@ -1,0 +1,28 @@
+"""The hourly schedule."""
+
+from typing import Any
+
+import dagster as dg
+
+from daylake.orchestration.tags import is_running
+from glue_flow.pipeline import JOB, Glue
+
+
+def define_schedule(glue: Glue, job: Any) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        name="glue_schedule",
+        description=(
+            "Runs the flow unless it is running already or has nothing to do. Missed hours are not made up."
+        ),
+        job=job,
+        cron_schedule=glue.options.schedule,
+        default_status=dg.DefaultScheduleStatus.RUNNING
+        if glue.options.is_embedded
+        else dg.DefaultScheduleStatus.STOPPED,
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if is_running(context.instance, [JOB]):
+            return dg.SkipReason("The last run is still under way.")
+        return dg.RunRequest() if glue.has_work() else dg.SkipReason("No input file is new or changed.")
+
+    return schedule

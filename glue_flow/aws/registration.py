@@ -1,0 +1,111 @@
+"""Registering the local crawler's findings in the Glue catalog, so that small loads need no crawler."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from daylake import aws
+from daylake.errors import DaylakeError
+from glue_flow.catalog import Catalog
+from glue_flow.columns import read_folder
+
+MOST_WRITTEN, MOST_DELETED = 100, 25
+_HIVE = "org.apache.hadoop.hive.ql.io.parquet"
+
+
+def _describe(columns: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Name": name.lower(), "Type": kind} for name, kind in columns.items()]
+
+
+def ensure_database(glue: Any, name: str) -> None:
+    try:
+        glue.get_database(Name=name)
+    except glue.exceptions.EntityNotFoundException:
+        with suppress(glue.exceptions.AlreadyExistsException):
+            glue.create_database(DatabaseInput={"Name": name})
+
+
+def register(catalog: Catalog, database: str, name: str) -> None:
+    if not catalog.files:
+        return
+    glue, where = aws.connect("glue"), {"DatabaseName": database, "TableName": name}
+    storage = {
+        "Columns": _describe(catalog.columns),
+        "Location": f"{catalog.location}/",
+        "InputFormat": f"{_HIVE}.MapredParquetInputFormat",
+        "OutputFormat": f"{_HIVE}.MapredParquetOutputFormat",
+        "SerdeInfo": {"SerializationLibrary": f"{_HIVE}.serde.ParquetHiveSerDe"},
+    }
+    wanted = {
+        tuple(read_folder(folder).values()): storage | {"Location": f"{catalog.location}/{folder}/"}
+        for folder in catalog.partitions
+        if catalog.keys
+    }
+    with aws.explain(f"register {database}.{name}"):
+        ensure_database(glue, database)
+        _put_table(glue, database, name, storage, _describe(catalog.keys))
+        pages = glue.get_paginator("get_partitions").paginate(**where, PaginationConfig={"PageSize": 1000})
+        held = {
+            tuple(one["Values"]): one["StorageDescriptor"] for page in pages for one in page["Partitions"]
+        }
+        inputs = {
+            values: {"Values": list(values), "StorageDescriptor": found} for values, found in wanted.items()
+        }
+        added = [inputs[values] for values in wanted if values not in held]
+        changed = [
+            {"PartitionValueList": list(values), "PartitionInput": inputs[values]}
+            for values in wanted.keys() & held.keys()
+            if _differs(held[values], wanted[values])
+        ]
+        gone = [{"Values": list(values)} for values in held if values not in wanted]
+        _in_batches(
+            lambda batch: glue.batch_create_partition(**where, PartitionInputList=batch), added, MOST_WRITTEN
+        )
+        _in_batches(lambda batch: glue.batch_update_partition(**where, Entries=batch), changed, MOST_WRITTEN)
+        _in_batches(
+            lambda batch: glue.batch_delete_partition(**where, PartitionsToDelete=batch), gone, MOST_DELETED
+        )
+
+
+def _differs(held: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return (_pairs(held["Columns"]), held["Location"]) != (_pairs(wanted["Columns"]), wanted["Location"])
+
+
+def _pairs(columns: Sequence[Mapping[str, str]]) -> list[tuple[str, str]]:
+    return [(column["Name"], column["Type"]) for column in columns]
+
+
+def _put_table(
+    glue: Any, database: str, name: str, storage: Mapping[str, Any], keys: list[dict[str, str]]
+) -> None:
+    table = {
+        "Name": name,
+        "TableType": "EXTERNAL_TABLE",
+        "Parameters": {"classification": "parquet", "EXTERNAL": "TRUE"},
+        "StorageDescriptor": storage,
+        "PartitionKeys": keys,
+    }
+    try:
+        held = glue.get_table(DatabaseName=database, Name=name)["Table"]
+    except glue.exceptions.EntityNotFoundException:
+        glue.create_table(DatabaseName=database, TableInput=table)
+        return
+    location = held.get("StorageDescriptor", {}).get("Location", "")
+    if location.rstrip("/") != storage["Location"].rstrip("/"):
+        raise DaylakeError(
+            f"{database}.{name} is another table, at {location}. Set glue.table to a free name."
+        )
+    if _pairs(held.get("PartitionKeys", [])) != _pairs(keys):
+        glue.delete_table(DatabaseName=database, Name=name)
+        glue.create_table(DatabaseName=database, TableInput=table)
+    elif _differs(held["StorageDescriptor"], storage):
+        glue.update_table(DatabaseName=database, TableInput=table)
+
+
+def _in_batches(call: Callable[[Sequence[Any]], Any], items: Sequence[Any], size: int) -> None:
+    for start in range(0, len(items), size):
+        # These calls succeed, and list their failures.
+        if errors := call(items[start : start + size]).get("Errors"):
+            raise DaylakeError(
+                f"The Glue catalog refused {len(errors)} partitions: {errors[0]['ErrorDetail']}"
+            )

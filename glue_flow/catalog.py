@@ -1,0 +1,101 @@
+"""The local crawler, and the catalog entry that it keeps."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from daylake.errors import DaylakeError
+from daylake.home import write_atomically
+from glue_flow.output import Manifest, Output
+
+
+@dataclass(frozen=True)
+class Catalog:
+    location: str = ""
+    revision: int | None = None
+    """That of the manifest when the output was crawled."""
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """The partition keys, with their types."""
+    schemas: Sequence[Mapping[str, str]] = ()
+    files: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Each file's rows, and the index of its schema."""
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Every file's columns, under their first spelling."""
+        found: dict[str, tuple[str, str]] = {}
+        for index in sorted({index for _, index in self.files.values()}):
+            for name, kind in self.schemas[index].items():
+                first, known = found.setdefault(name.lower(), (name, kind))
+                if known != kind:
+                    raise DaylakeError(
+                        f"The column {first} is {known} in some files of "
+                        f"{self.location}, and {kind} in others."
+                    )
+        return dict(found.values())
+
+    @property
+    def partitions(self) -> dict[str, list[str]]:
+        """The files in each partition's folder."""
+        found: dict[str, list[str]] = {}
+        for name in sorted(self.files):
+            folder, _, file = name.rpartition("/")
+            found.setdefault(folder, []).append(file)
+        return found
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for rows, _ in self.files.values())
+
+
+def load_catalog(path: Path, location: str) -> Catalog:
+    stored = Catalog(**json.loads(path.read_bytes())) if path.exists() else None
+    return stored if stored and stored.location == location else Catalog(location)
+
+
+def save_catalog(path: Path, catalog: Catalog) -> None:
+    write_atomically(path, json.dumps(vars(catalog), separators=(",", ":")).encode())
+
+
+def crawl(output: Output, manifest: Manifest, before: Catalog, names: Iterable[str] | None = None) -> Catalog:
+    """Read the footers of the files that are new since `before`: all in the output, or `names`."""
+    import pyarrow.parquet
+
+    from glue_flow.columns import read_folder, type_name
+
+    schemas, files = list(before.schemas), {}
+    if names is None:
+        names = (path[len(output.table) + 1 :] for path in output.folder.scan(output.table))
+    for name in sorted(names):
+        if name in before.files:
+            files[name] = before.files[name]
+        elif name.endswith(".parquet") and not any(
+            part[0] in "._" and "=" not in part for part in name.split("/")
+        ):
+            with output.folder.open(f"{output.table}/{name}") as stream:
+                footer = pyarrow.parquet.ParquetFile(stream)
+                schema = {column.name: type_name(column.type) for column in footer.schema_arrow}
+                if schema not in schemas:
+                    schemas.append(schema)
+                files[name] = [footer.metadata.num_rows, schemas.index(schema)]
+    keys = read_folder(next(iter(files), "").rpartition("/")[0])
+    return Catalog(
+        output.url,
+        manifest.revision,
+        {key: manifest.types.get(key, "string") for key in keys},
+        schemas,
+        files,
+    )
+
+
+def describe_changes(before: Catalog, after: Catalog) -> dict[str, str | int]:
+    old, new, old_columns, new_columns = before.partitions, after.partitions, before.columns, after.columns
+    changed = [f"{name} {kind}" for name, kind in new_columns.items() if old_columns.get(name) != kind]
+    return {
+        "columns added or retyped": ", ".join(changed) or "none",
+        "columns removed": ", ".join(name for name in old_columns if name not in new_columns) or "none",
+        "partitions added": len(new.keys() - old.keys()),
+        "partitions changed": sum(old[folder] != new[folder] for folder in new.keys() & old.keys()),
+        "partitions removed": len(old.keys() - new.keys()),
+    }

@@ -1,0 +1,78 @@
+"""The Parquet output, and the manifest that says which of its files came from which input.
+
+The manifest, the staged files and the rejected rows live in a folder beside the output, where no crawler
+looks. Writing the manifest is the commit. A journal names the files that a crash around it could leave.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from daylake.errors import DaylakeError
+from daylake.folders import open_folder
+from daylake.home import FORMAT
+
+
+@dataclass(frozen=True)
+class Entry:
+    stamp: str
+    digest: str
+    files: Sequence[str] = ()
+    """Inside the output."""
+    rows: int = 0
+    rejected: int = 0
+    rejects_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    types: Mapping[str, str] = field(default_factory=dict)
+    keys: Sequence[str] | None = None
+    """None until there are rows."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    revision: int = 0
+    """Grows whenever the output's files change."""
+
+
+class Output:
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        parent, _, self.table = self.url.rpartition("/")
+        self.folder = open_folder(parent)
+        self.work = f"{self.table}_daylake"
+        self.staging = f"{self.work}/staging"
+
+    def read_manifest(self) -> Manifest:
+        if (stored := self.folder.read(f"{self.work}/manifest.json")) is None:
+            return Manifest()
+        fields = json.loads(stored)
+        if fields.pop("format") > FORMAT:
+            raise DaylakeError(f"{self.url} was written by a newer release. Upgrade daylake.")
+        return Manifest(
+            **fields | {"entries": {name: Entry(*entry) for name, entry in fields["entries"].items()}}
+        )
+
+    def list_files(self, manifest: Manifest) -> set[str]:
+        entries = manifest.entries.values()
+        rejects = {f"{self.work}/rejected/{entry.rejects_file}" for entry in entries if entry.rejects_file}
+        return rejects | {f"{self.table}/{file}" for entry in entries for file in entry.files}
+
+    def commit(self, before: Manifest, after: Manifest) -> None:
+        """Publish the staged files that `after` names, and remove those that it no longer does."""
+        old, new = self.list_files(before), self.list_files(after)
+        self.folder.write(f"{self.work}/journal.json", json.dumps(sorted(old ^ new)).encode())
+        self.folder.move([(f"{self.staging}/{name.rpartition('/')[2]}", name) for name in new - old])
+        entries = {name: [*vars(entry).values()] for name, entry in after.entries.items()}
+        content = json.dumps({**vars(after), "entries": entries, "format": FORMAT}, separators=(",", ":"))
+        self.folder.write(f"{self.work}/manifest.json", content.encode())
+
+    def is_tidy(self) -> bool:
+        return self.folder.read(f"{self.work}/journal.json") is None
+
+    def tidy(self) -> None:
+        """Undo a commit that did not happen, or finish one that did."""
+        if journal := self.folder.read(f"{self.work}/journal.json"):
+            self.folder.delete(sorted(set(json.loads(journal)) - self.list_files(self.read_manifest())))
+            self.folder.delete([f"{self.work}/journal.json"])
+        self.folder.clear(self.staging)

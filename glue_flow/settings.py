@@ -1,0 +1,98 @@
+"""The `[glue]` settings."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from daylake.settings import Names, Section
+
+TYPES = "string|int|bigint|double|boolean|date|timestamp|decimal\\(\\d+,\\d+\\)"
+
+
+def _check_type(name: str) -> str:
+    name = name.lower().replace(" ", "")
+    name = {"integer": "int", "text": "string", "long": "bigint", "float": "double"}.get(name, name)
+    if not re.fullmatch(TYPES, name):
+        raise ValueError("a type is string, int, bigint, double, boolean, date, timestamp or decimal(p,s)")
+    return name
+
+
+class RedshiftSettings(Section):
+    database: str | None = Field(None, examples=["dev"])
+    """The database to load into. Unset, nothing is loaded."""
+    workgroup: str | None = Field(None, examples=["default"])
+    """For Redshift Serverless."""
+    cluster: str | None = Field(None, examples=["my-cluster"])
+    """For a provisioned cluster."""
+    secret_arn: str | None = Field(None, examples=["arn:aws:secretsmanager:..."])
+    """The database user's secret. Unset, the caller's IAM identity signs in."""
+    table: str = Field("public.logs", pattern=r"^[^.]+\.[^.]+$")
+    """The schema and table. The table is created, and gains new columns."""
+    role: str = "default"
+    """The ARN of the IAM role with which Redshift reads the catalog and the files, or "default"."""
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if bool(self.workgroup) + bool(self.cluster) != bool(self.database):
+            raise ValueError("set database, and one of workgroup and cluster")
+        return self
+
+
+class GlueSettings(Section):
+    input: str | None = Field(None, examples=["csv/"])
+    """A folder or s3:// prefix of CSV files. With neither this nor job set, the flow runs on its sample."""
+    output: str | None = Field(None, examples=["s3://bucket/logs"])
+    """The folder or s3:// prefix of the Parquet files. Unset, it is in the home."""
+    types: dict[str, Annotated[str, AfterValidator(_check_type)]] | None = Field(
+        None, examples=[{"price": "decimal(12,2)"}]
+    )
+    """The types of the columns that are not text."""
+    partition_keys: Names | None = Field(None, examples=[["year", "month"]])
+    """The columns that become folders. Unset, they are year, month, day and hour if a file has all four."""
+    job: str | None = Field(None, examples=["se2_job1"])
+    """The AWS Glue job that converts. Unset, daylake converts in its own process."""
+    role: str | None = Field(None, examples=["arn:aws:iam::123456789012:role/glue"])
+    """The IAM role for `daylake deploy glue`. With it, the job is daylake's script; without, your own."""
+    workers: int = Field(2, ge=2)
+    """The G.1X workers of the deployed job."""
+    crawler: str | None = Field(None, examples=["se2_out1"])
+    """The AWS Glue crawler to run after the conversion."""
+    database: str | None = Field(None, examples=["analytics"])
+    """The database in the Glue catalog. With no crawler, daylake registers the table there itself."""
+    table: str = "logs"
+    """The table in that database. A crawler names it after the output's last folder."""
+    appflow: str | None = Field(None, examples=["salesforce-to-s3"])
+    """An on-demand AppFlow flow to run before the conversion."""
+    schedule: str = "0 * * * *"
+    """When the job runs, as a cron line in UTC."""
+    timeout_seconds: float = Field(3 * 3600, gt=0)
+    """The deadline of each wait for AWS."""
+    poll_seconds: float = Field(5, gt=0)
+    """The time between two questions to AWS."""
+    redshift: RedshiftSettings = RedshiftSettings()
+
+    @property
+    def is_own_job(self) -> bool:
+        """Whether the user's job converts, about whose work daylake knows only the output."""
+        return bool(self.job and not self.role)
+
+    @property
+    def is_embedded(self) -> bool:
+        places = (self.input or "") + (self.output or "")
+        return not (self.job or self.crawler or self.database or self.appflow or "://" in places)
+
+    @model_validator(mode="after")
+    def _check_places(self) -> Self:
+        in_s3 = {name: (getattr(self, name) or "").startswith("s3://") for name in ("input", "output")}
+        if self.role and not (self.job and all(in_s3.values())):
+            raise ValueError("role needs job, and input and output on s3://")
+        if (self.redshift.database or (self.database and not self.crawler)) and not (
+            self.database and in_s3["output"]
+        ):
+            raise ValueError("the Glue catalog and Redshift need database, and output on s3://")
+        if not self.input and not self.job and (self.output or not self.is_embedded):
+            raise ValueError("set input or job: the sample never leaves the home")
+        if in_s3["output"] and (self.output or "").rstrip("/").count("/") < 3:
+            raise ValueError("output needs a folder inside its bucket")
+        return self

@@ -1,0 +1,29 @@
+"""`daylake`, killed by SIGKILL just before its Nth change to the file system. Arguments: N, then the command's.
+
+With N = 0 it runs through and prints how many changes it made.
+"""
+
+import os
+import signal
+import sys
+
+from daylake import cli
+
+point, count = int(sys.argv.pop(1)), 0
+
+
+def watch(event, arguments):
+    global count
+    if event in ("os.rename", "os.remove", "os.link", "os.mkdir") and not any(
+        word in str(arguments[0]) for word in ("/dagster", "/locks")
+    ):
+        count += 1
+        if count == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+sys.addaudithook(watch)
+try:
+    cli.main()
+finally:
+    print(f"changes: {count}")

@@ -1,0 +1,179 @@
+import json
+import random
+from datetime import date
+
+import dagster as dg
+import pyarrow.dataset
+import pytest
+
+from glue_flow import conversion
+from glue_flow.output import Output
+from tests.support.workspace import ROOT
+
+ARTICLE = (ROOT / "glue_flow" / "csvlog.csv").read_text()
+APPS = "select count(*), list(distinct appid order by appid) from glue.logs"
+NINETEEN = [(19, ["001", "005", "007", "009", "1", "9"])]
+ALL = "from glue.logs order by all"
+
+
+@pytest.fixture
+def flow(lake):
+    lake.set(glue__input="in")
+    return lake
+
+
+def read_as_athena(lake):
+    return pyarrow.dataset.dataset(lake.home / "glue" / "logs", partitioning="hive").to_table()
+
+
+def last_metadata(lake, asset):
+    with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
+        found = instance.get_latest_materialization_event(dg.AssetKey(["glue", asset])).asset_materialization
+    return {name: value.value for name, value in found.metadata.items()}
+
+
+def test_the_articles_rows_come_out_as_they_went_in_and_only_once(lake):
+    lake.ok("run", "glue")
+    assert lake.rows(APPS) == NINETEEN
+    assert lake.rows("select * from glue.logs where uuid = '11118'") == [
+        ("pc", "11118", "001", "FR", 2017, 12, 1, 1)
+    ]
+    files = {path: path.stat().st_mtime_ns for path in (lake.home / "sample" / "glue").rglob("*.*")}
+    assert any("logs/year=2017/month=12/day=1/hour=1/" in str(path) for path in files)
+    lake.ok("run", "glue")
+    assert {path: path.stat().st_mtime_ns for path in (lake.home / "sample" / "glue").rglob("*.*")} == files
+
+
+def test_csv_spectrum_round_trips(lake, shared):
+    cases = list((shared / "csv-spectrum" / "csvs").iterdir())
+    assert len(cases) == 11
+    for case in cases:
+        lake.set(glue__input=case, glue__output=case.stem)
+        lake.ok("run", "glue")
+        found = json.loads(lake.ok("query", "from glue.logs", "--format", "json").out)
+        assert found == json.loads((case.parents[1] / "json" / f"{case.stem}.json").read_text()), case.name
+
+
+def test_changed_files_replace_their_rows_and_moved_or_deleted_ones_keep_them(flow):
+    for name in "abc":
+        flow.write(f"in/{name}.csv", f"id,note\n{name},old\n")
+    flow.ok("run", "glue")
+    flow.write("in/a.csv", "ID;extra\na;new\n")
+    (flow.folder / "in" / "b.csv").rename("in/renamed.csv")
+    (flow.folder / "in" / "c.csv").unlink()
+    flow.ok("run", "glue")
+    assert flow.rows("select id, note, extra from glue.logs order by 1") == [
+        ("a", None, "new"),
+        ("b", "old", None),
+        ("c", "old", None),
+    ]
+    assert last_metadata(flow, "parquet")["files converted"] == 1
+    assert last_metadata(flow, "logs")["columns added or retyped"] == "extra string"
+
+
+def test_declared_types_reject_what_does_not_fit_and_any_value_can_be_a_partition(flow):
+    flow.write(
+        "daylake.toml",
+        '[glue]\npartition_keys = ["Kind"]\ntypes = { n = "int", price = "decimal(6,2)", at = "timestamp", on = "date" }',
+    )
+    kinds = ["../../x", "a=b%2F", "NULL", "月", "007"]
+    rows = [f"{kind}, 1.0 ,1.50,2021-03-01T09:00:00+09:00,2021-03-01" for kind in kinds]
+    flow.write(
+        "in/a.csv",
+        "\n".join(["kind,n,price,at,on", *rows, ",,,2021-03-01 00:00,", "x,1.5,1,,", "x,1,1.505,,", "x,1"]),
+    )
+    flow.ok("run", "glue")
+    expected = [(1, 1.5, "2021-03-01T00:00:00Z", "2021-03-01", kind) for kind in sorted(kinds)]
+    assert flow.rows(ALL) == [*expected, (None, None, "2021-03-01T00:00:00Z", None, None)]
+    assert flow.rows("select line, reason from glue.rejected order by 1") == [
+        (8, "n is '1.5', which does not fit int"),
+        (9, "price is '1.505', which does not fit decimal(6,2)"),
+        (10, "has 2 cells where the header has 5"),
+    ]
+    assert set(read_as_athena(flow)["kind"].to_pylist()) == {*kinds, None}
+    assert read_as_athena(flow)["on"].drop_null()[0].as_py() == date(2021, 3, 1)
+
+
+def test_a_new_declaration_converts_everything_again_unless_a_file_has_gone(flow):
+    flow.write("in/a.csv", "k,n\nx,01\n")
+    other = flow.write("in/b.csv", "k,n\ny,02\n")
+    flow.ok("run", "glue")
+    flow.set(glue__types__n="int", glue__partition_keys="k")
+    flow.ok("run", "glue")
+    assert flow.rows(ALL) == [(1, "x"), (2, "y")]
+    other.unlink()
+    flow.set(glue__types__n="double")
+    assert "b.csv is no longer in the input" in flow.fails("run", "glue")
+    assert flow.rows(ALL) == [(1, "x"), (2, "y")]
+
+
+def test_a_refused_file_keeps_its_rows_and_the_others_get_through(flow):
+    flow.write("in/a.csv", ARTICLE)
+    flow.ok("run", "glue")
+    flow.write("in/a.csv", ARTICLE.replace("2017", "MMXVII"))
+    flow.write("in/b.csv", ARTICLE.replace("111", "222"))
+    assert "a.csv was refused: most of its rows are bad; the first is line 2" in flow.fails("run", "glue")
+    assert flow.one("select count(distinct uuid) from glue.logs") == 38
+
+
+def test_a_large_file_is_written_in_parts_without_losing_a_row(flow, monkeypatch):
+    monkeypatch.setattr(conversion, "FLUSH_BYTES", 1)
+    flow.write(
+        "in/a.csv",
+        "n,year,month,day,hour\n" + "".join(f"{n},2020,1,{n % 3},{n % 2}\n" for n in range(200_000)),
+    )
+    flow.ok("run", "glue")
+    assert flow.rows(
+        "select count(distinct n), count(*), bool_and(n::int % 3 = day and n::int % 2 = hour) from glue.logs"
+    ) == [(200_000, 200_000, True)]
+
+
+def test_a_failure_while_publishing_leaves_the_output_as_it_was(flow, monkeypatch):
+    flow.write("in/a.csv", ARTICLE)
+    flow.ok("run", "glue")
+    before = sorted((flow.home / "glue").rglob("*"))
+    flow.write("in/a.csv", ARTICLE.replace("2017", "2018"))
+    folder = type(Output(str(flow.home)).folder)
+    write = folder.write
+    monkeypatch.setattr(
+        folder,
+        "write",
+        lambda self, name, content: 1 / 0 if "manifest" in name else write(self, name, content),
+    )
+    flow.fails("run", "glue")
+    assert sorted((flow.home / "glue").rglob("*")) == before
+
+
+def test_killing_a_conversion_anywhere_and_running_again_gives_the_rows_once(flow):
+    def edit(version):
+        flow.write("in/a.csv", f"v,year,month,day,hour\n{version},2017,1,1,1\n{version},2017,1,1,2\n")
+        return [(str(version), 2017, 1, 1, hour) for hour in (1, 2)]
+
+    def crash(point):
+        return flow.spawn("python", "-m", "tests.support.crashing", point, "run", "glue").communicate()[0]
+
+    edit("first")
+    flow.ok("run", "glue")
+    old = edit("second")
+    changes = int(crash(0).split()[-1])
+    for point in random.Random(1).sample(range(1, changes + 1), 8):
+        new = edit(point)
+        crash(point)
+        assert flow.rows(ALL) in (old, new)
+        flow.ok("run", "glue")
+        assert flow.rows(ALL) == new and read_as_athena(flow)["v"].to_pylist() == [str(point)] * 2
+        old = new
+
+
+def test_the_schedule_is_hourly_and_never_overlaps_or_runs_for_nothing(lake):
+    definitions = lake.pipeline("glue").definitions()
+    schedule, instance = definitions.resolve_schedule_def("glue_schedule"), dg.DagsterInstance.ephemeral()
+    assert (
+        schedule.cron_schedule == "0 * * * *" and schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+    )
+    assert isinstance(schedule(dg.build_schedule_context(instance)), dg.RunRequest)
+    run = instance.create_run_for_job(definitions.resolve_job_def("demo_etl_job"))
+    assert "under way" in schedule(dg.build_schedule_context(instance)).skip_message
+    instance.report_run_canceled(run)
+    lake.ok("run", "glue")
+    assert "No input file" in schedule(dg.build_schedule_context(instance)).skip_message
