@@ -6,6 +6,7 @@ import dagster as dg
 import pyarrow.dataset
 import pytest
 
+from daylake.orchestration.instance import find_dagster_home
 from glue_flow import conversion
 from glue_flow.output import Output
 from tests.support.workspace import ROOT
@@ -167,7 +168,10 @@ def test_killing_a_conversion_anywhere_and_running_again_gives_the_rows_once(flo
 
 def test_the_schedule_is_hourly_and_never_overlaps_or_runs_for_nothing(lake):
     definitions = lake.pipeline("glue").definitions()
-    schedule, instance = definitions.resolve_schedule_def("glue_schedule"), dg.DagsterInstance.ephemeral()
+    schedule, instance = (
+        definitions.resolve_schedule_def("glue_schedule"),
+        dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))),
+    )
     assert (
         schedule.cron_schedule == "0 * * * *" and schedule.default_status == dg.DefaultScheduleStatus.RUNNING
     )

@@ -128,7 +128,9 @@ def test_the_embedded_converter_works_on_s3_and_registers_within_the_batch_limit
     def partitions():
         return {
             tuple(found["Values"]): found["StorageDescriptor"]
-            for found in aws.glue.get_partitions(DatabaseName="db", TableName="logs")["Partitions"]
+            for found in aws.glue.get_paginator("get_partitions")
+            .paginate(DatabaseName="db", TableName="logs")
+            .search("Partitions")
         }
 
     aws.put("in/wide.csv", "n,year,month,day,hour\n" + "".join(f"{n},2018,1,1,{n}\n" for n in range(101)))
