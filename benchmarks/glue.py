@@ -15,6 +15,7 @@ def write_gigabyte(path: Path, seed: int) -> None:
     """A week of rows in no order, so that every partition is open at once."""
     path.parent.mkdir(parents=True)
     duckdb.execute(f"""
+        set enable_progress_bar = false;
         copy (
             select
                 ['iphone', 'android', 'pc', 'other'][1 + (h % 4)::int] as deviceid,

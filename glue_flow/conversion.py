@@ -1,5 +1,6 @@
 """Converting one CSV file into Parquet files by partition. The same code runs on Spark's executors."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -16,7 +18,7 @@ from daylake.files.cells import Cells, read_cells
 from daylake.files.layout import find_layout
 from glue_flow.columns import Declaration, convert_values, name_columns, name_folder
 
-FLUSH_BYTES = 200_000_000
+FLUSH_BYTES = 120_000_000
 MAX_PARTITIONS = 20_000
 """For one file. Past it, the keys are surely the wrong columns."""
 
@@ -93,17 +95,24 @@ def _write(batches: list[pa.RecordBatch], keys: Sequence[str], scratch: Path, co
         return
     rows = pa.Table.from_batches(batches).combine_chunks()
     batches.clear()
-    for folder, part in _split(rows, keys):
-        path = scratch / f"{uuid4().hex}.parquet"
-        pyarrow.parquet.write_table(part, path, dictionary_pagesize_limit=65_536, write_statistics=False)
-        converted.parts.append((folder, path, len(part)))
+    data = rows.drop_columns(keys)
+
+    def write(partition: tuple[str, npt.NDArray[np.intp]]) -> tuple[str, Path, int]:
+        (folder, places), path = partition, scratch / f"{uuid4().hex}.parquet"
+        pyarrow.parquet.write_table(data.take(places), path, dictionary_pagesize_limit=65_536)
+        return folder, path, len(places)
+
+    partitions = _split(rows, keys)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        converted.parts += pool.map(write, partitions) if len(rows) > 10_000 else map(write, partitions)
     if len({folder for folder, _, _ in converted.parts}) > MAX_PARTITIONS:
         raise BadFileError(
             f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
         )
 
 
-def _split(rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
+def _split(rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, npt.NDArray[np.intp]]]:
+    """Each partition's folder, and the places of its rows."""
     codes = np.zeros(len(rows), np.int64)
     for key in keys:
         encoded = pc.dictionary_encode(rows[key].chunk(0), null_encoding="encode")
@@ -116,7 +125,7 @@ def _split(rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, pa.Table]
             f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
         )
     # numpy sorts 16-bit numbers by radix.
-    order, data = np.argsort(codes.astype(np.uint16), kind="stable"), rows.drop_columns(keys)
+    order = np.argsort(codes.astype(np.uint16), kind="stable")
     for places in np.split(order, np.cumsum(counts[counts > 0])[:-1]):
         values = [rows[key][places[0]].as_py() for key in keys]
-        yield name_folder([key.lower() for key in keys], values), data.take(places)
+        yield name_folder([key.lower() for key in keys], values), places
