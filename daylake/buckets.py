@@ -104,6 +104,21 @@ class Bucket(Folder):
             store.put(name, file)
         file.unlink()
 
+    def adopt(self, file: str, name: str, cache: Path) -> int:
+        with self._store() as store:
+            if file.startswith(self.url):
+                store.rename(file[len(self.url) + 1 :], name)
+                return int(store.head(name)["size"])
+            store.put(name, Path(file))
+        # The next table reads this file, so it is kept.
+        kept = self.locate_cached(name, cache)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        return Path(file).rename(kept).stat().st_size
+
+    def has_files(self, prefix: str, suffix: str) -> bool:
+        with self._store() as store:
+            return any(found["path"].endswith(suffix) for page in store.list(prefix) for found in page)
+
     def move(self, pairs: Sequence[tuple[str, str]]) -> None:
         self._each(lambda store, pair: store.rename(*pair), pairs)
 

@@ -1,6 +1,7 @@
 """One run's work on a daily pipeline: land the sources once, then build each table's days."""
 
 import logging
+import sys
 import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,18 +11,20 @@ from pathlib import Path
 import duckdb
 
 from daylake import planner
-from daylake.audits import Findings, run_audit
+from daylake.audits import Findings, read_findings, write_question
 from daylake.daily import DailyPipeline, Landing, Source
 from daylake.days import Window, describe
 from daylake.draft import open_draft
-from daylake.engines.embedded import open_embedded
-from daylake.errors import DaylakeError
+from daylake.engines.choice import open_engine
+from daylake.engines.embedded import Embedded, open_embedded
+from daylake.errors import ConflictError, DaylakeError
 from daylake.home import prepare
 from daylake.ledger import Ledger
 from daylake.planner import Calendar, Ledgers, Scope
 from daylake.sql import render
 from daylake.tables import Audit, Table
 
+CONFLICT_ATTEMPTS = 5
 ROWS_PER_MB = 1_000
 """Input rows in one batch, for each megabyte that the engine may use."""
 
@@ -77,10 +80,16 @@ class Build:
             engine.bind("staged", draft.base.rows())
             for source in table.inputs:
                 engine.bind(source.table.name, store.snapshot(source.table).rows())
-            return run_audit(engine, audit, draft.base.ledger.days, parameters)
+            return read_findings(engine.fetch(write_question(audit, parameters)), draft.base.ledger.days)
 
     def build(self, table: Table, scope: Scope, calendar: Calendar) -> Built:
-        self._built[table] = self._build(table, scope, calendar)
+        for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
+            try:
+                self._built[table] = self._build(table, scope, calendar)
+                break
+            except ConflictError:
+                if not attempts_left:
+                    raise
         return self._built[table]
 
     def _build(self, table: Table, scope: Scope, calendar: Calendar) -> Built:
@@ -96,19 +105,33 @@ class Build:
             _require_inputs(table, days & scope.needed, ledgers, calendar)
             if not days:
                 return Built(days, old)
-            batches = list(planner.split(table, days, ledgers, calendar, settings.memory_mb * ROWS_PER_MB))
-            original = table.find_original()
-            with open_embedded(settings.memory_mb, draft.scratch / "spill") as engine:
+            embedded = settings.engine == "duckdb"
+            most_rows = settings.memory_mb * ROWS_PER_MB if embedded else sys.maxsize
+            batches = list(planner.split(table, days, ledgers, calendar, most_rows))
+            original = table.find_original() if not settings.storage and _can_link(draft.scratch) else None
+            with open_engine(settings, store.root, draft.scratch) as engine:
                 for number, batch in enumerate(batches, 1):
                     log.info("%s: building %s (%d of %d)", table.name, describe(batch), number, len(batches))
-                    for source in table.inputs:
-                        windows = planner.reached(source.reach, batch, calendar)
-                        engine.bind(source.table.name, inputs[source.table].rows(windows))
+                    rows = {
+                        source.table.name: inputs[source.table].rows(
+                            planner.reached(source.reach, batch, calendar)
+                        )
+                        for source in table.inputs
+                    }
+                    sql = render(table.sql, parameters)
                     try:
-                        if original and _can_link(draft.scratch):
+                        if original and isinstance(engine, Embedded):
                             draft.link(engine, inputs[original], batch, parameters)
+                        elif computed := self.pipeline.compute_elsewhere(table, sql, rows, draft.scratch):
+                            draft.stage(
+                                engine,
+                                "select * from computed",
+                                batch,
+                                parameters,
+                                rows | {"computed": computed},
+                            )
                         else:
-                            draft.stage(engine, render(table.sql, parameters), batch, parameters)
+                            draft.stage(engine, sql, batch, parameters, rows)
                     except duckdb.Error as error:
                         raise DaylakeError(f"{table.name} failed on {describe(batch)}: {error}") from error
             draft.publish(fingerprints, rewrite=scope.forced)

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
@@ -11,12 +11,13 @@ from zoneinfo import ZoneInfo
 
 from daylake.days import DAY, Window, stretches
 from daylake.errors import DaylakeError
+from daylake.exports import Destination, find_behind
 from daylake.home import lock, write_atomically
 from daylake.pipeline import Pipeline, Status, TableStatus
 from daylake.planner import Calendar, Ledgers, assess
 from daylake.settings import DailySection
 from daylake.sql import Parameters
-from daylake.tables import Table
+from daylake.tables import Rows, Table
 
 # Reporting this many sound days costs about as much as starting another run.
 RUN_GAP_DAYS = 60
@@ -104,14 +105,36 @@ class DailyPipeline(Pipeline):
 
     def find_outstanding(self, calendar: Calendar) -> list[Window]:
         """The ranges to run so that no day is missing or stale."""
-        standings = assess(self.built, self.read_ledgers(), calendar, self.parameters(calendar)).values()
+        ledgers = self.read_ledgers()
+        standings = assess(self.built, ledgers, calendar, self.parameters(calendar)).values()
         return stretches(
-            self.find_unexported().union(*(found.missing | found.stale for found in standings)), RUN_GAP_DAYS
+            self.find_unexported(ledgers).union(*(found.missing | found.stale for found in standings)),
+            RUN_GAP_DAYS,
         )
 
-    def find_unexported(self) -> set[date]:
-        """Built days that a store outside the lake still lacks."""
-        return set()
+    def destinations(self, table: Table) -> list[Destination]:
+        """Where the table is copied outside the lake."""
+        if self.settings.engine != "databricks":
+            return []
+        from daylake.databricks.catalog import CatalogTable
+
+        return [CatalogTable(self.settings.databricks, self.root, table, "sample_" if self.is_sample else "")]
+
+    def find_unexported(self, ledgers: Ledgers) -> set[date]:
+        """Built days that a destination still lacks."""
+        return {
+            day
+            for table in self.built
+            if ledgers[table].days
+            for destination in self.destinations(table)
+            for day in find_behind(destination, ledgers[table])
+        }
+
+    def compute_elsewhere(
+        self, table: Table, sql: str, inputs: Mapping[str, Rows], scratch: Path
+    ) -> Rows | None:
+        """The transform's rows, if a service other than the engine is to run it."""
+        return None
 
     def clip(self, window: Window) -> Window:
         """The partitions in the window. An open end stops where the data does."""
@@ -129,7 +152,7 @@ class DailyPipeline(Pipeline):
         if windows:
             from daylake.orchestration.runs import run_daily
 
-            problems += run_daily(build, windows, force=window is not None)
+            problems += run_daily(self, windows, window is not None, build)
         return list(dict.fromkeys(problems))
 
     def status(self) -> Status:
@@ -144,8 +167,8 @@ class DailyPipeline(Pipeline):
             )
             for table, standing in assess(self.built, ledgers, calendar, self.parameters(calendar)).items()
         ]
-        rejected = TableStatus(self.rejected.name, self.store.snapshot(self.rejected).ledger.rows)
-        return Status([*tables, rejected], self.account(ledgers, rejected.rows))
+        rejected = self.store.snapshot(self.rejected).ledger.rows
+        return Status([*tables, TableStatus(self.rejected.name, rejected)], self.account(ledgers, rejected))
 
     @abstractmethod
     def account(self, ledgers: Ledgers, rejected: int) -> Sequence[str]:

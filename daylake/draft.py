@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from daylake.audits import enforce_audits
-from daylake.days import describe, stretches
-from daylake.engines import Engine
+from daylake.audits import judge, list_audits, write_question
+from daylake.days import Window, describe, stretches
+from daylake.engines import PERIOD, Answers, Engine, Files, Order
+from daylake.engines.embedded import Embedded
+from daylake.folders import is_remote
 from daylake.home import lock
 from daylake.ledger import Day, Ledger
 from daylake.sql import Parameters, cast, identifier, within
-from daylake.store import PERIOD, Snapshot, Store, commit
+from daylake.store import Snapshot, Store, commit
 from daylake.tables import Rows, Table
 
 EMPTY = Day(0, 0, "")
+_COUNTS = "counts by day"
 
 
 class Draft:
@@ -25,90 +28,95 @@ class Draft:
         self.base = base
         self.table = base.table
         self.scratch = scratch
+        self.remote_scratch = f"staging/{uuid4().hex}"
+        """Inside the store, for an engine that writes to object storage."""
         self.days: dict[date, Day] = {}
-        self._files: dict[str, dict[Path, int]] = {}
+        self._files: dict[str, dict[str, int]] = {}
         self._replaced: set[str] = set()
 
     def stage(
-        self, engine: Engine, sql: str, days: Collection[date] | None, parameters: Parameters | None = None
+        self,
+        engine: Engine,
+        sql: str,
+        days: Collection[date] | None,
+        parameters: Parameters | None = None,
+        inputs: Mapping[str, Rows] | None = None,
     ) -> None:
         """Stage and audit the query's rows in place of those of `days`, or of the whole table.
 
         Days that share a file must be staged in the same call.
         """
-        table, query, filled = self.table, self._type(sql), self.base.ledger.filled
+        table, inputs, filled = self.table, dict(inputs or {}), self.base.ledger.filled
         periods = {table.period_of(day) for day in (filled if days is None else days)}
+        typed = ", ".join(cast(identifier(column.name), column) for column in table.columns)
+        query = f"select * from (select {typed} from ({sql}) as built) as typed"
         if days is not None:
             query += f" where {within(table.day_sql, stretches(days))}"
             if others := {day for day in filled if table.period_of(day) in periods} - set(days):
-                engine.bind("carried", self.base.rows(stretches(others)))
+                inputs["carried"] = self.base.rows(stretches(others))
                 query += " union all select * from carried"
-        self.days |= dict.fromkeys(filled if days is None else days, EMPTY)
-        self.days |= self._count(engine, self._write(engine, query), days, parameters or {})
+        period = f"substring(cast({table.day_sql} as varchar), 1, {table.period_length})"
+        query = f"select *, {period} as {PERIOD} from ({query}) as staging"
+        direct = engine.writes_to_storage and is_remote(self.base.url)
+        folder = f"{self.base.store.url}/{self.remote_scratch}" if direct else self.scratch
+        order = Order(table, query, inputs, _windows(days), self._ask(parameters or {}))
+        files, answers = engine.stage(order, f"{folder}/{uuid4().hex}")
+        self.days |= dict.fromkeys(filled if days is None else days, EMPTY) | self._read(answers, days)
         self._replaced |= periods
+        self._take(files)
 
-    def append(self, engine: Engine, files: Mapping[str, Mapping[Path, int]]) -> None:
-        """Stage and audit files that a reader wrote, by period, to go beside those that are there."""
-        for day, added in self._count(engine, self._take(files), None, {}).items():
+    def append(self, engine: Embedded, files: Files) -> None:
+        """Stage and audit files that a reader wrote, to go beside those that are there."""
+        for day, added in self._read(engine.answer(self.table, files, None, self._ask({})), None).items():
             self.days[day] = self.days.get(day, self.base.ledger.days.get(day, EMPTY)).plus(added)
+        self._take(files)
 
-    def link(self, engine: Engine, source: Snapshot, days: Collection[date], parameters: Parameters) -> None:
+    def link(
+        self, engine: Embedded, source: Snapshot, days: Collection[date], parameters: Parameters
+    ) -> None:
         """Stage and audit another table's days as hard links to its files, which never change."""
-        folder = self.scratch / uuid4().hex
-        folder.mkdir()
-        for period in map(self.table.period_of, days):
-            self._replaced.add(period)
+        files: dict[str, dict[str, int]] = {self.table.period_of(day): {} for day in days}
+        for period, links in files.items():
             for path, rows in source.files.get(period, {}).items():
-                link = folder / uuid4().hex
-                link.hardlink_to(source.folder / path)
-                self._files.setdefault(period, {})[link] = rows
-        known = {day: source.ledger.days.get(day, EMPTY) for day in days}
-        counted = self._count(engine, tuple(map(str, folder.iterdir())), days, parameters, hashed=False)
-        self.days |= {day: counted.get(day, EMPTY)._replace(content=known[day].content) for day in days}
+                link = self.scratch / uuid4().hex
+                link.hardlink_to(f"{source.url}/{path}")
+                links[str(link)] = rows
+        engine.bind(source.table.name, source.rows(stretches(days)))
+        counted = self._read(
+            engine.answer(self.table, files, None, self._ask(parameters, hashed=False)), days
+        )
+        for day in days:
+            self.days[day] = counted.get(day, EMPTY)._replace(
+                content=source.ledger.days.get(day, EMPTY).content
+            )
+        self._replaced |= files.keys()
+        self._take(files)
 
     def discard(self) -> None:
         self.days, self._files, self._replaced = {}, {}, set()
 
-    def _type(self, sql: str) -> str:
-        typed = ", ".join(cast(identifier(column.name), column) for column in self.table.columns)
-        return f"select * from (select {typed} from ({sql}) as built) as typed"
-
-    def _write(self, engine: Engine, query: str) -> tuple[str, ...]:
-        period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"
-        query = f"select *, {period} as {PERIOD} from ({query}) as staging"
-        return self._take(engine.write(query, self.scratch / uuid4().hex, PERIOD))
-
-    def _take(self, written: Mapping[str, Mapping[Path, int]]) -> tuple[str, ...]:
+    def _take(self, written: Files) -> None:
         for period, files in written.items():
             self._files.setdefault(period, {}).update(files)
-        return tuple(str(file) for files in written.values() for file in files)
 
-    def _count(
-        self,
-        engine: Engine,
-        files: tuple[str, ...],
-        days: Collection[date] | None,
-        parameters: Parameters,
-        hashed: bool = True,
-    ) -> dict[date, Day]:
+    def _ask(self, parameters: Parameters, hashed: bool = True) -> dict[str, str]:
         table = self.table
-        engine.bind("staged", Rows(table, files, None if days is None else tuple(stretches(days))))
-        warnings = enforce_audits(engine, table, None if days is None else set(days), parameters)
         content = f"sum(cast(hash({', '.join(map(identifier, table.column_names))}) as decimal(38, 0)))"
         totals = "".join(f", coalesce(sum({identifier(name)}), 0)" for name in table.totals)
-        counted = engine.fetch(
+        counts = (
             f"select {table.day_sql}, count(*), {content if hashed else 0}{totals} from staged group by 1"
         )
-        return {
-            day: Day(
-                rows,
-                int(digest) % 2**64,
-                "",
-                warnings.get(day),
-                dict(zip(table.totals, map(str, sums), strict=True)) or None,
-            )
-            for day, rows, digest, *sums in counted
+        return {audit.name: write_question(audit, parameters) for audit in list_audits(table)} | {
+            _COUNTS: counts
         }
+
+    def _read(self, answers: Answers, days: Collection[date] | None) -> dict[date, Day]:
+        warnings = judge(self.table, answers, None if days is None else set(days))
+        counted = {}
+        for day, rows, content, *sums in answers[_COUNTS]:
+            totals = dict(zip(self.table.totals, map(str, sums), strict=True))
+            counted[day] = Day(int(rows), int(content) % 2**64, "", warnings.get(day), totals or None)
+        return counted
 
     def publish(
         self,
@@ -135,6 +143,10 @@ class Draft:
         commit(self.base, replaced, added, ledger, summary)
 
 
+def _windows(days: Collection[date] | None) -> tuple[Window, ...] | None:
+    return None if days is None else tuple(stretches(days))
+
+
 @contextmanager
 def open_draft(store: Store, table: Table) -> Iterator[Draft]:
     """Become the table's only writer. Read the inputs inside, so a later commit never has older inputs."""
@@ -142,7 +154,9 @@ def open_draft(store: Store, table: Table) -> Iterator[Draft]:
     with lock(store.root, table.name):
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
+        draft = Draft(store.snapshot(table), scratch)
         try:
-            yield Draft(store.snapshot(table), scratch)
+            yield draft
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+            store.folder.clear(draft.remote_scratch)

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Collection, Mapping
 from datetime import date
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from daylake.days import describe, stretches
 from daylake.home import lock
 from daylake.ledger import Ledger
-from daylake.store import Store
 from daylake.tables import Rows, Table
+
+if TYPE_CHECKING:
+    from daylake.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ def find_behind(destination: Destination, ledger: Ledger) -> set[date]:
     return {day for day, record in ledger.days.items() if held.get(day, "0") != str(record.content)}
 
 
-def export(store: Store, table: Table, destination: Destination, rebuilt: Collection[date] = ()) -> str:
+def export(store: "Store", table: Table, destination: Destination, rebuilt: Collection[date] = ()) -> str:
     """Load the days that the destination lacks, and those just rebuilt. Return them in words."""
     with lock(store.root, f"{table.name}.export"):
         snapshot = store.snapshot(table)

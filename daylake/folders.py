@@ -47,6 +47,13 @@ class Folder(ABC):
         """Move a local file in."""
 
     @abstractmethod
+    def adopt(self, file: str, name: str, cache: Path) -> int:
+        """Move in a file that is local or in this folder, and return its size."""
+
+    @abstractmethod
+    def has_files(self, prefix: str, suffix: str) -> bool: ...
+
+    @abstractmethod
     def move(self, pairs: Sequence[tuple[str, str]]) -> None: ...
 
     @abstractmethod
@@ -90,6 +97,13 @@ class Directory(Folder):
         target = Path(self.url, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(file, target)
+
+    def adopt(self, file: str, name: str, cache: Path) -> int:
+        self.take(Path(file), name)
+        return Path(self.url, name).stat().st_size
+
+    def has_files(self, prefix: str, suffix: str) -> bool:
+        return any(Path(self.url, prefix).glob(f"*{suffix}"))
 
     def move(self, pairs: Sequence[tuple[str, str]]) -> None:
         for old, new in pairs:

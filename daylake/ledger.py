@@ -67,7 +67,7 @@ class Ledger:
         return json.dumps({"days": days, "notes": self.notes}, separators=(",", ":"))
 
     @classmethod
-    def parse(cls, text: str) -> "Ledger":
+    def parse(cls, text: bytes) -> "Ledger":
         stored = json.loads(text)
         days = {date.fromisoformat(day): Day(*record) for day, record in stored["days"].items()}
         return cls(days, stored["notes"])

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TableStatus:
     table: str
-    rows: int
+    rows: int | None
     built: int | None = None
     missing: int | None = None
     stale: int | None = None
@@ -61,7 +61,10 @@ class Pipeline(ABC):
     def store(self) -> "Store":
         from daylake.store import Store
 
-        return Store(self.root)
+        storage = self.settings.storage
+        return Store(
+            self.root, f"{storage}/sample" if storage and self.is_sample else storage or str(self.root)
+        )
 
     @property
     @abstractmethod

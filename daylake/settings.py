@@ -39,9 +39,17 @@ def _check_zone(name: str) -> str:
     return name
 
 
+def _check_storage(url: str) -> str:
+    if not re.match(r"(s3|abfss|gs)://[^/]", url):
+        raise ValueError("it must start with s3://, abfss:// or gs://; for a folder, set home")
+    return url.rstrip("/")
+
+
 def _split_names(value: object) -> object:
+    if isinstance(value, list):
+        return [str(name) if isinstance(name, int) else name for name in value]
     if not isinstance(value, str):
-        return value
+        return [str(value)] if isinstance(value, int) else value
     return [name for part in value.strip("[] ").split(",") if (name := part.strip("\"' "))]
 
 
@@ -67,6 +75,54 @@ class DailySection(Section):
         if self.start and self.end and self.start > self.end:
             raise ValueError(f"start ({self.start}) is after end ({self.end})")
         return self
+
+
+class WaitingSection(Section):
+    timeout_seconds: float = Field(3 * 3600, gt=0)
+    """The deadline of each wait for the service."""
+    poll_seconds: float = Field(2, gt=0)
+    """The time between two questions to the service."""
+
+
+class SparkSettings(Section):
+    master: str = "local[*]"
+    """Any Spark master, such as spark://host:7077."""
+    config: dict[str, str] = Field({}, examples=[{"spark.executor.memory": "8g"}])
+    """More Spark settings."""
+    timeout_seconds: float = Field(3 * 3600, gt=0)
+    """The deadline for building one table."""
+
+
+class DatabricksSettings(WaitingSection):
+    host: str | None = Field(None, examples=["https://example.azuredatabricks.net"])
+    """The workspace. Unset, the SDK's DATABRICKS_* variables and profiles apply."""
+    token: SecretStr | None = Field(None, examples=["dapi..."])
+    """A personal access token."""
+    azure_tenant_id: str | None = Field(None, examples=["..."])
+    """With the next two, an Azure service principal instead of a token."""
+    azure_client_id: str | None = Field(None, examples=["..."])
+    """The service principal's application id."""
+    azure_client_secret: SecretStr | None = Field(None, examples=["..."])
+    """The service principal's secret."""
+    job_id: int | None = Field(None, examples=[123])
+    """The job "daylake engine" of the bundle in deploy/databricks."""
+    catalog_schema: str = Field("main.daylake", pattern=r"^[\w-]+\.[\w-]+$")
+    """The catalog and schema in which the tables are registered."""
+    volume: str = Field("/Volumes/main/daylake/exchange", pattern=r"^/.*[^/]$")
+    """The volume through which files travel."""
+
+
+class BigQuerySettings(WaitingSection):
+    dataset: str | None = Field(None, pattern=r"^[\w-]+\.\w+$", examples=["my-project.site"])
+    """The project and an existing dataset. With it, sessions are computed in BigQuery."""
+    location: str | None = Field(None, examples=["asia-northeast1"])
+    """The dataset's location, if it is not US or EU."""
+    load_dwh: bool = True
+    """Whether the DWH is loaded there too."""
+    max_bytes_billed: int = Field(100 * 10**9, gt=0)
+    """A query that would bill more fails instead."""
+    endpoint: str | None = Field(None, examples=["http://127.0.0.1:9050"])
+    """An emulator's URL. No credentials are sent to it."""
 
 
 class AlertSettings(Section):
@@ -107,11 +163,23 @@ class Settings(BaseSettings):
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(".daylake")
     """The folder for tables and Dagster's instance."""
-    engine: Literal["duckdb"] = "duckdb"
-    """What runs the SQL."""
+    storage: Annotated[str, AfterValidator(_check_storage)] | None = Field(
+        None, examples=["s3://bucket/lake"]
+    )
+    """An s3://, abfss:// or gs:// prefix for the tables. Unset, they are in the home."""
+    engine: Literal["duckdb", "spark", "databricks"] = "duckdb"
+    """What runs the transforms: "duckdb", "spark" or "databricks"."""
     memory_mb: int = Field(1000, ge=200)
     """What DuckDB may hold in memory. It spills the rest into the home."""
+    spark: SparkSettings = SparkSettings()
+    databricks: DatabricksSettings = DatabricksSettings()
     alerts: AlertSettings = AlertSettings()
+
+    @model_validator(mode="after")
+    def _check_engine(self) -> Self:
+        if self.engine == "databricks" and not self.databricks.job_id:
+            raise ValueError('engine = "databricks" needs databricks.job_id')
+        return self
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> tuple[Any, ...]:
@@ -144,7 +212,7 @@ def _explain(model: type[Settings], fault: ErrorDetails) -> str:
     name = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         return _explain_unknown(model, name)
-    return f"Wrong setting {name}: {fault['msg'].removeprefix('Value error, ')}."
+    return f"Wrong setting{name and ' '}{name}: {fault['msg'].removeprefix('Value error, ')}."
 
 
 def _explain_unknown(model: type[Settings], name: str) -> str:

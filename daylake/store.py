@@ -1,8 +1,9 @@
-"""Delta tables on disk: reading a snapshot, and committing files that an engine has staged."""
+"""Delta tables, on disk or in object storage: reading a snapshot, and committing staged files."""
 
 import json
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +11,16 @@ from typing import Any
 from uuid import uuid4
 
 from deltalake import CommitProperties, DeltaTable, Field, Schema, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
 from daylake.days import Window, merge
-from daylake.home import write_atomically
+from daylake.engines import PERIOD, Files
+from daylake.errors import ConflictError, DaylakeError
+from daylake.folders import Folder, is_remote, open_folder
 from daylake.ledger import Ledger
 from daylake.tables import Rows, Table
-
-PERIOD = "period"
-"""The Delta partition column: the day or month that a file holds."""
 
 # A commit names its ledger by an application transaction. Checkpoints keep those, while they drop
 # commit metadata, and Delta refuses two concurrent commits that carry the same application.
@@ -27,23 +28,67 @@ APPLICATION = "daylake"
 
 
 @dataclass(frozen=True)
+class Store:
+    root: Path
+    """For what is this host's own: locks, scratch files, and the cache of remote files."""
+    url: str
+    """For the tables and what belongs with them. It is `root`, unless they are in object storage."""
+
+    @property
+    def folder(self) -> Folder:
+        return open_folder(self.url)
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def delta_options(self) -> dict[str, str] | None:
+        if not is_remote(self.url):
+            return None
+        from daylake.buckets import find_options
+
+        return find_options(self.url)
+
+    def snapshot(self, table: Table) -> "Snapshot":
+        found = Snapshot(self, table, None)
+        if not self.folder.has_files(f"{found.prefix}/_delta_log", ".json"):
+            return found
+        return Snapshot(self, table, DeltaTable(found.url, storage_options=self.delta_options))
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """One version of a table. A table that was never written has no files and an empty ledger."""
 
+    store: Store
     table: Table
-    folder: Path
     delta: DeltaTable | None = field(repr=False)
+
+    @property
+    def prefix(self) -> str:
+        return f"tables/{self.table.name.replace('.', '/')}"
+
+    @property
+    def url(self) -> str:
+        return f"{self.store.url}/{self.prefix}"
+
+    @cached_property
+    def ledger_name(self) -> str | None:
+        number = self.delta.transaction_version(APPLICATION) if self.delta else None
+        return None if number is None else f"{self.prefix}/_ledger/{number}.json"
 
     @cached_property
     def ledger(self) -> Ledger:
-        number = self.delta.transaction_version(APPLICATION) if self.delta else None
-        if number is None:
+        if self.ledger_name is None:
             return Ledger()
-        return Ledger.parse((self.folder / "_ledger" / f"{number}.json").read_text("utf-8"))
+        if (stored := self.store.folder.read(self.ledger_name)) is None:
+            raise DaylakeError(f"{self.store.url}/{self.ledger_name} is missing. Restore it from a backup.")
+        return Ledger.parse(stored)
 
     @cached_property
-    def files(self) -> Mapping[str, Mapping[str, int]]:
-        """By period, the paths inside the table's folder, with their row counts."""
+    def files(self) -> Files:
+        """The paths are inside the table's folder."""
         found: dict[str, dict[str, int]] = {}
         if self.delta and (actions := self.delta.get_add_actions(flatten=True)).num_rows:
             columns = (
@@ -55,51 +100,57 @@ class Snapshot:
 
     def rows(self, windows: Iterable[Window] | None = None) -> Rows:
         days = None if windows is None else tuple(merge(windows))
-        periods = sorted(self.files)
+        periods, url = sorted(self.files), self.url
         if days is not None:
             spans = [(self.table.period_of(w.first), self.table.period_of(w.last)) for w in days]
             periods = [period for period in periods if any(low <= period <= high for low, high in spans)]
-        paths = tuple(f"{self.folder}/{path}" for period in periods for path in self.files[period])
-        return Rows(self.table, paths, days)
-
-
-@dataclass(frozen=True)
-class Store:
-    root: Path
-
-    def snapshot(self, table: Table) -> Snapshot:
-        folder = self.root.joinpath("tables", *table.name.split("."))
-        exists = any((folder / "_delta_log").glob("*.json"))
-        return Snapshot(table, folder, DeltaTable(folder) if exists else None)
+        paths = tuple(f"{url}/{path}" for period in periods for path in self.files[period])
+        return Rows(self.table, paths, days, cache=self.store.cache)
 
 
 def commit(
-    base: Snapshot,
-    replaced: Iterable[str],
-    added: Mapping[str, Mapping[Path, int]],
-    ledger: Ledger,
-    summary: Mapping[str, Any],
+    base: Snapshot, replaced: Iterable[str], added: Files, ledger: Ledger, summary: Mapping[str, Any]
 ) -> None:
-    """In one commit, empty the `replaced` periods and add the files, given with their row counts."""
-    table, now = base.table, time.time_ns()
+    """In one commit, empty the `replaced` periods and add the staged files."""
+    table, folder, now = base.table, base.store.folder, time.time_ns()
     millis = now // 1_000_000
-    fields = [Field(column.name, PrimitiveType(column.type)) for column in table.columns]
-    schema = Schema([*fields, Field(PERIOD, PrimitiveType("string"))])
-    delta = base.delta or DeltaTable.create(
-        base.folder, schema, partition_by=PERIOD, name=table.name, description=table.description
-    )
+
+    def add(period: str, file: str) -> AddAction:
+        path = f"{PERIOD}={period}/{uuid4().hex}.parquet"
+        size = folder.adopt(file, f"{base.prefix}/{path}", base.store.cache)
+        return AddAction(
+            path, size, {PERIOD: period}, millis, True, json.dumps({"numRecords": added[period][file]})
+        )
+
     actions: list[AddAction | RemoveAction] = [
         RemoveAction(path, True, millis, partition_values={PERIOD: period})
         for period in replaced
         for path in base.files.get(period, ())
     ]
-    for period, files in added.items():
-        values = {PERIOD: period}
-        for file, rows in files.items():
-            path = f"{PERIOD}={period}/{uuid4().hex}.parquet"
-            (base.folder / path).parent.mkdir(exist_ok=True)
-            size = file.rename(base.folder / path).stat().st_size
-            actions.append(AddAction(path, size, values, millis, True, json.dumps({"numRecords": rows})))
-    write_atomically(base.folder / "_ledger" / f"{now}.json", ledger.dump().encode())
+    with ThreadPoolExecutor(16 if is_remote(base.url) else 1) as pool:
+        actions += pool.map(
+            lambda pair: add(*pair), [(period, file) for period in added for file in added[period]]
+        )
+    folder.write(f"{base.prefix}/_ledger/{now}.json", ledger.dump().encode())
+    types = {column.name: column.type for column in table.columns} | {PERIOD: "string"}
+    schema = Schema([Field(name, PrimitiveType(kind)) for name, kind in types.items()])
     properties = CommitProperties({APPLICATION: summary}, app_transactions=[Transaction(APPLICATION, now)])
-    delta.create_write_transaction(actions, "append", schema, PERIOD, commit_properties=properties)
+    try:
+        delta = base.delta or _create(base, schema)
+        delta.create_write_transaction(actions, "append", schema, PERIOD, commit_properties=properties)
+    except CommitFailedError as error:
+        raise ConflictError(
+            f"{table.name} was not published, as another host wrote it meanwhile ({error})."
+        ) from None
+    except DeltaError as error:
+        raise DaylakeError(f"{table.name} was not published: {error}") from None
+
+
+def _create(base: Snapshot, schema: Schema) -> DeltaTable:
+    table, options = base.table, base.store.delta_options
+    delta = DeltaTable.create(
+        base.url, schema, "ignore", PERIOD, table.name, table.description, storage_options=options
+    )
+    if delta.transaction_version(APPLICATION) is not None:
+        raise ConflictError(f"{table.name} was not published, as another host created it meanwhile.")
+    return delta

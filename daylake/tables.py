@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from daylake.days import SAME_DAY, Reach, Window
+from daylake.folders import is_remote, open_folder
 
 # The rows of a table with no day column are all filed under this day.
 UNDATED = date(1970, 1, 1)
@@ -57,6 +58,8 @@ class Table:
     audits: tuple[Audit, ...] = ()
     totals: tuple[str, ...] = ()
     """Columns whose sum each commit records for each day."""
+    views: tuple[str, str] | None = None
+    """For Unity Catalog: a column, and the name of each of its values' view, with `{}` for the value."""
     moves_rows: bool = False
     """A row's day can change, so stale days are all rebuilt together, lest a row be in two."""
 
@@ -103,6 +106,16 @@ class Rows:
     """The days to keep, when the files hold others too."""
     hive_keys: tuple[str, ...] | None = None
     """For plain Hive-style files, which may each lack some columns: the columns that their paths hold."""
+    cache: Path | None = None
+    """Where files in object storage are kept once read."""
+
+    def fetch(self) -> list[str]:
+        """The files as local paths."""
+        if not self.files or not is_remote(self.files[0]):
+            return list(self.files)
+        assert self.cache
+        bucket = "/".join(self.files[0].split("/")[:3])
+        return open_folder(bucket).fetch([file[len(bucket) + 1 :] for file in self.files], self.cache)
 
 
 def declare_rejected(pipeline: str, *more: Column) -> Table:

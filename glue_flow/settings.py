@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from daylake.settings import Names, Section
+from daylake.settings import Names, Section, WaitingSection
 
 TYPES = "string|int|bigint|double|boolean|date|timestamp|decimal\\(\\d+,\\d+\\)"
 
@@ -39,7 +39,7 @@ class RedshiftSettings(Section):
         return self
 
 
-class GlueSettings(Section):
+class GlueSettings(WaitingSection):
     input: str | None = Field(None, examples=["csv/"])
     """A folder or s3:// prefix of CSV files. With neither this nor job set, the flow runs on its sample."""
     output: str | None = Field(None, examples=["s3://bucket/logs"])
@@ -66,10 +66,6 @@ class GlueSettings(Section):
     """An on-demand AppFlow flow to run before the conversion."""
     schedule: str = "0 * * * *"
     """When the job runs, as a cron line in UTC."""
-    timeout_seconds: float = Field(3 * 3600, gt=0)
-    """The deadline of each wait for AWS."""
-    poll_seconds: float = Field(5, gt=0)
-    """The time between two questions to AWS."""
     redshift: RedshiftSettings = RedshiftSettings()
 
     @property

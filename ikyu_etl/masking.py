@@ -4,7 +4,6 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable
-from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from daylake.errors import DaylakeError
 from daylake.home import lock, write_atomically
+from daylake.store import Store
 from ikyu_etl.settings import IkyuSettings
 
 KEY_LENGTH = 32
@@ -22,15 +22,16 @@ _NULL = pa.scalar(None, pa.string())
 _ADDRESS = r"^(?:[\d.]+|\[.*)$"
 
 
-def load_key(root: Path, options: IkyuSettings) -> bytes:
-    """Another key would split every person in two, so a home accepts only the one that it was built with."""
-    kept, seal = root / "masking.key", root / "masking.seal"
+def load_key(store: Store, options: IkyuSettings) -> bytes:
+    """Another key would split every person in two, so only the one that built the tables is accepted."""
+    root, kept = store.root, store.root / "masking.key"
     with lock(root, "masking"):
+        seal = store.folder.read("masking.seal")
         if options.masking_key:
             key = options.masking_key.get_secret_value().encode()
         elif kept.exists():
             key = kept.read_bytes().strip()
-        elif seal.exists():
+        elif seal:
             raise DaylakeError(
                 f"This home's masking key is missing. Set ikyu.masking_key, or restore {kept}."
             )
@@ -38,9 +39,9 @@ def load_key(root: Path, options: IkyuSettings) -> bytes:
             key = secrets.token_hex(32).encode()
             write_atomically(kept, key, mode=0o600)
         proof = hashlib.pbkdf2_hmac("sha256", key, b"daylake masking seal", 10_000).hex()
-        if not seal.exists():
-            write_atomically(seal, proof.encode())
-        elif not secrets.compare_digest(seal.read_text(), proof):
+        if not seal:
+            store.folder.write("masking.seal", proof.encode())
+        elif not secrets.compare_digest(seal.decode(), proof):
             raise DaylakeError("ikyu.masking_key is not the masking key that this home was built with.")
     return key
 

@@ -1,21 +1,23 @@
 """The ikyu pipeline, as daylake finds it."""
 
-from collections.abc import Sequence
-from datetime import date
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daylake.daily import DailyPipeline, Source, describe_rows
+from daylake.exports import Destination, export
 from daylake.planner import Calendar, Ledgers
 from daylake.sql import Parameters
+from daylake.tables import Rows, Table
 from ikyu_etl import sample
 from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.settings import IkyuSettings
-from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, BUILT, DWH, HOTELS, USERS
+from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, BUILT, DWH, HOTELS, SESSIONS, USERS, WAREHOUSE_ACCESS_LOG
 
 if TYPE_CHECKING:
     import dagster as dg
 
-    from daylake.exports import Destination
+    from daylake.bigquery.tables import BigQueryTable
 
 
 class Ikyu(DailyPipeline):
@@ -48,26 +50,38 @@ class Ikyu(DailyPipeline):
             "hotel_pattern": self.options.hotel_pattern,
         }
 
-    def destinations(self) -> Sequence["Destination"]:
-        """Where the DWH is loaded besides the lake."""
-        if not self.options.warehouse:
-            return []
-        from daylake.warehouse import SqlWarehouse
+    def destinations(self, table: Table) -> list[Destination]:
+        found, options = super().destinations(table), self.options
+        if options.warehouse and table is DWH:
+            from daylake.warehouse import SqlWarehouse
 
-        name = self.options.warehouse_table + ("_sample" if self.is_sample else "")
-        url = self.options.warehouse.get_secret_value()
-        return [SqlWarehouse(url, "ikyu.warehouse", name, DWH, self.settings.memory_mb)]
+            name = options.warehouse_table + ("_sample" if self.is_sample else "")
+            url = options.warehouse.get_secret_value()
+            found.append(SqlWarehouse(url, "ikyu.warehouse", name, DWH, self.settings.memory_mb))
+        in_bigquery = (WAREHOUSE_ACCESS_LOG, SESSIONS, DWH if options.bigquery.load_dwh else None)
+        return (
+            [*found, self._open_bigquery(table)]
+            if options.bigquery.dataset and table in in_bigquery
+            else found
+        )
 
-    def find_unexported(self) -> set[date]:
-        from daylake.exports import find_behind
+    def _open_bigquery(self, table: Table) -> "BigQueryTable":
+        from daylake.bigquery.jobs import Dataset
+        from daylake.bigquery.tables import BigQueryTable
 
-        ledger = self.store.snapshot(DWH).ledger
-        return {
-            day
-            for destination in self.destinations()
-            if ledger.days
-            for day in find_behind(destination, ledger)
-        }
+        name = table.name.partition(".")[2] + ("_sample" if self.is_sample else "")
+        return BigQueryTable(Dataset(self.options.bigquery, self.root), name, table, self.settings.memory_mb)
+
+    def compute_elsewhere(
+        self, table: Table, sql: str, inputs: Mapping[str, Rows], scratch: Path
+    ) -> Rows | None:
+        if table is not SESSIONS or not self.options.bigquery.dataset:
+            return None
+        events, copy = inputs[WAREHOUSE_ACCESS_LOG.name], self._open_bigquery(WAREHOUSE_ACCESS_LOG)
+        export(self.store, WAREHOUSE_ACCESS_LOG, copy)
+        return copy.compute(
+            sql, events.days or (), SESSIONS, scratch / "computed.parquet", repr(events.files)
+        )
 
     def definitions(self) -> "dg.Definitions":
         from ikyu_etl.definitions import define

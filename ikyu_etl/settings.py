@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from daylake.settings import DailySection, Names, Section, Zone
+from daylake.settings import BigQuerySettings, DailySection, Names, Section, Zone
 
 NONE = "none"
 
@@ -49,6 +49,7 @@ class IkyuSettings(DailySection):
     """The SQLAlchemy URL of a database that also gets the DWH."""
     warehouse_table: str = "dwh"
     """The table there, with its schema if needed."""
+    bigquery: BigQuerySettings = BigQuerySettings()
     queries: Queries = Queries()
 
     @property

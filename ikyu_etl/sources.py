@@ -23,7 +23,7 @@ def open_sources(
     if is_sample:
         url, folder = sample.locate(_generate_sample(store.root))
         logs, options = str(folder), options.model_copy(update={"queries": Queries(), "masking_key": None})
-    masker = Masker(load_key(store.root, options), options)
+    masker = Masker(load_key(store, options), options)
     extracts = [
         DatabaseSource(extract, url, store, options, masker, settings.memory_mb) for extract in EXTRACTS
     ]

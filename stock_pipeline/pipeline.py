@@ -1,12 +1,15 @@
 """The stock pipeline, as daylake finds it."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import TYPE_CHECKING
 
 from daylake.daily import DailyPipeline, Source, describe_rows
-from daylake.days import DAY
-from daylake.planner import Ledgers
+from daylake.days import DAY, Window
+from daylake.pipeline import Status
+from daylake.planner import Calendar, Ledgers
 from stock_pipeline import sample
+from stock_pipeline.existing_jobs import ExistingJobs
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.tables import BRONZE, GOLD, LANDED, REJECTED, SILVER
 
@@ -30,11 +33,18 @@ class Stocks(DailyPipeline):
 
     @property
     def is_sample(self) -> bool:
-        return not self.options.source
+        return not (self.options.source or self.options.databricks_jobs)
+
+    def known_span(self) -> Window | None:
+        start = self.options.start
+        return Window(start, date.max) if start and self.options.databricks_jobs else super().known_span()
 
     def open_sources(self) -> Sequence[Source]:
         from stock_pipeline.origins import Offer, offer_downloads, offer_files
         from stock_pipeline.sources import PriceSource
+
+        if self.options.databricks_jobs:
+            return []
 
         def find() -> Offer:
             if self.options.is_url:
@@ -51,6 +61,16 @@ class Stocks(DailyPipeline):
         from stock_pipeline.definitions import define
 
         return define(self)
+
+    def find_outstanding(self, calendar: Calendar) -> list[Window]:
+        return (
+            ExistingJobs(self).find_outstanding()
+            if self.options.databricks_jobs
+            else super().find_outstanding(calendar)
+        )
+
+    def status(self) -> Status:
+        return ExistingJobs(self).status() if self.options.databricks_jobs else super().status()
 
     def account(self, ledgers: Ledgers, rejected: int) -> Sequence[str]:
         landed, published = ledgers[LANDED], ledgers[BRONZE].rows

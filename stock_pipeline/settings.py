@@ -24,6 +24,11 @@ class StockSettings(DailySection):
     """How to read 7,672. Unset, each file's other numbers decide."""
     headers: dict[PriceField, Names] = Field({}, examples=[{"open": ["Apertura"], "date": ["Fecha"]}])
     """More names for the columns, tried before the built-in ones."""
+    databricks_jobs: Names = Field((), examples=[["101", "102", "103"]])
+    """The ids of your own Databricks jobs that load, clean and transform.
+
+    With them, daylake only runs those.
+    """
 
     @property
     def is_url(self) -> bool:
@@ -31,6 +36,9 @@ class StockSettings(DailySection):
 
     @model_validator(mode="after")
     def _check_tickers(self) -> Self:
+        jobs = self.databricks_jobs
+        if jobs and (len(jobs) != 3 or not all(map(str.isdecimal, jobs)) or not self.start or self.source):
+            raise ValueError("databricks_jobs needs three job ids, stocks.start, and no stocks.source")
         template = self.is_url and "{ticker}" in (self.source or "")
         if template and not self.tickers:
             raise ValueError("source has {ticker} in it, so set stocks.tickers")

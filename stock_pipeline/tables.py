@@ -40,6 +40,7 @@ BRONZE = Table(
     key=("ticker", "date"),
     files_by="month",
     sql=SQL / "bronze.sql",
+    views=("ticker", "bronze_{}_data"),
     inputs=(Input(LANDED),),
     audits=(
         Audit(
@@ -59,6 +60,7 @@ SILVER = Table(
     key=("ticker", "date"),
     files_by="month",
     sql=SQL / "silver.sql",
+    views=("ticker", "silver_{}_data"),
     inputs=(Input(BRONZE),),
 )
 
@@ -71,6 +73,7 @@ GOLD = Table(
     key=("ticker", "date"),
     files_by="month",
     sql=SQL / "gold.sql",
+    views=("ticker", "gold_{}_data"),
     inputs=(Input(SILVER, WholeMonth()),),
     widens_to=WholeMonth(),
 )

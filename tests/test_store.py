@@ -1,4 +1,5 @@
 from datetime import date
+from pathlib import Path
 
 import pytest
 from deltalake import DeltaTable
@@ -22,7 +23,7 @@ TABLE = Table(
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "it's a [folder] 100%=ホーム")
+    return Store(tmp_path / "it's a [folder] 100%=ホーム", str(tmp_path / "it's a [folder] 100%=ホーム"))
 
 
 def publish(store, days, *rows):
@@ -34,7 +35,7 @@ def publish(store, days, *rows):
 
 def read(store):
     """As any other Delta reader would."""
-    return sorted(DeltaTable(store.snapshot(TABLE).folder).to_pyarrow_dataset().to_table()["id"].to_pylist())
+    return sorted(DeltaTable(store.snapshot(TABLE).url).to_pyarrow_dataset().to_table()["id"].to_pylist())
 
 
 def test_a_commit_replaces_exactly_its_days_emptied_ones_too(store):
@@ -59,7 +60,7 @@ def test_a_failed_audit_publishes_nothing(store, name, audit):
 
 def test_the_ledger_outlives_the_commit_that_wrote_it(store):
     publish(store, [1], (1, "'a'"))
-    folder = store.snapshot(TABLE).folder
+    folder = Path(store.snapshot(TABLE).url)
     DeltaTable(folder).alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
     DeltaTable(folder).create_checkpoint()
     DeltaTable(folder).cleanup_metadata()

@@ -7,18 +7,29 @@ from typing import Any
 
 import duckdb
 
+from daylake.days import Window
+from daylake.engines import PERIOD, Answers, Files, Order
 from daylake.sql import cast, identifier, literal, within
-from daylake.tables import Rows
+from daylake.tables import Rows, Table
 
 
 class Embedded:
+    writes_to_storage = False
+
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
 
     def bind(self, name: str, rows: Rows) -> None:
         if rows.files:
-            files = ", ".join(map(literal, rows.files))
-            query = f"select * from read_parquet([{files}], hive_partitioning = false)"
+            files = ", ".join(map(literal, rows.fetch()))
+            # Spark's older timestamps carry no zone, and are in UTC.
+            instants = ", ".join(
+                cast(identifier(c.name), c) for c in rows.table.columns if c.type == "timestamp"
+            )
+            query = (
+                f"select * {instants and f'replace ({instants})'} from "
+                f"read_parquet([{files}], hive_partitioning = false)"
+            )
             if rows.hive_keys is not None:
                 hive = f"hive_partitioning = {bool(rows.hive_keys)}, hive_types_autocast = false"
                 typed = ", ".join(cast(identifier(column.name), column) for column in rows.table.columns)
@@ -35,15 +46,22 @@ class Embedded:
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
 
-    def write(self, sql: str, folder: Path, partition: str) -> Mapping[str, Mapping[Path, int]]:
-        options = f"format parquet, partition_by ({partition}), write_bloom_filter false, return_stats"
-        written: dict[str, dict[Path, int]] = {}
-        cursor = self.connection.execute(f"copy ({sql}) to {literal(str(folder))} ({options})")
-        names = [column[0] for column in cursor.description]
+    def stage(self, order: Order, folder: str) -> tuple[Files, Answers]:
+        for name, rows in order.inputs.items():
+            self.bind(name, rows)
+        options = f"format parquet, partition_by ({PERIOD}), write_bloom_filter false, return_stats"
+        cursor = self.connection.execute(f"copy ({order.query}) to {literal(folder)} ({options})")
+        names, files = [column[0] for column in cursor.description], dict[str, dict[str, int]]()
         for row in cursor.fetchall():
             file = dict(zip(names, row, strict=True))
-            written.setdefault(file["partition_keys"][partition], {})[Path(file["filename"])] = file["count"]
-        return written
+            files.setdefault(file["partition_keys"][PERIOD], {})[file["filename"]] = file["count"]
+        return files, self.answer(order.table, files, order.days, order.questions)
+
+    def answer(
+        self, table: Table, files: Files, days: tuple[Window, ...] | None, questions: Mapping[str, str]
+    ) -> Answers:
+        self.bind("staged", Rows(table, tuple(file for group in files.values() for file in group), days))
+        return {name: self.fetch(sql) for name, sql in questions.items()}
 
 
 @contextmanager

@@ -14,13 +14,19 @@ def report(
     context: dg.AssetExecutionContext, events: Sequence[dg.AssetMaterialization | dg.AssetObservation]
 ) -> None:
     """Like `context.log_event` for each, which would take one transaction per event."""
-    step, batch = context.get_step_execution_context(), uuid4().hex
-    for number, event in enumerate(events, 1):
-        place = DagsterEventBatchMetadata(batch, number == len(events))
-        if isinstance(event, dg.AssetMaterialization):
-            dg.DagsterEvent.asset_materialization(step, event, place)
-        else:
-            dg.DagsterEvent.asset_observation(step, event, place)
+    step = context.get_step_execution_context()
+    batches: dict[object, list[dg.AssetMaterialization | dg.AssetObservation]] = {}
+    # The PostgreSQL storage takes a batch to be of one kind and about one asset.
+    for event in events:
+        batches.setdefault((type(event), event.asset_key), []).append(event)
+    for batch in batches.values():
+        name = uuid4().hex
+        for number, event in enumerate(batch, 1):
+            place = DagsterEventBatchMetadata(name, number == len(batch))
+            if isinstance(event, dg.AssetMaterialization):
+                dg.DagsterEvent.asset_materialization(step, event, place)
+            else:
+                dg.DagsterEvent.asset_observation(step, event, place)
 
 
 def add_partition_metadata(

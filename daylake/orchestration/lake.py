@@ -11,6 +11,7 @@ import dagster as dg
 from daylake.daily import DailyPipeline
 from daylake.days import Window
 from daylake.errors import AuditError, DaylakeError
+from daylake.exports import export
 from daylake.orchestration import bookkeeping
 from daylake.orchestration.metadata import asset_key, describe_build, describe_day
 from daylake.planner import Calendar, Scope, widen
@@ -83,6 +84,11 @@ class Lake:
                 **describe_build(pipeline, table, built, plan.window),
                 **(finish(built) if finish else {}),
             }
+            for destination in pipeline.destinations(table):
+                forced = plan.scopes[table].forced
+                details[f"loaded into {destination.name}"] = export(
+                    pipeline.store, table, destination, forced
+                )
         _report_days(context, table, built, plan.window)
         by_day = {str(day): describe_day(built.ledger.days[day]) for day in plan.window}
         # The UI shows an asset's latest event, so the bulky details go on that one alone.

@@ -61,7 +61,7 @@ def describe_build(pipeline: DailyPipeline, table: Table, built: "Built", asked:
     }
     return {
         "dagster/row_count": built.ledger.rows,
-        "dagster/uri": str(snapshot.folder),
+        "dagster/uri": snapshot.url,
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
         "days built": describe(built.days) or "none: all were up to date",
         "preview": describe_preview(snapshot.rows(stretches(latest)), pipeline.settings.memory_mb),

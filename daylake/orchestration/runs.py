@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from daylake.daily import DailyPipeline
 from daylake.days import Window
 from daylake.home import lock
 from daylake.orchestration.failures import explain_steps
@@ -47,13 +48,12 @@ def execute(
     return problems or ([] if result.success else [f"The run {result.run_id} did not finish."])
 
 
-def run_daily(build: "Build", windows: Sequence[Window], force: bool) -> list[str]:
-    pipeline = build.pipeline
+def run_daily(pipeline: DailyPipeline, windows: Sequence[Window], force: bool, *builds: "Build") -> list[str]:
     job = define_location([pipeline]).resolve_job_def(pipeline.job)
     problems = []
     with open_instance(pipeline.settings) as instance:
         for window in windows:
             log.info("%s: starting a run for %s (%s days)", pipeline.name, window, f"{len(window):,}")
             tags = range_tags(window.first, window.last) | ({} if force else {ONLY_STALE: "true"})
-            problems += execute(job, instance, tags, {"lake": Lake(build)})
+            problems += execute(job, instance, tags, {"lake": Lake(*builds)})
     return problems

@@ -46,7 +46,7 @@ class Portion:
 
 @dataclass
 class Loaded:
-    files: dict[str, dict[Path, int]] = field(default_factory=dict)
+    files: dict[str, dict[str, int]] = field(default_factory=dict)
     """By day, the files written and their row counts."""
     refused: dict[str, str] = field(default_factory=dict)
     rejects: list[pa.Table] = field(default_factory=list)
@@ -94,7 +94,7 @@ def _write(parsed: Parsed, folder: Path) -> Loaded:
         pyarrow.parquet.write_table(
             rows, path, use_dictionary=[*repeated, "day", "status"], write_statistics=["day", "time"]
         )
-        loaded.files[str(found["values"])] = {path: len(rows)}
+        loaded.files[str(found["values"])] = {str(path): len(rows)}
         start += len(rows)
     by_log = events.group_by("log", use_threads=False).aggregate(
         [("day", "count"), ("day", "min"), ("day", "max")]

@@ -19,7 +19,6 @@ from daylake.draft import Draft, open_draft
 from daylake.engines.embedded import Embedded, open_embedded
 from daylake.errors import BadFileError
 from daylake.files.listing import SourceFile, list_files
-from daylake.home import write_atomically
 from daylake.rejects import replace_rejects
 from daylake.settings import Settings
 from daylake.sql import literal
@@ -33,6 +32,7 @@ from ikyu_etl.logs.loading import WORKERS, Loaded, Portion, load
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
+CHECKSUMS = "log_checksums"
 _NO_REJECTS = pa.schema({"file": pa.string(), "log": pa.string(), "line": pa.int64(), "reason": pa.string()})
 
 
@@ -66,7 +66,6 @@ class LogSource(Source):
             masker,
         )
         self.rules = options.model_dump_json(include={"timezone", "kept_query_keys", "private_paths"})
-        self.checksums = store.root / "log_checksums"
 
     def land(self, days: Window | None) -> Landing:
         if self.folder is None:
@@ -110,8 +109,7 @@ class LogSource(Source):
         if shape is None or not (seen := scan(file.path, shape)).first:
             return _Found(file, stamp)
         name = hashlib.sha256(seen.checksums.tobytes()).hexdigest()[:24]
-        if not (self.checksums / name).exists():
-            write_atomically(self.checksums / name, seen.checksums.astype("<u4").tobytes())
+        self.store.folder.write(f"{CHECKSUMS}/{name}", seen.checksums.astype("<u4").tobytes())
         log = Log(self.masker.digest(seen.first), len(seen.first), name, len(seen.checksums), seen.terminated)
         was = notes["logs"].get(notes["files"].get(file.name, [None, None])[1])
         return _Found(file, stamp, shape, log, bool(was) and self._completes(Log(*was), seen.first))
@@ -121,7 +119,7 @@ class LogSource(Source):
         return unfinished and self.masker.digest(first[: was.first_length]) == was.first
 
     def _load(self, name: str) -> Checksums:
-        return np.memmap(self.checksums / name, "<u4", "r")
+        return np.memmap(self.store.folder.fetch([f"{CHECKSUMS}/{name}"], self.store.cache)[0], "<u4", "r")
 
     def _stage(
         self,

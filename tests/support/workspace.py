@@ -17,6 +17,8 @@ from daylake.days import Window
 from daylake.planner import widen
 from daylake.project import Project
 from daylake.query import connect
+from ikyu_etl.generator import Site
+from ikyu_etl.sample import locate
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
@@ -142,3 +144,17 @@ class Workspace(contextlib.ExitStack):
             return landing.problems, connection.execute(
                 f"select {columns} from landed order by all"
             ).fetchall()
+
+    def digest(self, *names):
+        """Each table's row count and a checksum of its rows, for comparing large tables."""
+        tables = [table.name for name in names for table in self.pipeline(name).tables]
+        return {
+            table: self.rows(f"select count(*), sum(md5_number_lower(t::varchar))::varchar from {table} as t")
+            for table in tables
+        }
+
+    def use_sample_site(self):
+        """The sample as a user's own data, so that several homes can share it and its key."""
+        Site().write(self.folder / "site")
+        database, logs = locate(self.folder / "site")
+        self.set(ikyu__database=database, ikyu__logs=logs, ikyu__masking_key="one key for every home")

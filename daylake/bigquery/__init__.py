@@ -1,0 +1,1 @@
+"""BigQuery: day-partitioned copies of tables, and running a transform on them."""

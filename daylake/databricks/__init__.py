@@ -1,0 +1,1 @@
+"""Databricks: starting jobs by id, running orders there, and keeping Unity Catalog's copies."""

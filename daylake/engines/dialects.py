@@ -1,0 +1,58 @@
+"""Translating our SQL, which is in DuckDB's dialect, for Spark and BigQuery."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import sqlglot
+from sqlglot import exp
+
+Dialect = Literal["spark", "bigquery"]
+
+
+def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
+    """`tables` gives, in DuckDB's dialect, what to read in place of each table."""
+
+    def replace_table(node: exp.Table) -> exp.Expr:
+        name = f"{node.db}.{node.name}" if node.db else node.name
+        if name not in tables:
+            return node
+        source = sqlglot.parse_one(f"select * from {tables[name]}", dialect="duckdb").args["from_"].this
+        return exp.alias_(source, node.alias_or_name, table=True)
+
+    query = sqlglot.parse_one(sql, dialect="duckdb")
+    for table in list(query.find_all(exp.Table)):
+        table.replace(replace_table(table))
+    for node in reversed(list(query.walk())):
+        if isinstance(node, exp.Anonymous) and node.name.lower() == "epoch_us":
+            node.set("this", "unix_micros")
+        elif (changed := _REWRITES[dialect](node)) is not node:
+            node.replace(changed)
+    return query.sql(dialect=dialect, comments=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+
+
+def _for_spark(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.Anonymous) and node.name.lower() == "hash":
+        # Spark's hash passes over nulls, so a value could move to the next column unnoticed.
+        parts = [part for column in node.expressions for part in (column.copy(), column.is_(exp.null()))]
+        return exp.Anonymous(this="xxhash64", expressions=parts)
+    if isinstance(node, exp.Length) and isinstance(node.this, exp.ArrayDistinct):
+        return exp.Anonymous(this="array_size", expressions=[node.this.copy()])
+    if isinstance(node, exp.GroupConcat):
+        # LISTAGG needs Spark 4.
+        items = exp.Anonymous(this="collect_list", expressions=[node.this.copy()])
+        joined = exp.Anonymous(this="concat_ws", expressions=[node.args["separator"].copy(), items])
+        return exp.Nullif(this=joined, expression=exp.Literal.string(""))
+    return node
+
+
+def _for_bigquery(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.Length | exp.ArraySize) and isinstance(node.this, exp.ArrayDistinct):
+        # BigQuery has no function for an array's distinct elements.
+        count = sqlglot.parse_one(
+            "(select count(distinct element) from unnest(:items) as element)", dialect="bigquery"
+        )
+        return exp.replace_placeholders(count, items=node.this.this.copy())
+    return node
+
+
+_REWRITES: Mapping[Dialect, Callable[[exp.Expr], exp.Expr]] = {"spark": _for_spark, "bigquery": _for_bigquery}

@@ -1,0 +1,60 @@
+"""Carrying out an order on a Spark session. This also runs on Databricks, so it needs only PySpark."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+SESSION = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+}
+
+
+def configure(spark: Any) -> None:
+    for name, value in SESSION.items():
+        # Serverless compute fixes the Parquet settings. The time zone can always be set.
+        with suppress(*([Exception] if ".parquet." in name else [])):
+            spark.conf.set(name, value)
+
+
+def _literal_path(path: str) -> str:
+    """Spark reads a path as a pattern."""
+    return re.sub(r"[\[\]{}*?\\]", r"\\\g<0>", path)
+
+
+def read(spark: Any, rows: Mapping[str, Any]) -> Any:
+    if not rows["files"]:
+        return spark.createDataFrame([], rows["schema"])
+    frame = (
+        spark.read.schema(rows["schema"])
+        .option("recursiveFileLookup", "true")
+        .parquet(*map(_literal_path, rows["files"]))
+    )
+    return frame.where(rows["where"])
+
+
+def carry_out(spark: Any, order: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """Return the files written, inside `folder`, and the answers as text.
+
+    No other row leaves the executors.
+    """
+    configure(spark)
+    for name, rows in order["inputs"].items():
+        read(spark, rows).createOrReplaceTempView(name)
+    period = order["period"]
+    spark.sql(order["query"]).repartition(period).write.mode("overwrite").partitionBy(period).parquet(folder)
+    written = read(spark, {"files": [folder], "schema": order["schema"], "where": "true"})
+    counts = written.selectExpr("_metadata.file_path as file").groupBy("file").count().collect()
+    written.where(order["where"]).createOrReplaceTempView("staged")
+    return {
+        "files": {unquote("/".join(file.split("/")[-2:])): count for file, count in counts},
+        "answers": {
+            name: [list(map(str, row)) for row in spark.sql(sql).collect()]
+            for name, sql in order["questions"].items()
+        },
+    }

@@ -1,0 +1,63 @@
+import os
+import signal
+import subprocess
+import sys
+
+from tests.support.prices import JANUARY
+from tests.support.site import Booking, Event, at, use_site
+from tests.support.spark import serve_spark
+from tests.support.webserver import free_port, wait_for
+
+
+def test_two_workers_build_the_same_tables_as_duckdb(lake, java, shared):
+    lake.use_sample_site()
+    odd = [
+        Event(at("03-01 10:00").replace(2017, 10), "odd", path=path).line(user_agent="İ BOT")
+        for path in ("/hotels/月 1", "/hotels/a.b/")
+    ]
+    lake.write("site/logs/odd.log", "".join(odd))
+    lake.set(stocks__source=shared / "stocks" / "sp500", home="duckdb")
+    assert lake.build("stocks") == lake.build("ikyu") == []
+    expected = lake.digest("stocks", "ikyu")
+    with serve_spark(lake.folder / "cluster") as (master, ask):
+        lake.set(home="on spark [1]", engine="spark", spark__master=master)
+        lake.write(
+            "daylake.toml",
+            '[spark.config]\n"spark.driver.host" = "127.0.0.1"\n"spark.sql.shuffle.partitions" = "4"',
+        )
+        os.environ["TZ"] = "Pacific/Chatham"
+        lake.execute("daylake", "run", "stocks", "ikyu")
+        assert lake.digest("stocks", "ikyu") == expected
+        assert len(list((lake.folder / "cluster").glob("work*/app-*"))) == 2 and ask()["aliveworkers"] == 2
+
+
+def test_a_master_that_is_gone_or_a_cancel_leaves_the_tables_as_they_were(lake, java):
+    lake.set(stocks__source=lake.write("A.csv", JANUARY))
+    lake.build("stocks")
+    before = lake.versions("stocks")
+    lake.write("A.csv", JANUARY.replace("10.5", "99"))
+    lake.set(engine="spark", spark__master=f"spark://127.0.0.1:{free_port()}", spark__timeout_seconds=5)
+    process = lake.spawn("daylake", "run", "stocks")
+    assert "Gave up on Spark" in process.communicate()[0] and process.returncode == 1
+    lake.set(spark__timeout_seconds=300)
+    process = lake.spawn("daylake", "run", "stocks")
+    wait_for((lake.home / "staging" / "stocks.bronze").exists, "the build")
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert process.returncode != 0 and lake.versions("stocks") == before
+
+
+def test_the_default_engine_needs_no_java_spark_or_cloud_sdk(lake):
+    use_site(lake, [Event(at("03-01 10:00"), "v")], [Booking("a", "u1", at("03-01 10:00"))])
+    code = """
+import sys
+from daylake import cli
+cli.app(["run"], standalone_mode=False)
+print({"pyspark", "boto3", "botocore", "databricks", "google.cloud.bigquery", "obstore"} & set(sys.modules))
+"""
+    assert subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"PATH": "", "JAVA_HOME": ""}, text=True
+    ).endswith("set()\n")
+    lake.set(engine="spark")
+    os.environ.update(PATH="", JAVA_HOME="")
+    assert "needs Java" in lake.fails("run", "stocks", "--to", "2023-01-03")
