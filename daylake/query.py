@@ -23,16 +23,12 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def connect(
-    tables: Mapping[str, Rows], memory_mb: int, writable: str = ""
-) -> Iterator[duckdb.DuckDBPyConnection]:
+def connect(tables: Mapping[str, Rows], memory_mb: int) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection that can read these rows and no other file."""
     with tempfile.TemporaryDirectory() as spill, open_embedded(memory_mb, Path(spill)) as engine:
         for name, rows in tables.items():
             engine.bind(name, rows)
         paths = ", ".join(literal(file) for rows in tables.values() for file in rows.fetch())
-        if writable:
-            engine.connection.execute(f"set allowed_directories = [{literal(writable)}]")
         engine.connection.execute(
             f"set allowed_paths = [{paths}]; set enable_external_access = false; "
             "set lock_configuration = true"

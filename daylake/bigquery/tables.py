@@ -13,6 +13,7 @@ import pyarrow.parquet
 from daylake.bigquery.jobs import Dataset, bigquery, exceptions, explain  # type: ignore[attr-defined]
 from daylake.days import Window, stretches
 from daylake.engines.dialects import translate
+from daylake.engines.embedded import open_embedded
 from daylake.errors import DaylakeError
 from daylake.query import connect
 from daylake.sql import literal, within
@@ -50,11 +51,9 @@ class BigQueryTable:
         client, arriving = self.dataset.client, f"{self.name}_arriving_{uuid4().hex[:12]}"
         is_new = self._create_tables(arriving)
         try:
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                connect({"wanted": rows}, self.memory_mb, writable=folder) as reader,
-            ):
-                reader.execute(
+            with tempfile.TemporaryDirectory() as folder, open_embedded(self.memory_mb, None) as engine:
+                engine.bind("wanted", rows)
+                engine.fetch(
                     f"copy wanted to {literal(folder)} (format parquet, file_size_bytes '{LOAD_FILE_BYTES}')"
                 )
                 for file in sorted(Path(folder).iterdir()):
