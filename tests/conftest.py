@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("DAYLAKE_", "DAGSTER_", "AWS_", "DATABRICKS_"))]:
     del os.environ[name]
 os.environ.update(OFFLINE, PYTHONPATH=str(ROOT))
+# Spark's jobs here are short, and the full JIT compiler would cost more than it saves.
+os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """BigQuery's client, and its load and query jobs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,8 @@ class _Job(RemoteJob):
             try:
                 self.client.get_job(f"daylake_{token}", **ONCE)
             except exceptions.NotFound:
-                self.create(f"daylake_{token}")
+                with suppress(exceptions.Conflict):
+                    self.create(f"daylake_{token}")
         return f"daylake_{token}"
 
     def poll(self, run: str) -> State:

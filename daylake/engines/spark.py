@@ -38,6 +38,7 @@ class Spark:
                 "spark.log.level": "OFF",
             }
             if self.options.master.startswith("local"):
+                config["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
                 config |= {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.0.0.1"}
             builder = SparkSession.builder.appName("daylake").master(self.options.master)
             return builder.config(map={**config, **self.options.config}).getOrCreate()

@@ -9,6 +9,9 @@ from urllib.parse import unquote
 SESSION = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
+    # Otherwise a date in a filter shifts by a day where the driver's host is in another zone than an
+    # executor's.
+    "spark.sql.datetime.java8API.enabled": "true",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
@@ -17,8 +20,8 @@ SESSION = {
 
 def configure(spark: Any) -> None:
     for name, value in SESSION.items():
-        # Serverless compute fixes the Parquet settings. The time zone can always be set.
-        with suppress(*([Exception] if ".parquet." in name else [])):
+        # Serverless compute fixes most settings, but the time zone must be ours.
+        with suppress(*([] if name.endswith("timeZone") else [Exception])):
             spark.conf.set(name, value)
 
 
