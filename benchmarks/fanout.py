@@ -23,7 +23,7 @@ def run_day(number: int) -> None:
     from daylake.project import Project
 
     fan = FanOut("empty", lambda _: range(IDS), [one, two, three])
-    with open_instance(Project.load().settings) as instance:
+    with open_instance(Project.load().pipelines["reports"]) as instance:
         definitions = fan.definitions(dg.DailyPartitionsDefinition("2024-01-01"))
         assert run_fan_out(fan, definitions, instance, [date(2024, 1, number)]) == []
         assert len(instance.get_materialized_partitions(dg.AssetKey(["empty", "three"]))) == IDS * number

@@ -1,27 +1,31 @@
 """One run's work on a daily pipeline: land the sources once, then build each table's days."""
 
+import hashlib
 import logging
 import sys
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import duckdb
 
 from daylake import planner
 from daylake.audits import Findings, read_findings, write_question
-from daylake.daily import DailyPipeline, Landing, Source
+from daylake.daily import DailyPipeline
 from daylake.days import Window, describe
-from daylake.draft import open_draft
+from daylake.draft import Draft, open_draft
 from daylake.engines.choice import open_engine
 from daylake.engines.embedded import Embedded, open_embedded
-from daylake.errors import ConflictError, DaylakeError
-from daylake.home import prepare
+from daylake.errors import AuditError, ConflictError, DaylakeError
+from daylake.home import prepare, write_atomically
 from daylake.ledger import Ledger
 from daylake.planner import Calendar, Ledgers, Scope
+from daylake.sources import Landing, Source
 from daylake.sql import render
+from daylake.store import Snapshot
 from daylake.tables import Audit, Table
 
 CONFLICT_ATTEMPTS = 5
@@ -38,22 +42,49 @@ class Built:
 
 
 class Build:
-    def __init__(self, pipeline: DailyPipeline) -> None:
+    def __init__(self, pipeline: DailyPipeline, offline: bool = False) -> None:
+        """An `offline` build reads no source, and works from what has landed."""
         prepare(pipeline.settings.home)
-        self.pipeline = pipeline
-        self._sources = pipeline.open_sources()
+        self.pipeline, self._offline = pipeline, offline
+        self._probe_file = pipeline.root / "calendars" / f"{pipeline.name}.probe"
         self._landings: dict[Source, Landing] = {}
         self._built: dict[Table, Built] = {}
 
+    @cached_property
+    def sources(self) -> Sequence[Source]:
+        return [] if self._offline else self.pipeline.open_sources()
+
+    def _probe(self) -> str:
+        def probe(source: Source) -> str:
+            try:
+                return source.probe()
+            except DaylakeError as error:
+                return str(error)
+
+        found = [self.pipeline.store.url, self.pipeline.options.model_dump_json(), *map(probe, self.sources)]
+        return hashlib.sha256(repr(found).encode()).hexdigest()[:16]
+
+    def find_change(self) -> str | None:
+        """The sources' present state, if it is not the one that was last landed whole."""
+        state = self._probe()
+        return None if self._probe_file.exists() and self._probe_file.read_text() == state else state
+
     def land(self, tables: Sequence[Table], window: Window | None) -> list[Landing]:
         """Read the sources of `tables`, each at most once in this build."""
-        read = {source.table for table in tables for source in table.inputs}
-        sources = [source for source in self._sources if source.landed in read]
+        read, store = {source.table for table in tables for source in table.inputs}, self.pipeline.store
+        sources = [source for source in self.sources if source.landed in read]
+        whole = window is None and not self._landings and len(sources) == len(self.sources) > 0
+        state = self.find_change() if whole and store.rehearsal is None else None
         for source in sources:
             if source not in self._landings:
-                self._landings[source] = source.land(self._days_to_land(source, tables, window))
-                if span := source.span(self.pipeline.store.snapshot(source.landed).ledger.filled):
+                try:
+                    self._landings[source] = source.land(self._days_to_land(source, tables, window))
+                except duckdb.OperationalError as error:
+                    raise DaylakeError(f"{source.landed.name} could not be written: {error}") from error
+                if span := source.span(store.snapshot(source.landed).ledger.filled):
                     self.pipeline.extend_span(span)
+        if state:
+            write_atomically(self._probe_file, state.encode())
         return [self._landings[source] for source in sources]
 
     def _days_to_land(self, source: Source, tables: Sequence[Table], window: Window | None) -> Window | None:
@@ -62,10 +93,17 @@ class Build:
         calendar = self.pipeline.calendar()
         if window & calendar.partitions != window:
             return None
-        scopes = planner.widen(tables, window, calendar, force=())
         reader, reach = next((t, i.reach) for t in tables for i in t.inputs if i.table is source.landed)
-        windows = planner.reached(reach, scopes[reader].needed, calendar)
+        windows = planner.reached(reach, planner.find_needed(tables, window, calendar)[reader], calendar)
         return Window(windows[0].first, windows[-1].last)
+
+    def run(self, windows: Sequence[Window], force: bool) -> list[str]:
+        """Build the windows as Dagster runs in this process, and return what went wrong."""
+        if not windows:
+            return []
+        from daylake.orchestration.runs import run_daily
+
+        return run_daily(self, windows, force)
 
     def audit(self, table: Table, audit: Audit) -> Findings:
         """The bad rows in the whole table: as recorded if this build has just audited it, else read anew."""
@@ -87,55 +125,78 @@ class Build:
             try:
                 self._built[table] = self._build(table, scope, calendar)
                 break
+            except AuditError as error:
+                self.pipeline.failures.update(table, failed=error.days)
+                raise
             except ConflictError:
                 if not attempts_left:
                     raise
         return self._built[table]
 
     def _build(self, table: Table, scope: Scope, calendar: Calendar) -> Built:
-        assert table.sql
-        store, settings = self.pipeline.store, self.pipeline.settings
-        parameters = self.pipeline.parameters(calendar)
+        store, failures = self.pipeline.store, self.pipeline.failures
         with open_draft(store, table) as draft:
             inputs = {source.table: store.snapshot(source.table) for source in table.inputs}
-            ledgers = {source: snapshot.ledger for source, snapshot in inputs.items()}
-            old = draft.base.ledger
-            fingerprints = planner.fingerprint(table, scope.touched, ledgers, calendar, parameters)
+            ledgers, old = {source: snapshot.ledger for source, snapshot in inputs.items()}, draft.base.ledger
+            touched = scope.needed | (scope.touched - failures.read_days(table))
+            fingerprints = planner.fingerprint(
+                table, touched, ledgers, calendar, self.pipeline.parameters(calendar)
+            )
             days = scope.forced | (scope.needed - set(old.days)) | planner.find_stale(old, fingerprints)
             _require_inputs(table, days & scope.needed, ledgers, calendar)
-            if not days:
-                return Built(days, old)
-            embedded = settings.engine == "duckdb"
-            most_rows = settings.memory_mb * ROWS_PER_MB if embedded else sys.maxsize
-            batches = list(planner.split(table, days, ledgers, calendar, most_rows))
-            original = table.find_original() if not settings.storage and _can_link(draft.scratch) else None
-            with open_engine(settings, store.root, draft.scratch) as engine:
-                for number, batch in enumerate(batches, 1):
-                    log.info("%s: building %s (%d of %d)", table.name, describe(batch), number, len(batches))
-                    rows = {
-                        source.table.name: inputs[source.table].rows(
-                            planner.reached(source.reach, batch, calendar)
-                        )
-                        for source in table.inputs
-                    }
-                    sql = render(table.sql, parameters)
-                    try:
-                        if original and isinstance(engine, Embedded):
-                            draft.link(engine, inputs[original], batch, parameters)
-                        elif computed := self.pipeline.compute_elsewhere(table, sql, rows, draft.scratch):
-                            draft.stage(
-                                engine,
-                                "select * from computed",
-                                batch,
-                                parameters,
-                                rows | {"computed": computed},
-                            )
-                        else:
-                            draft.stage(engine, sql, batch, parameters, rows)
-                    except duckdb.Error as error:
-                        raise DaylakeError(f"{table.name} failed on {describe(batch)}: {error}") from error
-            draft.publish(fingerprints, rewrite=scope.forced)
+            if days:
+                self._stage(draft, days, inputs, calendar)
+                draft.publish(fingerprints, rewrite=scope.forced)
+            failures.update(table, sound=scope.needed)
             return Built(days, Ledger({**old.days, **draft.days}))
+
+    def _stage(
+        self, draft: Draft, days: Collection[date], inputs: dict[Table, Snapshot], calendar: Calendar
+    ) -> None:
+        table, settings, parameters = draft.table, self.pipeline.settings, self.pipeline.parameters(calendar)
+        assert table.sql
+        sql = render(table.sql, parameters)
+        most_rows = settings.memory_mb * ROWS_PER_MB if settings.engine == "duckdb" else sys.maxsize
+        ledgers = {source: snapshot.ledger for source, snapshot in inputs.items()}
+        batches = list(planner.split(table, days, ledgers, calendar, most_rows))
+        original = None if settings.storage else table.find_original()
+
+        def stage(batch: list[date]) -> None:
+            rows = {
+                i.table.name: inputs[i.table].rows(planner.reached(i.reach, batch, calendar))
+                for i in table.inputs
+            }
+            if original and isinstance(engine, Embedded) and _can_link(draft.scratch):
+                draft.link(engine, inputs[original], batch, parameters)
+            elif computed := self.pipeline.compute_elsewhere(table, sql, rows, draft.scratch):
+                draft.stage(
+                    engine, "select * from computed", batch, parameters, rows | {"computed": computed}
+                )
+            else:
+                draft.stage(engine, sql, batch, parameters, rows)
+
+        with open_engine(settings, self.pipeline.root, draft.scratch) as engine:
+            for number, batch in enumerate(batches, 1):
+                log.info("%s: building %s (%d of %d)", table.name, describe(batch), number, len(batches))
+                try:
+                    stage(batch)
+                except duckdb.Error as error:
+                    # Only a fault in the data can belong to one day.
+                    if isinstance(error, duckdb.DataError | duckdb.InvalidInputException):
+                        batch = _narrow_down(batch, stage)
+                        self.pipeline.failures.update(table, failed=batch)
+                    raise DaylakeError(f"{table.name} failed on {describe(batch)}: {error}") from error
+
+
+def _narrow_down(days: list[date], stage: Callable[[list[date]], None]) -> list[date]:
+    """One of the days on which staging fails."""
+    while len(days) > 1:
+        try:
+            stage(days[: len(days) // 2])
+            days = days[len(days) // 2 :]
+        except duckdb.Error:
+            days = days[: len(days) // 2]
+    return days
 
 
 def _require_inputs(table: Table, days: Collection[date], ledgers: Ledgers, calendar: Calendar) -> None:

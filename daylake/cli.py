@@ -42,6 +42,9 @@ def run(
     names: Names = None,
     first: Annotated[str | None, typer.Option("--from", metavar="DAY", help="Rebuild from this day.")] = None,
     last: Annotated[str | None, typer.Option("--to", metavar="DAY", help="Rebuild up to this day.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be built, and why.")
+    ] = False,
 ) -> None:
     """Build what is missing or stale, or rebuild a range of days."""
     from daylake.project import Project
@@ -50,6 +53,19 @@ def run(
     project, failed = Project.load(), False
     chosen = {pipeline.name for pipeline in project.select(names or ())}
     needed = {name for pipeline in project.select(chosen) for name in pipeline.needs}
+    if dry_run:
+        for pipeline in project.select(chosen | needed):
+            forced = (
+                [f"{first or 'the first day'} to {last or 'the last day'}: asked for"]
+                if window and pipeline.name in chosen
+                else []
+            )
+            print(
+                _title(pipeline),
+                *map(output.printable, forced + pipeline.explain() or ["Nothing to do."]),
+                sep="\n  ",
+            )
+        return
     for pipeline in project.pipelines.values():
         started = time.monotonic()
         try:
@@ -129,7 +145,7 @@ def status(names: Names = None) -> None:
 
     for pipeline in Project.load().select(names or ()):
         print(f"{_title(pipeline)}\n")
-        _print_status(pipeline)
+        _print_status(pipeline, look=True)
 
 
 @app.command()
@@ -142,6 +158,54 @@ def init() -> None:
         raise DaylakeError(f"{FILE} exists already. Move it away to get a fresh one.")
     FILE.write_text(render_template(find_settings_model()), "utf-8")
     print(f"Wrote {FILE}. Set a source in it, then use `daylake run`.")
+
+
+@app.command()
+def erase(
+    user_id: Annotated[str, typer.Argument(help="The id that the source database and logs use.")],
+) -> None:
+    """Remove one person from every table, old version and warehouse, for good."""
+    from daylake.project import Project
+
+    if not user_id.strip():
+        raise DaylakeError("The user id is empty.")
+    for pipeline in Project.load().pipelines.values():
+        with _show_progress():
+            receipt = pipeline.erase(user_id)
+        if receipt:
+            print(_title(pipeline), *receipt, sep="\n")
+
+
+@app.command()
+def upkeep() -> None:
+    """Compact files and remove old versions now, as the nightly job does."""
+    from daylake.project import Project
+
+    for pipeline in Project.load().pipelines.values():
+        print(pipeline.keep_up())
+
+
+@app.command()
+def rollback(
+    table: Annotated[str, typer.Argument(help="Such as stocks.landed.")],
+    version: Annotated[int | None, typer.Argument(help="Leave it out to list the versions.", min=0)] = None,
+) -> None:
+    """Put a table back to an earlier version."""
+    from daylake.project import Project
+    from daylake.upkeep import list_versions, roll_back
+
+    tables = {
+        t.name: (pipeline.store, t)
+        for pipeline in Project.load().pipelines.values()
+        for t in pipeline.stored_tables
+    }
+    if table not in tables:
+        raise DaylakeError(f"There is no table {table!r} with versions. Those are: {', '.join(tables)}.")
+    if version is None:
+        output.print_table(["version", "time", "rows written", "days"], list_versions(*tables[table]))
+    else:
+        roll_back(*tables[table], version)
+        print(f"{table} is as it was in version {version}. `daylake run` brings the other tables in line.")
 
 
 @app.command()
@@ -171,8 +235,8 @@ def _title(pipeline: "Pipeline") -> str:
     return f"{pipeline.name} (sample data)" if pipeline.is_sample else pipeline.name
 
 
-def _print_status(pipeline: "Pipeline") -> None:
-    found = pipeline.status()
+def _print_status(pipeline: "Pipeline", look: bool = False) -> None:
+    found = pipeline.status(look)
     rows: Sequence[Sequence[object]] = [(t.table, t.built, t.missing, t.stale, t.rows) for t in found.tables]
     output.print_table(["table", "days built", "missing", "stale", "rows"], rows)
     print("".join(f"\n{output.printable(remark)}" for remark in found.remarks), end="\n\n")

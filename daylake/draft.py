@@ -55,11 +55,9 @@ class Draft:
             if others := {day for day in filled if table.period_of(day) in periods} - set(days):
                 inputs["carried"] = self.base.rows(stretches(others))
                 query += " union all select * from carried"
-        period = f"substring(cast({table.day_sql} as varchar), 1, {table.period_length})"
-        query = f"select *, {period} as {PERIOD} from ({query}) as staging"
         direct = engine.writes_to_storage and is_remote(self.base.url)
         folder = f"{self.base.store.url}/{self.remote_scratch}" if direct else self.scratch
-        order = Order(table, query, inputs, _windows(days), self._ask(parameters or {}))
+        order = Order(table, self._add_period(query), inputs, _windows(days), self._ask(parameters or {}))
         files, answers = engine.stage(order, f"{folder}/{uuid4().hex}")
         self.days |= dict.fromkeys(filled if days is None else days, EMPTY) | self._read(answers, days)
         self._replaced |= periods
@@ -91,6 +89,22 @@ class Draft:
             )
         self._replaced |= files.keys()
         self._take(files)
+
+    def compact(self, engine: Embedded, periods: Collection[str]) -> None:
+        """Commit these periods' rows again, in as few files as will do."""
+        ledger = self.base.ledger
+        days = stretches(day for day in ledger.filled if self.table.period_of(day) in periods)
+        order = Order(
+            self.table, self._add_period("select * from old"), {"old": self.base.rows(days)}, None, {}
+        )
+        files, _ = engine.stage(order, str(self.scratch / uuid4().hex))
+        if any(sum(files[period].values()) != sum(self.base.files[period].values()) for period in periods):
+            raise RuntimeError(f"Compacting {self.table.name} would change its rows.")
+        commit(self.base, periods, files, ledger, {"days": "none: files were compacted", "rows": 0})
+
+    def _add_period(self, query: str) -> str:
+        period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"
+        return f"select *, {period} as {PERIOD} from ({query}) as staging"
 
     def discard(self) -> None:
         self.days, self._files, self._replaced = {}, {}, set()

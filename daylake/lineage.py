@@ -8,7 +8,8 @@ from daylake.tables import Table
 
 
 def trace_columns(table: Table) -> dict[str, list[tuple[Table, str]]]:
-    assert table.sql
+    if table.sql is None:
+        return {}
     inputs = {source.table.name: source.table for source in table.inputs}
     schema: dict[str, dict[str, dict[str, str]]] = {}
     for name, source in inputs.items():

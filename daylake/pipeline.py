@@ -1,13 +1,14 @@
 """What a pipeline gives daylake. A class named in the entry-point group `daylake.pipelines` joins."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from daylake.days import Window, stretches
 from daylake.errors import DaylakeError
+from daylake.ledger import Ledger
 from daylake.settings import Section, Settings
 from daylake.tables import Rows, Table
 
@@ -81,6 +82,38 @@ class Pipeline(ABC):
     def run(self, window: Window | None) -> list[str]:
         """Rebuild the window, or with none build what is missing or stale. Return what went wrong."""
 
+    @property
+    def is_embedded(self) -> bool:
+        """Whether a run starts no paid work in a cloud."""
+        return self.settings.engine == "duckdb" and not self.settings.storage
+
+    @property
+    def starts_automated(self) -> bool:
+        return self.settings.automation == "on" or (self.settings.automation == "auto" and self.is_embedded)
+
+    @property
+    def stored_tables(self) -> Sequence[Table]:
+        """Its Delta tables, those that only it reads among them."""
+        return self.tables
+
+    def list_built(self) -> Mapping[Table, Ledger]:
+        """The tables that are daily assets, with their ledgers."""
+        return {}
+
+    def keep_up(self) -> str:
+        """Compact files and remove what is old. Return what was done."""
+        from daylake import upkeep
+
+        store, hours = self.store, self.settings.keep_days * 24
+        periods = sum(upkeep.compact(store, table, self.settings.memory_mb) for table in self.stored_tables)
+        files = sum(upkeep.vacuum(store, table, hours) for table in self.stored_tables)
+        upkeep.sweep(store, hours)
+        return f"{self.name}: compacted {periods:,} days or months, and removed {files:,} old files."
+
+    def erase(self, user_id: str) -> list[str]:
+        """Remove a person for good, and return the receipt. It is empty where no people are known."""
+        return []
+
     def find_latest(self) -> Rows | None:
         if self.result is None:
             return None
@@ -96,4 +129,9 @@ class Pipeline(ABC):
         return []
 
     @abstractmethod
-    def status(self) -> Status: ...
+    def status(self, look: bool = False) -> Status:
+        """With `look`, what has changed in the sources counts too."""
+
+    @abstractmethod
+    def explain(self) -> list[str]:
+        """What a run would do, and why, without doing it."""

@@ -7,12 +7,16 @@ from datetime import date
 from hashlib import blake2b
 from itertools import groupby
 
-from daylake.days import Reach, Window, merge
+from daylake.days import Reach, Window, merge, stretches
 from daylake.ledger import Ledger
 from daylake.sql import Parameters, render
 from daylake.tables import Table
 
 Ledgers = Mapping[Table, Ledger]
+
+RUN_GAP_DAYS = 60
+"""Reporting this many sound days costs about as much as starting another run."""
+RECIPE_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,17 @@ class Standing:
     missing: frozenset[date]
     stale: frozenset[date]
     """Built from other SQL or other input rows than today's."""
+    redefined: frozenset[date]
+    """Those of the stale days that were built from other SQL."""
     downstream: frozenset[date]
     """Not stale yet, but reading a stale day."""
+
+
+@dataclass(frozen=True)
+class Outstanding:
+    clear: list[Window]
+    held_up: list[Window]
+    """These need a day that has failed before."""
 
 
 def reached(reach: Reach, days: Iterable[date], calendar: Calendar) -> list[Window]:
@@ -65,17 +78,28 @@ def readers_of(
     return set(filter(reads, among)) if ordered else set()
 
 
-def widen(
-    tables: Sequence[Table], window: Window, calendar: Calendar, force: Collection[Table]
-) -> dict[Table, Scope]:
-    """The scope of a run that is asked for `window` of `tables`, which come inputs first."""
-    asked = frozenset(window)
-    needed = {table: set(asked) for table in tables}
+def find_needed(tables: Sequence[Table], window: Window, calendar: Calendar) -> dict[Table, set[date]]:
+    """The days that must be sound for `window` of `tables`, which come inputs first."""
+    needed = {table: set(window) for table in tables}
     for table in reversed(tables):
         needed[table] |= reached_partitions(table.widens_to, needed[table], calendar)
         for source in table.inputs:
             if source.table in needed:
                 needed[source.table] |= reached_partitions(source.reach, needed[table], calendar)
+    return needed
+
+
+def widen(
+    tables: Sequence[Table],
+    window: Window,
+    calendar: Calendar,
+    force: Collection[Table],
+    more: Sequence[Window] = (),
+) -> dict[Table, Scope]:
+    """The scope of a run that is asked for `window` of `tables`, and takes on `more` as well."""
+    asked, needed = frozenset(window), find_needed(tables, window, calendar)
+    for other in more:
+        needed = {table: needed[table] | days for table, days in find_needed(tables, other, calendar).items()}
     touched: dict[Table, set[date]] = {}
     for table in tables:
         others = set(calendar.partitions) - needed[table]
@@ -97,14 +121,12 @@ def fingerprint(
     """For each day, a value that changes when the SQL, its parameters or the rows that it reads change."""
     assert table.sql
     shape = [(column.name, column.type) for column in table.columns]
-    recipe = blake2b(f"{render(table.sql, parameters)}{shape}".encode(), digest_size=8)
-    sources = [(ledgers[source.table].content_in, source.reach) for source in table.inputs]
-    found = {}
+    recipe = blake2b(f"{render(table.sql, parameters)}{shape}".encode()).hexdigest()[:RECIPE_LENGTH]
+    sources = [(ledgers[source.table].content_in, source.reach.of) for source in table.inputs]
+    found, first = {}, calendar.partitions.first
     for day in days:
-        digest = recipe.copy()
-        for content_in, reach in sources:
-            digest.update(b"%d," % content_in(reach.of(day, calendar.partitions.first)))
-        found[day] = digest.hexdigest()
+        contents = str([content_in(reach(day, first)) for content_in, reach in sources])
+        found[day] = recipe + blake2b(contents.encode(), digest_size=8).hexdigest()
     return found
 
 
@@ -119,14 +141,44 @@ def assess(
     for table in tables:
         ledger = ledgers[table]
         built = {day for day in ledger.days if day in calendar.partitions}
-        stale = find_stale(ledger, fingerprint(table, built, ledgers, calendar, parameters))
+        now = fingerprint(table, built, ledgers, calendar, parameters)
+        stale = find_stale(ledger, now)
+        redefined = {
+            day for day in stale if ledger.days[day].inputs[:RECIPE_LENGTH] != now[day][:RECIPE_LENGTH]
+        }
         downstream: set[date] = set()
         for source in table.inputs:
             if above := standings.get(source.table):
                 downstream |= readers_of(above.stale | above.downstream, source.reach, built, calendar)
         missing = frozenset(calendar.data) - built
-        standings[table] = Standing(missing, frozenset(stale), frozenset(downstream - stale))
+        standings[table] = Standing(
+            missing, frozenset(stale), frozenset(redefined), frozenset(downstream - stale)
+        )
     return standings
+
+
+def find_held_up(
+    tables: Sequence[Table], failing: Mapping[Table, Collection[date]], calendar: Calendar
+) -> set[date]:
+    """The days whose run would need one of the failing days."""
+    held: dict[Table, set[date]] = {}
+    for table in tables:
+        days = set(failing[table]).union(
+            *(readers_of(held.get(i.table, ()), i.reach, calendar.partitions, calendar) for i in table.inputs)
+        )
+        held[table] = reached_partitions(table.widens_to, days, calendar)
+    return set().union(*held.values())
+
+
+def group_runs(days: Collection[date], held_up: Collection[date]) -> Outstanding:
+    """Few ranges that cover the days, of which the clear ones take in no day that is held up."""
+    clear = [
+        part
+        for window in stretches((day for day in days if day not in held_up), RUN_GAP_DAYS)
+        for part in stretches(day for day in window if day not in held_up)
+        if any(day in days for day in part)
+    ]
+    return Outstanding(clear, stretches(day for day in days if day in held_up))
 
 
 def split(

@@ -53,6 +53,7 @@ def _split_names(value: object) -> object:
     return [name for part in value.strip("[] ").split(",") if (name := part.strip("\"' "))]
 
 
+Cron = Annotated[str, Field(pattern=r"^(@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4})$")]
 Zone = Annotated[str, AfterValidator(_check_zone)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
 
@@ -69,6 +70,10 @@ class DailySection(Section):
     """The first partition. Unset, it is the first day in the data."""
     end: date | None = Field(None, examples=["2020-12-31"])
     """The last partition. Unset, it is yesterday."""
+    schedule: Cron = "0 3 * * *"
+    """When the daily run starts, as a cron line in the pipeline's time zone."""
+    quiet_days: int = Field(0, ge=0)
+    """How many days in a row may have no rows, or very few, before an alert."""
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -171,6 +176,17 @@ class Settings(BaseSettings):
     """What runs the transforms: "duckdb", "spark" or "databricks"."""
     memory_mb: int = Field(1000, ge=200)
     """What DuckDB may hold in memory. It spills the rest into the home."""
+    automation: Literal["auto", "on", "off"] = "auto"
+    """Whether schedules and sensors start switched on.
+
+    "auto" means on, unless they would start paid cloud work.
+    """
+    sensor_seconds: int = Field(30, ge=1)
+    """The time between two looks at a daily pipeline's sources."""
+    upkeep_schedule: Cron = "30 4 * * *"
+    """When files are compacted and old versions removed, as a cron line in UTC."""
+    keep_days: int = Field(7, ge=1)
+    """How long a table's old versions are kept."""
     spark: SparkSettings = SparkSettings()
     databricks: DatabricksSettings = DatabricksSettings()
     alerts: AlertSettings = AlertSettings()

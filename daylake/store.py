@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -33,6 +33,8 @@ class Store:
     """For what is this host's own: locks, scratch files, and the cache of remote files."""
     url: str
     """For the tables and what belongs with them. It is `root`, unless they are in object storage."""
+    rehearsal: dict[str, Ledger] | None = field(default=None, compare=False)
+    """In a dry run, the ledgers that would have been committed."""
 
     @property
     def folder(self) -> Folder:
@@ -55,6 +57,14 @@ class Store:
         if not self.folder.has_files(f"{found.prefix}/_delta_log", ".json"):
             return found
         return Snapshot(self, table, DeltaTable(found.url, storage_options=self.delta_options))
+
+
+@lru_cache(maxsize=40)
+def _read_ledger(folder: Folder, name: str) -> Ledger:
+    """A ledger never changes, and a run asks for each many times."""
+    if (stored := folder.read(name)) is None:
+        raise DaylakeError(f"{folder.url}/{name} is missing. Restore it from a backup.")
+    return Ledger.parse(stored)
 
 
 @dataclass(frozen=True)
@@ -80,11 +90,9 @@ class Snapshot:
 
     @cached_property
     def ledger(self) -> Ledger:
-        if self.ledger_name is None:
-            return Ledger()
-        if (stored := self.store.folder.read(self.ledger_name)) is None:
-            raise DaylakeError(f"{self.store.url}/{self.ledger_name} is missing. Restore it from a backup.")
-        return Ledger.parse(stored)
+        if rehearsed := (self.store.rehearsal or {}).get(self.table.name):
+            return rehearsed
+        return _read_ledger(self.store.folder, self.ledger_name) if self.ledger_name else Ledger()
 
     @cached_property
     def files(self) -> Files:
@@ -112,6 +120,9 @@ def commit(
     base: Snapshot, replaced: Iterable[str], added: Files, ledger: Ledger, summary: Mapping[str, Any]
 ) -> None:
     """In one commit, empty the `replaced` periods and add the staged files."""
+    if base.store.rehearsal is not None:
+        base.store.rehearsal[base.table.name] = ledger
+        return
     table, folder, now = base.table, base.store.folder, time.time_ns()
     millis = now // 1_000_000
 

@@ -20,7 +20,7 @@ class Column:
     description: str
     required: bool = False
     personal: Literal["hashed", "coarsened", "sensitive"] | None = None
-    """Previews and messages leave out the columns that are hashed or sensitive."""
+    """Previews leave out every personal column, so there is nothing in them to erase."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Table:
 
     @property
     def shown_names(self) -> list[str]:
-        return [column.name for column in self.columns if column.personal not in ("hashed", "sensitive")]
+        return [column.name for column in self.columns if not column.personal]
 
     @property
     def day_sql(self) -> str:

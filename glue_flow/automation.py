@@ -4,7 +4,8 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.orchestration.tags import is_running
+from daylake.orchestration.automation import schedule_status
+from daylake.orchestration.liveness import is_running
 from glue_flow.pipeline import JOB, Glue
 
 
@@ -16,9 +17,7 @@ def define_schedule(glue: Glue, job: Any) -> dg.ScheduleDefinition:
         ),
         job=job,
         cron_schedule=glue.options.schedule,
-        default_status=dg.DefaultScheduleStatus.RUNNING
-        if glue.options.is_embedded
-        else dg.DefaultScheduleStatus.STOPPED,
+        default_status=schedule_status(glue),
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if is_running(context.instance, [JOB]):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from daylake.days import Window
 from daylake.errors import DaylakeError
 from daylake.folders import is_remote
+from daylake.home import lock
 from daylake.pipeline import Pipeline, Status, TableStatus
 from daylake.tables import Rows, Table
 from glue_flow.catalog import Catalog, load_catalog
@@ -35,6 +36,14 @@ class Glue(Pipeline):
     @property
     def is_sample(self) -> bool:
         return not (self.options.input or self.options.job)
+
+    @property
+    def is_embedded(self) -> bool:
+        return self.options.is_embedded
+
+    @property
+    def stored_tables(self) -> Sequence[Table]:
+        return []
 
     @property
     def output(self) -> Output:
@@ -120,7 +129,7 @@ class Glue(Pipeline):
             return []
         from daylake.orchestration.runs import execute, open_instance
 
-        with open_instance(self.settings) as instance:
+        with open_instance(self) as instance:
             return execute(self.definitions().resolve_job_def(JOB), instance, {}, {})
 
     def deploy(self) -> list[str]:
@@ -130,7 +139,26 @@ class Glue(Pipeline):
             raise DaylakeError("Set glue.role, glue.job, glue.input and glue.output before deploying.")
         return deploy(self.options, self.request)
 
-    def status(self) -> Status:
+    def explain(self) -> list[str]:
+        from glue_flow.converter import plan
+        from glue_flow.inputs import list_inputs
+
+        if self.options.is_own_job:
+            return [f"glue.logs: the Glue job {self.options.job} would run"]
+        _, tasks = plan(
+            self.request, self.read_manifest(), list_inputs(self.request.input, self.settings.home)
+        )
+        names = ", ".join(task.name for task in tasks[:5])
+        return [f"glue.logs: {len(tasks):,} files are new or changed, such as {names}"] if tasks else []
+
+    def keep_up(self) -> str:
+        """Only the embedded converter is known to be idle while this host holds the lock."""
+        if not self.options.job:
+            with lock(self.root, "glue"):
+                self.output.tidy()
+        return "glue: removed any abandoned staging."
+
+    def status(self, look: bool = False) -> Status:
         manifest, catalog = self.read_manifest(), self.read_catalog()
         rows, rejected = (
             sum(getattr(entry, name) for entry in manifest.entries.values()) for name in ("rows", "rejected")

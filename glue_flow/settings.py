@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from daylake.settings import Names, Section, WaitingSection
+from daylake.settings import Cron, Names, Section, WaitingSection
 
 TYPES = "string|int|bigint|double|boolean|date|timestamp|decimal\\(\\d+,\\d+\\)"
 
@@ -64,7 +64,7 @@ class GlueSettings(WaitingSection):
     """The table in that database. A crawler names it after the output's last folder."""
     appflow: str | None = Field(None, examples=["salesforce-to-s3"])
     """An on-demand AppFlow flow to run before the conversion."""
-    schedule: str = "0 * * * *"
+    schedule: Cron = "0 * * * *"
     """When the job runs, as a cron line in UTC."""
     redshift: RedshiftSettings = RedshiftSettings()
 

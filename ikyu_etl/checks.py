@@ -84,7 +84,8 @@ def _check_totals(ikyu: Ikyu, spec: dg.AssetCheckSpec) -> dg.AssetCheckResult:
         name: f"{ours:,} in the DWH, {theirs:,} in the sources" for name, (ours, theirs) in pairs.items()
     }
     passed = all(ours == theirs for ours, theirs in pairs.values())
-    outstanding = [] if passed else ikyu.find_outstanding(calendar)
+    found = None if passed else ikyu.find_outstanding()
+    outstanding = found.clear + found.held_up if found else []
     if outstanding:
         description = f"Days are still missing or stale, from {outstanding[0].first}."
     else:

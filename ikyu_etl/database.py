@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from daylake.daily import Landing, Source
 from daylake.databases import connect, find_sqlite_file, parse_url
 from daylake.days import DAY, Window
 from daylake.draft import Draft, open_draft
@@ -18,11 +17,13 @@ from daylake.engines.embedded import Embedded, open_embedded
 from daylake.errors import AuditError, DaylakeError
 from daylake.files.listing import SourceFile
 from daylake.rejects import replace_rejects
+from daylake.sources import Landing, Source
 from daylake.sql import literal, render, within
 from daylake.store import Store
 from ikyu_etl import times
+from ikyu_etl.erasures import purge, read_erased
 from ikyu_etl.extracts import Extract
-from ikyu_etl.landed import LANDED_BOOKINGS, REJECTED
+from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_USERS, REJECTED
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
@@ -57,17 +58,31 @@ class DatabaseSource(Source):
     ) -> None:
         self.extract, self.landed, self.store = extract, extract.landed, store
         self.url = parse_url(url, SETTING) if url else None
+        self.hides_changes = self.url is not None and find_sqlite_file(self.url) is None
         self.options, self.masker, self.memory_mb = options, masker, memory_mb
 
     def span(self, filled: Sequence[date]) -> Window | None:
         return super().span(filled) if self.landed is LANDED_BOOKINGS else None
+
+    def probe(self) -> str:
+        """A server shows most changes in its count and latest `updated_at`. The schedule finds the rest."""
+        if self.url is None:
+            return ""
+        query = self.extract.load_query(self.options.queries)
+        if stamp := self._stamp(self.url):
+            return f"{self.url} {query} {stamp}"
+        summary = f"select count(*), max(updated_at) from ({query.rstrip().rstrip(';')}\n) as extracted"
+        with connect(self.url, SETTING, f"look at {self.extract.name}") as connection:
+            return f"{self.url} {query} {connection.execute(bind(summary, None)).one()}"
 
     def land(self, days: Window | None) -> Landing:
         if self.url is None:
             return Landing()
         query = self.extract.load_query(self.options.queries)
         recipe = hashlib.sha256(f"{self.url} {query} {self.options.timezone}".encode()).hexdigest()[:16]
+        purge(self.store, self.landed, self.memory_mb)
         with open_draft(self.store, self.landed) as draft:
+            self.masker.erased = read_erased(self.store)
             notes, stamp = draft.base.ledger.notes, self._stamp(self.url)
             if notes.get("recipe") != recipe or stamp:
                 days = None
@@ -81,7 +96,7 @@ class DatabaseSource(Source):
                 self._stage(draft, engine, days, count)
                 # A booking that is in the future now must be looked at again, even in an unchanged file.
                 early = engine.fetch("select 1 from judged where reason like '%future' limit 1")
-            draft.publish(notes={"recipe": recipe, "stamp": None if early else stamp})
+            draft.publish(notes={**notes, "recipe": recipe, "stamp": None if early else stamp})
         return Landing(counts={"rows read": count})
 
     @staticmethod
@@ -129,7 +144,10 @@ class DatabaseSource(Source):
 
     def _prepare(self, engine: Embedded, columns: dict[str, pa.Array]) -> pa.Table:
         if "user_id" in columns:
-            columns = {**columns, "user_key": self.masker.hash("user", columns["user_id"])}
+            columns = {**columns, "user_key": self.masker.hash_users(columns["user_id"])}
+            if self.landed is LANDED_USERS:
+                kept = pc.or_(columns["user_id"].is_null(), columns["user_key"].is_valid())
+                columns = {name: values.filter(kept) for name, values in columns.items()}
         prepared = {name: values for name, values in columns.items() if name != "user_id"}
         for name in self.extract.times:
             instants = times.parse_times(engine.connection, columns[name], self.options.timezone)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from daylake.errors import DaylakeError
 from daylake.home import lock, write_atomically
 from daylake.store import Store
+from ikyu_etl.erasures import seal
 from ikyu_etl.settings import IkyuSettings
 
 KEY_LENGTH = 32
@@ -26,12 +27,12 @@ def load_key(store: Store, options: IkyuSettings) -> bytes:
     """Another key would split every person in two, so only the one that built the tables is accepted."""
     root, kept = store.root, store.root / "masking.key"
     with lock(root, "masking"):
-        seal = store.folder.read("masking.seal")
+        sealed = store.folder.read("masking.seal")
         if options.masking_key:
             key = options.masking_key.get_secret_value().encode()
         elif kept.exists():
             key = kept.read_bytes().strip()
-        elif seal:
+        elif sealed:
             raise DaylakeError(
                 f"This home's masking key is missing. Set ikyu.masking_key, or restore {kept}."
             )
@@ -39,9 +40,9 @@ def load_key(store: Store, options: IkyuSettings) -> bytes:
             key = secrets.token_hex(32).encode()
             write_atomically(kept, key, mode=0o600)
         proof = hashlib.pbkdf2_hmac("sha256", key, b"daylake masking seal", 10_000).hex()
-        if not seal:
+        if not sealed:
             store.folder.write("masking.seal", proof.encode())
-        elif not secrets.compare_digest(seal.decode(), proof):
+        elif not secrets.compare_digest(sealed.decode(), proof):
             raise DaylakeError("ikyu.masking_key is not the masking key that this home was built with.")
     return key
 
@@ -57,6 +58,8 @@ class Masker:
         block = (key if len(key) <= 64 else hashlib.sha256(key).digest()).ljust(64, b"\0")
         self._inner = hashlib.sha256(bytes(byte ^ 0x36 for byte in block))
         self._outer = hashlib.sha256(bytes(byte ^ 0x5C for byte in block))
+        self.erased: Collection[str] = ()
+        """Read it under the table's lock, so that no landing can slip past an erasure."""
         self._kept_keys = set(options.kept_query_keys)
         private = "|".join(map(re.escape, options.private_paths))
         self._private = f"(?i)(/(?:{private})/)[^/?]+" if private else None
@@ -72,6 +75,15 @@ class Masker:
         messages = pc.binary_join_element_wise(kind, values.fill_null(""), ":").cast(pa.binary())
         keys = pa.array(list(map(self.digest, messages.to_numpy(zero_copy_only=False))), pa.string())
         return pc.if_else(values.is_valid(), keys, _NULL)
+
+    def hash_users(self, ids: pa.Array) -> pa.Array:
+        """Null for a person who has been erased."""
+        keys = self.hash("user", ids)
+        if not self.erased:
+            return keys
+        return pa.array(
+            [None if key and seal(key) in self.erased else key for key in keys.to_pylist()], pa.string()
+        )
 
     def clean_pages(self, urls: pa.Array) -> pa.Array:
         pages = pc.replace_substring_regex(urls, r"^[A-Za-z]+://[^/?#]*|(?s)(?:[?#;]|%3[Ff]).*", "")

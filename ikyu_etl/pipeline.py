@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from daylake.daily import DailyPipeline, Source, describe_rows
+from daylake.daily import DailyPipeline, describe_rows
 from daylake.exports import Destination, export
 from daylake.planner import Calendar, Ledgers
+from daylake.sources import Source
 from daylake.sql import Parameters
 from daylake.tables import Rows, Table
 from ikyu_etl import sample
-from ikyu_etl.landed import LANDED_EVENTS, REJECTED
-from ikyu_etl.settings import IkyuSettings
+from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, REJECTED
+from ikyu_etl.settings import IkyuSettings, Queries
 from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, BUILT, DWH, HOTELS, SESSIONS, USERS, WAREHOUSE_ACCESS_LOG
 
 if TYPE_CHECKING:
@@ -38,10 +39,35 @@ class Ikyu(DailyPipeline):
     def is_sample(self) -> bool:
         return not self.options.database
 
+    @property
+    def is_embedded(self) -> bool:
+        return super().is_embedded and not self.options.bigquery.dataset
+
+    @property
+    def source_options(self) -> IkyuSettings:
+        """The sample has its own schema and key."""
+        own = {"queries": Queries(), "masking_key": None}
+        return self.options.model_copy(update=own) if self.is_sample else self.options
+
+    @property
+    def watched(self) -> Table:
+        return LANDED_EVENTS if self.options.log_folder else LANDED_BOOKINGS
+
+    def erase(self, user_id: str) -> list[str]:
+        from ikyu_etl.erasing import erase
+
+        return erase(self, user_id)
+
+    def keep_up(self) -> str:
+        from ikyu_etl.logs.source import remove_unused_checksums
+
+        remove_unused_checksums(self.store, self.settings.keep_days * 24)
+        return super().keep_up()
+
     def open_sources(self) -> Sequence[Source]:
         from ikyu_etl.sources import open_sources
 
-        return open_sources(self.store, self.settings, self.options, self.is_sample)
+        return open_sources(self.store, self.settings, self.source_options, self.is_sample)
 
     def parameters(self, calendar: Calendar) -> Parameters:
         return {

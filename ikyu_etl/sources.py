@@ -4,16 +4,16 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from daylake.daily import Source
 from daylake.home import lock
 from daylake.settings import Settings
+from daylake.sources import Source
 from daylake.store import Store
 from ikyu_etl import sample
 from ikyu_etl.database import DatabaseSource
 from ikyu_etl.extracts import EXTRACTS
 from ikyu_etl.logs.source import LogSource
 from ikyu_etl.masking import Masker, load_key
-from ikyu_etl.settings import IkyuSettings, Queries
+from ikyu_etl.settings import IkyuSettings
 
 
 def open_sources(
@@ -22,7 +22,7 @@ def open_sources(
     url, logs = options.database_url, options.log_folder
     if is_sample:
         url, folder = sample.locate(_generate_sample(store.root))
-        logs, options = str(folder), options.model_copy(update={"queries": Queries(), "masking_key": None})
+        logs = str(folder)
     masker = Masker(load_key(store, options), options)
     extracts = [
         DatabaseSource(extract, url, store, options, masker, settings.memory_mb) for extract in EXTRACTS

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from daylake.days import WholeMonth, Window, stretches
 from daylake.home import lock, prepare, write_atomically
 from daylake.pipeline import Status, TableStatus
+from daylake.planner import Outstanding
 from daylake.remote import Waiter
 from daylake.tables import Table
 
@@ -29,9 +30,9 @@ class ExistingJobs:
         path = self.stocks.root / "databricks_jobs" / f"{self.jobs[table]}.json"
         return set(map(date.fromisoformat, json.loads(path.read_text()))) if path.exists() else set()
 
-    def find_outstanding(self) -> list[Window]:
+    def find_outstanding(self) -> Outstanding:
         done = set.intersection(*map(self._read_done, self.jobs))
-        return stretches(day for day in self.stocks.calendar().partitions if day not in done)
+        return Outstanding(stretches(day for day in self.stocks.calendar().partitions if day not in done), [])
 
     def status(self) -> Status:
         days = set(self.stocks.calendar().partitions)

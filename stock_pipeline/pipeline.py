@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
-from daylake.daily import DailyPipeline, Source, describe_rows
+from daylake.daily import DailyPipeline, describe_rows
 from daylake.days import DAY, Window
 from daylake.pipeline import Status
-from daylake.planner import Calendar, Ledgers
+from daylake.planner import Ledgers, Outstanding
+from daylake.sources import Source
 from stock_pipeline import sample
 from stock_pipeline.existing_jobs import ExistingJobs
 from stock_pipeline.settings import StockSettings
@@ -35,6 +36,10 @@ class Stocks(DailyPipeline):
     def is_sample(self) -> bool:
         return not (self.options.source or self.options.databricks_jobs)
 
+    @property
+    def is_embedded(self) -> bool:
+        return super().is_embedded and not self.options.databricks_jobs
+
     def known_span(self) -> Window | None:
         start = self.options.start
         return Window(start, date.max) if start and self.options.databricks_jobs else super().known_span()
@@ -55,22 +60,27 @@ class Stocks(DailyPipeline):
             return offer_files(self.root / "sources" / "stocks", self.settings.home)
 
         # Exchanges to the east are already on tomorrow's date.
-        return [PriceSource(self.store, self.settings, self.options, self.today + DAY, find)]
+        return [PriceSource(self.store, self.settings, self.options, self.now.date() + DAY, find)]
 
     def definitions(self) -> "dg.Definitions":
         from stock_pipeline.definitions import define
 
         return define(self)
 
-    def find_outstanding(self, calendar: Calendar) -> list[Window]:
+    def find_outstanding(self, missing: bool = True) -> Outstanding:
         return (
             ExistingJobs(self).find_outstanding()
             if self.options.databricks_jobs
-            else super().find_outstanding(calendar)
+            else super().find_outstanding(missing)
         )
 
-    def status(self) -> Status:
-        return ExistingJobs(self).status() if self.options.databricks_jobs else super().status()
+    def status(self, look: bool = False) -> Status:
+        return ExistingJobs(self).status() if self.options.databricks_jobs else super().status(look)
+
+    def explain(self) -> list[str]:
+        if not self.options.databricks_jobs:
+            return super().explain()
+        return [f"the Databricks jobs: {window}: never run" for window in self.find_outstanding().clear]
 
     def account(self, ledgers: Ledgers, rejected: int) -> Sequence[str]:
         landed, published = ledgers[LANDED], ledgers[BRONZE].rows

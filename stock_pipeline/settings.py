@@ -16,6 +16,8 @@ class StockSettings(DailySection):
     """The tickers to fetch from a URL."""
     timezone: Zone = "America/New_York"
     """Where a day ends and becomes a partition. Dates in the files are taken as written."""
+    quiet_days: int = Field(6, ge=0)
+    """How many days in a row a market may be closed before an alert."""
     timeout_seconds: float = Field(30, gt=0)
     """The time limit for one attempt at one download."""
     date_order: Literal["day_first", "month_first"] | None = Field(None, examples=["day_first"])

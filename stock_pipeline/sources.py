@@ -12,7 +12,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset
 
-from daylake.daily import Landing, Source
 from daylake.days import Window
 from daylake.draft import Draft, open_draft
 from daylake.engines.embedded import Embedded, open_embedded
@@ -21,6 +20,7 @@ from daylake.files.listing import SourceFile
 from daylake.rejects import SCHEMA as REJECTS
 from daylake.rejects import make_rejects, replace_rejects
 from daylake.settings import Settings
+from daylake.sources import Landing, Source
 from daylake.sql import render
 from daylake.store import Store
 from stock_pipeline.origins import Offer
@@ -53,8 +53,17 @@ class PriceSource(Source):
         find: Callable[[], Offer],
     ) -> None:
         self.store, self.settings, self.find = store, settings, find
+        self.hides_changes = options.is_url
         self.reader = PriceReader(options, latest)
         self.rules = options.model_dump_json(include={"date_order", "decimal_mark", "headers"})
+
+    def probe(self) -> str:
+        """Asking a URL may use up a quota, so only a new day counts as a change."""
+        return (
+            str(self.reader.latest)
+            if self.hides_changes
+            else repr([(f.name, f.stamp()) for f in self.find().files])
+        )
 
     def land(self, days: Window | None) -> Landing:
         with open_draft(self.store, LANDED) as draft:

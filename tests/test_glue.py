@@ -167,6 +167,7 @@ def test_killing_a_conversion_anywhere_and_running_again_gives_the_rows_once(flo
 
 
 def test_the_schedule_is_hourly_and_never_overlaps_or_runs_for_nothing(lake):
+    lake.set(automation="auto")
     definitions = lake.pipeline("glue").definitions()
     schedule, instance = (
         definitions.resolve_schedule_def("glue_schedule"),

@@ -20,7 +20,7 @@ def test_two_workers_build_the_same_tables_as_duckdb(lake, java, shared):
     assert lake.build("stocks") == lake.build("ikyu") == []
     expected = lake.digest("stocks", "ikyu")
     with serve_spark(lake.folder / "cluster") as (master, ask):
-        lake.set(home="on spark [1]", engine="spark", spark__master=master)
+        lake.set(home="on spark", engine="spark", spark__master=master)
         lake.write(
             "daylake.toml",
             '[spark.config]\n"spark.driver.host" = "127.0.0.1"\n"spark.sql.shuffle.partitions" = "4"',

@@ -1,12 +1,12 @@
-"""Dagster declarations for a daily pipeline: its assets' options, its job and its source check."""
+"""Dagster declarations for a daily pipeline's assets: their partitions, dependencies and metadata."""
 
 from collections.abc import Callable
-from typing import Any
 
 import dagster as dg
 
 from daylake.daily import DailyPipeline
 from daylake.days import DAY, AllEarlier, Nearby, Reach
+from daylake.freshness import GRACE
 from daylake.orchestration.lake import Results
 from daylake.orchestration.metadata import asset_key, describe_columns
 from daylake.tables import Table
@@ -31,6 +31,13 @@ def _map_partitions(reach: Reach) -> dg.PartitionMapping | None:
     return None
 
 
+def _expect_freshness(pipeline: DailyPipeline) -> dg.FreshnessPolicy | None:
+    """A day is built when its data arrives, so a long pause in building is a pause in the data."""
+    if pipeline.is_sample or pipeline.options.end:
+        return None
+    return dg.FreshnessPolicy.time_window(fail_window=(pipeline.options.quiet_days + 1) * DAY + GRACE)
+
+
 def daily_asset(
     pipeline: DailyPipeline, table: Table, partitions: dg.DailyPartitionsDefinition
 ) -> Callable[[Callable[..., Results]], dg.AssetsDefinition]:
@@ -46,6 +53,7 @@ def daily_asset(
         tags={"data": "sample"} if pipeline.is_sample else {},
         metadata=describe_columns(table),
         partitions_def=partitions,
+        freshness_policy=_expect_freshness(pipeline) if table is pipeline.built[-1] else None,
         backfill_policy=dg.BackfillPolicy.single_run(),
         deps=[
             dg.AssetDep(asset_key(source.table), partition_mapping=_map_partitions(source.reach))
@@ -53,8 +61,3 @@ def daily_asset(
             if source.table.sql
         ],
     )
-
-
-def define_job(pipeline: DailyPipeline, description: str) -> Any:
-    selection = dg.AssetSelection.assets(*map(asset_key, pipeline.built))
-    return dg.define_asset_job(pipeline.job, selection, description=description)

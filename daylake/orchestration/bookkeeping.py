@@ -1,13 +1,16 @@
 """Reporting thousands of partitions in linear time, through private parts of Dagster's step context."""
 
+import logging
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
 import dagster as dg
 from dagster._core.definitions.metadata import normalize_metadata
-from dagster._core.events import DagsterEventBatchMetadata
+from dagster._core.events import DagsterEventBatchMetadata, StepMaterializationData
 from dagster._core.execution.context.metadata_logging import AssetMetadataHandle, OutputMetadataAccumulator
+from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 
 
 def report(
@@ -40,3 +43,26 @@ def add_partition_metadata(
     }
     known = step._metadata_accumulator.per_output_metadata
     step._metadata_accumulator = OutputMetadataAccumulator(per_output_metadata={**known, **added})
+
+
+def report_without_run(
+    instance: dg.DagsterInstance, materializations: Sequence[dg.AssetMaterialization]
+) -> None:
+    """Like `instance.report_runless_asset_event` for each. They must all be of one asset."""
+    kind = dg.DagsterEventType.ASSET_MATERIALIZATION.value
+    events = [
+        dg.EventLogEntry(  # type: ignore[no-untyped-call]
+            None,
+            logging.INFO,
+            "",
+            RUNLESS_RUN_ID,
+            time.time(),
+            job_name=RUNLESS_JOB_NAME,
+            dagster_event=dg.DagsterEvent(
+                kind, RUNLESS_JOB_NAME, event_specific_data=StepMaterializationData(one)
+            ),
+        )
+        for one in materializations
+    ]
+    for start in range(0, len(events), 1000):
+        instance.event_log_storage.store_event_batch(events[start : start + 1000])

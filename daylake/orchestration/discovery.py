@@ -1,4 +1,4 @@
-"""Finding a pipeline's first day under bare Dagster, where nothing reads the source before loading."""
+"""The job that reads a pipeline's sources and reloads the location if its first day moves."""
 
 import dagster as dg
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
@@ -6,27 +6,33 @@ from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
 from daylake.daily import DailyPipeline
 from daylake.orchestration.lake import Lake, explain_failures
 
+FIRST_DAY = "daylake/first_day"
+"""The first partition of the definitions that asked for the run."""
+
 
 def define_discovery(pipeline: DailyPipeline) -> dg.JobDefinition:
-    @dg.op(name=f"find_{pipeline.name}_days")
-    def find_days(context: dg.OpExecutionContext, lake: dg.ResourceParam[Lake]) -> None:
+    @dg.op(name=f"read_{pipeline.name}_sources")
+    def read_sources(context: dg.OpExecutionContext, lake: dg.ResourceParam[Lake]) -> None:
         with explain_failures():
             landings = lake.open(pipeline).land(pipeline.built, None)
-        context.log.info(f"The partitions of {pipeline.name} are {pipeline.calendar().partitions}.")
-        origin = context.run.remote_job_origin
-        location = origin.repository_origin.code_location_origin if origin else None
-        if isinstance(location, GrpcServerCodeLocationOrigin):
-            location.reload_location(context.instance).cleanup()
-        else:
-            context.log.info("Reload the definitions to see them.")
+        partitions, origin = pipeline.calendar().partitions, context.run.remote_job_origin
+        if context.run.tags.get(FIRST_DAY) != str(partitions.first):
+            location = origin.repository_origin.code_location_origin if origin else None
+            if isinstance(location, GrpcServerCodeLocationOrigin):
+                location.reload_location(context.instance).cleanup()
+            context.log.info(
+                f"The partitions are {partitions}. If the UI shows others, reload the definitions."
+            )
         if problems := [problem for landing in landings for problem in landing.problems]:
             raise dg.Failure("\n\n".join(problems), allow_retries=False)
 
     @dg.job(
         name=f"discover_{pipeline.name}",
-        description="Run this after setting a source: it finds the first day and reloads the partitions.",
+        description=(
+            "Reads what is new in the sources, and finds the first day. The sensor runs it when they change."
+        ),
     )
     def discover() -> None:
-        find_days()
+        read_sources()
 
     return discover

@@ -1,10 +1,11 @@
 """Where Dagster keeps its history."""
 
 import os
+import shutil
 from pathlib import Path
 
 from daylake.errors import DaylakeError
-from daylake.home import prepare, write_atomically
+from daylake.home import lock, prepare, write_atomically
 
 
 def find_dagster_home(home: Path) -> Path:
@@ -15,7 +16,17 @@ def find_dagster_home(home: Path) -> Path:
             raise DaylakeError(f"DAGSTER_HOME is {own}, but Dagster needs the absolute path of a folder.")
         return folder
     prepare(home)
-    config = home / "dagster" / "dagster.yaml"
-    if not config.exists():
-        write_atomically(config, Path(__file__).with_name("dagster.yaml").read_bytes())
-    return config.parent
+    folder, unfinished = home / "dagster", home / "staging" / "dagster"
+    with lock(home, "dagster"):
+        if not folder.exists():
+            import dagster as dg
+
+            # Dagster cannot mend databases that a kill has left half made, so they appear whole.
+            shutil.rmtree(unfinished, ignore_errors=True)
+            write_atomically(
+                unfinished / "dagster.yaml", Path(__file__).with_name("dagster.yaml").read_bytes()
+            )
+            with dg.DagsterInstance.from_config(str(unfinished)) as instance:
+                instance.all_instigator_state()
+            unfinished.rename(folder)
+    return folder

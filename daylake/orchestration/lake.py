@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from daylake.daily import DailyPipeline
-from daylake.days import Window
+from daylake.days import Window, describe
 from daylake.errors import AuditError, DaylakeError
 from daylake.exports import export
 from daylake.orchestration import bookkeeping
-from daylake.orchestration.metadata import asset_key, describe_build, describe_day
+from daylake.orchestration.metadata import asset_key, describe_day, describe_table
 from daylake.planner import Calendar, Scope, widen
 from daylake.tables import Table
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 ONLY_STALE = "daylake/only_stale"
 """A run with this tag leaves the days in its range that are up to date as they are."""
+CATCH_UP = "daylake/catch_up"
+"""A run with this tag reads the sources whole, and also builds every other day that is missing or stale."""
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckEvaluation]
 
@@ -81,7 +83,8 @@ class Lake:
                 )
                 raise
             details = {
-                **describe_build(pipeline, table, built, plan.window),
+                **describe_table(pipeline, table, built.ledger, plan.window),
+                "days built": describe(built.days) or "none: all were up to date",
                 **(finish(built) if finish else {}),
             }
             for destination in pipeline.destinations(table):
@@ -111,9 +114,11 @@ class Lake:
             last = max(at for at, table in enumerate(pipeline.built) if asset_key(table) in selected)
             tables = [table for table in pipeline.built[: last + 1] if asset_key(table) in allowed]
             own = [table for table in tables if asset_key(table) in selected]
-            self.open(pipeline).land(tables, window)
+            catch_up = CATCH_UP in context.run.tags
+            self.open(pipeline).land(tables, None if catch_up else window)
+            more = pipeline.find_outstanding().clear if catch_up else []
             calendar = pipeline.calendar()
-            scopes = widen(tables, window, calendar, () if ONLY_STALE in context.run.tags else own)
+            scopes = widen(tables, window, calendar, () if ONLY_STALE in context.run.tags else own, more)
             self._plans[pipeline.name] = _Plan(window, calendar, scopes, set(tables) - set(own))
         return self._plans[pipeline.name]
 

@@ -1,17 +1,14 @@
 """What the UI shows about a table: columns, lineage, a preview and the audits' findings."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
 
-from daylake.daily import DailyPipeline
-from daylake.days import Window, describe, stretches
-from daylake.ledger import Day
+from daylake.days import Window, stretches
+from daylake.ledger import Day, Ledger
 from daylake.output import to_text
+from daylake.pipeline import Pipeline
 from daylake.tables import Rows, Table
-
-if TYPE_CHECKING:
-    from daylake.build import Built
 
 
 def asset_key(table: Table) -> dg.AssetKey:
@@ -48,21 +45,18 @@ def describe_preview(rows: Rows, memory_mb: int) -> dg.MetadataValue[Any]:
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
 
 
-def describe_build(pipeline: DailyPipeline, table: Table, built: "Built", asked: Window) -> dict[str, Any]:
+def describe_table(pipeline: Pipeline, table: Table, ledger: Ledger, asked: Window) -> dict[str, Any]:
     from daylake.lineage import trace_columns
 
     snapshot = pipeline.store.snapshot(table)
-    latest = [day for day in built.ledger.filled if day <= asked.last][
-        -(1 if table.files_by == "day" else 10) :
-    ]
+    latest = [day for day in ledger.filled if day <= asked.last][-(1 if table.files_by == "day" else 10) :]
     lineage = {
         name: [dg.TableColumnDep(asset_key(source), column) for source, column in origins if source.sql]
         for name, origins in trace_columns(table).items()
     }
     return {
-        "dagster/row_count": built.ledger.rows,
+        "dagster/row_count": ledger.rows,
         "dagster/uri": snapshot.url,
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
-        "days built": describe(built.days) or "none: all were up to date",
         "preview": describe_preview(snapshot.rows(stretches(latest)), pipeline.settings.memory_mb),
     }

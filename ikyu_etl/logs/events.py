@@ -37,7 +37,7 @@ def parse(
         "day": times.local_days(instants, zone),
         "time": instants,
         "visitor_key": convert("visitor_id", partial(masker.hash, "visitor")),
-        "user_key": convert("user_id", partial(masker.hash, "user")),
+        "user_key": convert("user_id", masker.hash_users),
         "address_key": convert("ip", partial(masker.hash, "address")),
         "page": convert("path", masker.clean_pages),
         "query": convert("path", masker.clean_queries),

@@ -1,6 +1,7 @@
 """Landing the folder of access logs. Only files that have changed are opened, and only new lines parsed."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,16 +14,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daylake.daily import Landing, Source
 from daylake.days import Window
 from daylake.draft import Draft, open_draft
 from daylake.engines.embedded import Embedded, open_embedded
 from daylake.errors import BadFileError
 from daylake.files.listing import SourceFile, list_files
+from daylake.ledger import Ledger
 from daylake.rejects import replace_rejects
 from daylake.settings import Settings
+from daylake.sources import Landing, Source
 from daylake.sql import literal
 from daylake.store import Store
+from ikyu_etl.erasures import purge, read_erased
 from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.logs import events
 from ikyu_etl.logs.formats import Shape, find_shape
@@ -67,10 +70,16 @@ class LogSource(Source):
         )
         self.rules = options.model_dump_json(include={"timezone", "kept_query_keys", "private_paths"})
 
+    def probe(self) -> str:
+        files = list_files(self.folder, "ikyu.logs", self.settings.home) if self.folder else []
+        return repr([(file.name, file.stamp()) for file in files])
+
     def land(self, days: Window | None) -> Landing:
         if self.folder is None:
             return Landing()
+        purge(self.store, LANDED_EVENTS, self.settings.memory_mb)
         with open_draft(self.store, LANDED_EVENTS) as draft:
+            self.masker.erased = read_erased(self.store)
             notes = {"logs": {}, "files": {}, "rules": self.rules, **draft.base.ledger.notes}
             files = list_files(self.folder, "ikyu.logs", self.settings.home)
             refused: dict[str, str] = {}
@@ -190,7 +199,7 @@ class LogSource(Source):
         draft.append(engine, loaded.files)
         replace_rejects(self.store, engine, REJECTED, keep, "from rejects")
         logs = {name: [*astuple(log)[:-1], list(log.days)] for name, log in register.logs.items()}
-        return {"logs": logs, "files": files, "rules": self.rules}
+        return {**notes, "logs": logs, "files": files, "rules": self.rules}
 
     def _drop_lines(
         self, draft: Draft, engine: Embedded, shortened: Mapping[str, Log], redate: bool
@@ -214,6 +223,23 @@ class LogSource(Source):
             None if redate else days,
         )
         return Counter(dict(engine.fetch(f"select log, count(*) {rows} where line > lines group by 1")))
+
+
+def remove_unused_checksums(store: Store, keep_hours: int) -> None:
+    """A log that grows leaves its earlier checksums behind.
+
+    Kept versions of the table may still name them.
+    """
+    with open_draft(store, LANDED_EVENTS) as draft:
+        ledgers = store.folder.scan(f"{draft.base.prefix}/_ledger")
+        notes = (Ledger.parse(store.folder.read(name) or b"").notes for name in ledgers)
+        used = {
+            f"{CHECKSUMS}/{Log(*fields).checksums}" for found in notes for fields in found["logs"].values()
+        }
+        cutoff = time.time() - keep_hours * 3600
+        store.folder.delete(
+            [name for name, at in store.folder.scan(CHECKSUMS).items() if name not in used and at < cutoff]
+        )
 
 
 def _recount(log: Log, name: str, loaded: Loaded, dropped: int, bad: int) -> Log:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from daylake.days import Window
+from daylake.days import Window, describe
 from daylake.fanout import FanOut
 from daylake.fanout.book import DayState, find_book, open_book
+from daylake.ledger import Ledger
 from daylake.pipeline import Pipeline, Status, TableStatus
 from daylake.settings import Section
 from daylake.tables import Table
@@ -114,10 +115,25 @@ class Reports(Pipeline):
         from daylake.orchestration.fanout.runs import run_fan_out
         from daylake.orchestration.runs import open_instance
 
-        with open_instance(self.settings) as instance:
+        with open_instance(self) as instance:
             return run_fan_out(self.fan, self.definitions(), instance, to_list, afresh)
 
-    def status(self) -> Status:
+    def list_built(self) -> Mapping[Table, Ledger]:
+        return {HOTEL_DAILY: self.store.snapshot(HOTEL_DAILY).ledger}
+
+    def explain(self) -> list[str]:
+        states = self._read_days()
+        unlisted = self._find_unlisted(states)
+        reasons = {
+            "never reported": unlisted - set(states),
+            "its input rows changed": unlisted & set(states),
+            "some hotels are not done": {day for day, state in states.items() if not state.closed} - unlisted,
+        }
+        return [
+            f"{HOTEL_DAILY.name}: {describe(days, 8)}: {reason}" for reason, days in reasons.items() if days
+        ]
+
+    def status(self, look: bool = False) -> Status:
         states, ledger = self._read_days(), self.store.snapshot(HOTEL_DAILY).ledger
         due = self._find_unlisted(states) | {day for day, state in states.items() if not state.closed}
         stale = due & set(ledger.days)

@@ -51,7 +51,7 @@ class Workspace(contextlib.ExitStack):
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         self.enter_context(contextlib.chdir(self.folder))
-        self.enter_context(mock.patch.dict(os.environ))
+        self.enter_context(mock.patch.dict(os.environ, DAYLAKE_AUTOMATION="off"))
         return self
 
     def set(self, **settings):
@@ -122,7 +122,7 @@ class Workspace(contextlib.ExitStack):
         build = Build(pipeline)
         problems = [problem for landing in build.land(pipeline.built, window) for problem in landing.problems]
         calendar = pipeline.calendar()
-        for asked in [window] if window else pipeline.find_outstanding(calendar):
+        for asked in [window] if window else pipeline.find_outstanding().clear:
             scopes = widen(
                 pipeline.built, asked & calendar.partitions, calendar, force=pipeline.built if window else ()
             )

@@ -16,6 +16,7 @@ def define(
     days: dg.DailyPartitionsDefinition,
     deps: Sequence[dg.AssetDep] = (),
     closing_metadata: dict[str, Any] | None = None,
+    status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.RUNNING,
 ) -> dg.Definitions:
     stages = {
         "list": (
@@ -38,5 +39,5 @@ def define(
         for stage, (assets, text) in stages.items()
     ]
     return dg.Definitions(
-        [assets for assets, _ in stages.values()], jobs=jobs, sensors=[define_sensor(fan, days, jobs)]
+        [assets for assets, _ in stages.values()], jobs=jobs, sensors=[define_sensor(fan, days, jobs, status)]
     )

@@ -9,16 +9,18 @@ import dagster as dg
 
 from daylake.days import stretches
 from daylake.fanout import FanOut
-from daylake.fanout.book import open_book
+from daylake.fanout.book import Book, open_book
+from daylake.orchestration import bookkeeping
 from daylake.orchestration.fanout.keys import plan_keys
 from daylake.orchestration.fanout.steps import partitions_name
 from daylake.orchestration.lake import ONLY_STALE
-from daylake.orchestration.tags import is_running, range_tags
+from daylake.orchestration.liveness import is_running
+from daylake.orchestration.tags import range_tags
 from daylake.retries import choose_due
 
 
 def define_sensor(
-    fan: FanOut, days: dg.DailyPartitionsDefinition, jobs: Sequence[Any]
+    fan: FanOut, days: dg.DailyPartitionsDefinition, jobs: Sequence[Any], status: dg.DefaultSensorStatus
 ) -> dg.SensorDefinition:
     listing, steps, closing = (job.name for job in jobs)
 
@@ -27,7 +29,7 @@ def define_sensor(
         description="Runs the steps for the ids that are missing, failed or stale, then closes their day.",
         jobs=jobs,
         minimum_interval_seconds=5,
-        default_status=dg.DefaultSensorStatus.RUNNING,
+        default_status=status,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         # Deleting a key would break a run whose range ends on it.
@@ -48,6 +50,7 @@ def define_sensor(
                     )
             due, cursor = choose_due(work, context.cursor, time.time())
             plan = plan_keys(fan, book, context.instance, {day for day in states if f"steps {day}" in due})
+            _report_done(fan, book, context.instance, plan.add)
         # A day whose keys do not fit yet has not had its turn.
         postponed = {name for name in due if name.startswith("steps")} - {f"steps {day}" for day in plan.days}
         cursor = json.dumps(
@@ -71,3 +74,15 @@ def define_sensor(
         return dg.SensorResult(requests, None if requests else idle, cursor, changes)
 
     return sensor
+
+
+def _report_done(fan: FanOut, book: Book, instance: dg.DagsterInstance, keys: Sequence[str]) -> None:
+    """Tell an instance that is new what the stored results say of the keys that it is about to get."""
+    entries = [entry for entry in book.read_entries("key", keys) if entry.done]
+    for at, name in enumerate(fan.step_names if entries else ()):
+        asset = dg.AssetKey([fan.name, name])
+        known = instance.get_materialized_partitions(asset)
+        done = [entry.key for entry in entries if entry.done > at and entry.key not in known]
+        bookkeeping.report_without_run(
+            instance, [dg.AssetMaterialization(asset, partition=key) for key in done]
+        )

@@ -1,0 +1,48 @@
+"""Which runs are really under way.
+
+Dagster's default launcher never notices a run whose process was killed.
+"""
+
+import time
+from collections.abc import Iterable
+
+import dagster as dg
+from dagster._core.storage.event_log import SqliteEventLogStorage
+
+_STARTING = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
+_WORKING = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+START_SECONDS = 120
+"""A run that has not started after this long holds nothing back."""
+
+
+def close_dead_runs(instance: dg.DagsterInstance, job: str) -> None:
+    """Process ids mean something only when every run is on this host, as they are with SQLite."""
+    import psutil
+
+    local = isinstance(instance.event_log_storage, SqliteEventLogStorage)
+    for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=_WORKING)) if local else ():
+        for event in instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[-1:]:
+            try:
+                process = psutil.Process(event.get_dagster_event().pid)
+                alive = (
+                    process.create_time() < event.timestamp + 60 and process.status() != psutil.STATUS_ZOMBIE
+                )
+            except psutil.NoSuchProcess:
+                alive = False
+            if not alive and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
+                instance.report_run_failed(
+                    now, "Its process has ended without a word. It may have been killed."
+                )
+
+
+def is_running(instance: dg.DagsterInstance, jobs: Iterable[str]) -> bool:
+    for job in jobs:
+        close_dead_runs(instance, job)
+        statuses = [dg.DagsterRunStatus.QUEUED, *_STARTING, *_WORKING]
+        for record in instance.get_run_records(dg.RunsFilter(job_name=job, statuses=statuses)):
+            if (
+                record.dagster_run.status not in _STARTING
+                or time.time() - record.update_timestamp.timestamp() < START_SECONDS
+            ):
+                return True
+    return False
