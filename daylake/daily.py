@@ -224,7 +224,7 @@ class DailyPipeline(Pipeline):
         )
 
     def status(self, look: bool = False) -> Status:
-        if look and self.store.snapshot(self.rejected).delta is not None:
+        if look and any(self.store.snapshot(table).delta for table in self.landed):
             with self.rehearse() as problems:
                 found = self.status()
             return Status(found.tables, [*found.remarks, *problems])

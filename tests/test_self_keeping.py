@@ -312,11 +312,12 @@ def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_he
     use_site(lake, events, bookings)
     lake.set(home=lake.home, automation="on", sensor_seconds=2, stocks__end="2023-01-03")
     revenue = "select sum(revenue) from reports.hotel_daily"
-    with serve(lake, "dagster", "dev", cwd=ROOT):
+    for name in ("workspace.yaml", "dagster.yaml"):
+        lake.write(name, (ROOT / name).read_text())
+    with serve(lake, "dagster", "dev"):
         wait_for(
             lambda: read_tables(lake) == reference(events, bookings, TOKYO) and lake.one(revenue) == 507,
             "the catch-up",
-            300,
         )
         files = lake.pipeline("ikyu").store.snapshot(tables.DWH).files
         events.append(Event(at("03-02 00:05"), "v"))
@@ -326,7 +327,6 @@ def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_he
         wait_for(
             lambda: read_tables(lake) == reference(events, bookings, TOKYO) and lake.one(revenue) == 7,
             "the corrections",
-            300,
         )
     assert lake.rows("select count(*) from ikyu.sessions") == [(2,)]
     now = lake.pipeline("ikyu").store.snapshot(tables.DWH).files

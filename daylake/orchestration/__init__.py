@@ -2,5 +2,6 @@
 
 import warnings
 
-# Single-run backfills are still marked beta. The notice is for us, who pin Dagster, and not for users.
-warnings.filterwarnings("ignore", message="Parameter `backfill_policy`")
+# Single-run backfills are still marked beta, and so is an argument that Dagster passes to its own sensors.
+# The notices are for us, who pin Dagster, and not for users.
+warnings.filterwarnings("ignore", message="Parameter `(backfill_policy|owners)`")
