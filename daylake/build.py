@@ -5,6 +5,7 @@ import logging
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -75,17 +76,25 @@ class Build:
         sources = [source for source in self.sources if source.landed in read]
         whole = window is None and not self._landings and len(sources) == len(self.sources) > 0
         state = self.find_change() if whole and store.rehearsal is None else None
-        for source in sources:
-            if source not in self._landings:
-                try:
-                    self._landings[source] = source.land(self._days_to_land(source, tables, window))
-                except duckdb.OperationalError as error:
-                    raise DaylakeError(f"{source.landed.name} could not be written: {error}") from error
-                if span := source.span(store.snapshot(source.landed).ledger.filled):
-                    self.pipeline.extend_span(span)
+        due = {s: self._days_to_land(s, tables, window) for s in sources if s not in self._landings}
+        # The last source is the large one. It stays on this thread, where a cancel reaches it.
+        with ThreadPoolExecutor(max(1, len(due))) as pool:
+            others = [pool.submit(self._land, *pair) for pair in list(due.items())[:-1]]
+            for pair in list(due.items())[-1:]:
+                self._land(*pair)
+            for other in others:
+                other.result()
         if state:
             write_atomically(self._probe_file, state.encode())
         return [self._landings[source] for source in sources]
+
+    def _land(self, source: Source, days: Window | None) -> None:
+        try:
+            self._landings[source] = source.land(days)
+        except duckdb.OperationalError as error:
+            raise DaylakeError(f"{source.landed.name} could not be written: {error}") from error
+        if span := source.span(self.pipeline.store.snapshot(source.landed).ledger.filled):
+            self.pipeline.extend_span(span)
 
     def _days_to_land(self, source: Source, tables: Sequence[Table], window: Window | None) -> Window | None:
         if window is None or self.pipeline.known_span() is None:

@@ -45,7 +45,7 @@ def lock(root: Path, name: str) -> Iterator[None]:
 
     held = FileLock(root / "locks" / f"{name}.lock")
     try:
-        held.acquire(timeout=1)
+        held.acquire(timeout=1, poll_interval=0.01)
     except Timeout:
         log.info("%s: waiting for another run that is writing it", name)
         held.acquire()

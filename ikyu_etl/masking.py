@@ -52,6 +52,18 @@ def map_distinct(values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa
     return change(encoded.dictionary).take(encoded.indices)
 
 
+def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:
+    """Call Python only for the few values that need it."""
+    wanted = pc.match_substring_regex(values, pattern).fill_null(False)
+    changed = pa.array([change(value) for value in values.filter(wanted).to_pylist()], pa.string())
+    return pc.replace_with_mask(values, wanted, changed) if len(changed) else values
+
+
+def _decode_letters(page: str) -> str:
+    """Letters beyond ASCII, so that an id in a URL is the id in the database."""
+    return re.sub(r"(?:%[89A-Fa-f][0-9A-Fa-f])+", lambda found: unquote(found[0]), page)
+
+
 class Masker:
     def __init__(self, key: bytes, options: IkyuSettings) -> None:
         # HMAC with its two keyed states computed once, which takes half the time of `hmac.digest`.
@@ -87,15 +99,16 @@ class Masker:
 
     def clean_pages(self, urls: pa.Array) -> pa.Array:
         pages = pc.replace_substring_regex(urls, r"^[A-Za-z]+://[^/?#]*|(?s)(?:[?#;]|%3[Ff]).*", "")
-        pages = pc.if_else(pc.equal(pages, ""), "/", pages)
+        pages = change_matching(pc.if_else(pc.equal(pages, ""), "/", pages), "%[89A-Fa-f]", _decode_letters)
         if self._private:
             pages = pc.replace_substring_regex(pages, self._private, r"\1*")
         return pc.replace_substring_regex(pages, _EMAIL, "*")
 
     def clean_queries(self, urls: pa.Array) -> pa.Array:
-        wanted = pc.match_substring_regex(urls, f"[?&;](?:{'|'.join(map(re.escape, self._kept_keys))})=")
-        kept = pa.array(map(self._keep_query, urls.filter(wanted).to_pylist()), pa.string())
-        return pc.replace_with_mask(pa.nulls(len(urls), pa.string()), wanted, kept)
+        pattern = f"[?&;](?:{'|'.join(map(re.escape, self._kept_keys))})="
+        return change_matching(
+            pc.if_else(pc.match_substring_regex(urls, pattern), urls, _NULL), "", self._keep_query
+        )
 
     def _keep_query(self, url: str) -> str | None:
         pairs = re.split("[&;?]", url.partition("#")[0].partition("?")[2])

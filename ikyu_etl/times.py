@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
+_RANGE = (datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
 CLOCK_SKEW = timedelta(minutes=10)
 INSTANT = pa.timestamp("us", "UTC")
 
@@ -25,7 +26,7 @@ _QUERY = r"""
             else try_strptime(trim(text, '[]'), ['%d/%b/%Y:%H:%M:%S %z', '%Y%m%dT%H%M%S%z'])
         end,
         text[5] not in ('-', '/') or regexp_matches(text, ':\d\d[\d:.]* ?(Z|[+-]\d\d|[A-Z][A-Za-z/_]{2,}$)')
-    from (select trim(text) as text from texts)
+    from (select replace(trim(text), ',', '.') as text from texts)
 """
 
 
@@ -38,7 +39,10 @@ def parse_times(connection: duckdb.DuckDBPyConnection, texts: pa.Array, zone: st
         return _localize(texts, zone)
     connection.register("texts", pa.table({"text": texts}))
     instants, zoned = (column.combine_chunks() for column in connection.sql(_QUERY).to_arrow_table().columns)
+    # DuckDB also reads words such as infinity, and years that no other library can hold.
     instants = instants.cast(INSTANT)
+    sane = pc.and_(pc.greater(instants, _RANGE[0]), pc.less(instants, _RANGE[1]))
+    instants = pc.if_else(sane, instants, pa.scalar(None, INSTANT))
     return pc.if_else(zoned, instants, _localize(instants, zone)) if zoned.false_count else instants
 
 

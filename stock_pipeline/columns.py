@@ -18,6 +18,7 @@ _EXTENSION = re.compile(r"(\.(csv|tsv|txt|xlsx))?(\.gz)?$", re.IGNORECASE)
 _DECORATION = re.compile(
     r"^daily_(adjusted_)?|(_data| historical data)?( ?\(\d+\)| - copy| copy)?$", re.IGNORECASE
 )
+_NO_TICKER = re.compile(r"USD|EUR|JPY|GBP|CHF|[\d.,]*\W*|\(.*\)|円")
 
 
 @dataclass(frozen=True)
@@ -48,35 +49,45 @@ def ticker_from_name(name: str) -> str:
 
 def read_header(layout: Layout, synonyms: Synonyms) -> Header:
     found = synonyms.match(layout.header)
-    tickers, extra_rows = _find_ticker_row(layout, found)
-    if tickers:
-        return Header(_split_by_ticker(layout, synonyms, tickers), extra_rows)
-    if "date" not in found and not layout.header[0].strip():
-        found["date"] = [0]
-    return Header([Series(_settle(found, layout.header))])
-
-
-def _find_ticker_row(layout: Layout, found: Mapping[str, list[int]]) -> tuple[Sequence[str] | None, int]:
-    """yfinance names the tickers in a row above or below the fields, then may label the dates."""
     below = [row for row in layout.below if any(row)][:2]
-    if "date" in found or len(layout.header) < 2:
-        return None, 0
+    # yfinance names the tickers in a row above or below the fields, and then may label the dates.
     for row, used in [*((row, 1) for row in below[:1]), *((row, 0) for row in layout.above[-1:])]:
-        if len(row) == len(layout.header) and normalize(row[0]) in ("ticker", "symbols", "") and all(row[1:]):
-            labelled = any(not any(label[1:]) for label in below[used : used + 1])
-            return row, used + labelled
-    return None, 0
+        if series := _split_by_ticker(layout, synonyms, row, found.get("date", [0])[0]):
+            labelled = any(
+                not any(label[1:]) and not label[0][:1].isdigit() for label in below[used : used + 1]
+            )
+            return Header(series, used + labelled)
+    if "date" not in found and normalize(layout.header[0]) in ("", "unnamed0", "index"):
+        found["date"] = [0]
+    return Header([Series(_settle(found, layout))])
 
 
-def _split_by_ticker(layout: Layout, synonyms: Synonyms, tickers: Sequence[str]) -> list[Series]:
+def _split_by_ticker(layout: Layout, synonyms: Synonyms, row: Sequence[str], dates: int) -> list[Series]:
+    """Nothing, unless the row gives every column after the dates a ticker, and each ticker an open."""
+    if len(row) != len(layout.header) or not row[dates + 1 :] or not all(row[dates + 1 :]):
+        return []
+    label = normalize(row[0])
+    if label not in ("ticker", "symbols", "") or (dates and row[dates]):
+        return []
+    columns: dict[str, list[int]] = {}
+    for at in range(dates + 1, len(row)):
+        columns.setdefault(row[at].strip(), []).append(at)
     series = []
-    for ticker in dict.fromkeys(tickers[1:]):
-        own = [name if at and tickers[at] == ticker else "" for at, name in enumerate(layout.header)]
-        series.append(Series(_settle(synonyms.match(own) | {"date": [0]}, layout.header), ticker.strip()))
+    for ticker, own in columns.items():
+        found = {
+            field: [own[at] for at in places]
+            for field, places in synonyms.match([layout.header[at] for at in own]).items()
+        }
+        # A row of units or numbers can look the same.
+        if "open" not in found or (not label and _NO_TICKER.fullmatch(ticker)):
+            return []
+        series.append(Series(_settle(found | {"date": [dates]}, layout), ticker))
     return series
 
 
-def _settle(found: Mapping[str, list[int]], header: Sequence[str]) -> dict[str, int]:
+def _settle(found: Mapping[str, list[int]], layout: Layout) -> dict[str, int]:
+    header = layout.header
+    found = {field: columns for field, columns in found.items() if columns[0] < layout.width}
     for field in ("date", "open"):
         if field not in found:
             names = ", ".join(name.strip()[:30] for name in header[:12])

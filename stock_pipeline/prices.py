@@ -1,32 +1,38 @@
 """Reading one price file into typed rows and rejected lines."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import reduce
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.files.cells import Misfit, read_cells
+from daylake.files.cells import Cells, Misfit, read_cells
 from daylake.files.dates import parse_dates
-from daylake.files.layout import Layout, find_layout, open_bytes
-from daylake.files.numbers import parse_numbers
+from daylake.files.layout import Layout, find_layout
+from daylake.files.numbers import Clues, Mark, Numbers, parse_numbers
+from daylake.files.streams import open_bytes
 from stock_pipeline.columns import NUMBERS, Series, load_synonyms, read_header
+from stock_pipeline.repeats import Reject, settle_repeats
 from stock_pipeline.settings import StockSettings
 
 EARLIEST = date(1900, 1, 1)
 MAX_TICKER_LENGTH = 100
+MAX_ROWS = 20_000_000
+"""A file is read whole, since its dates and numbers are judged as a whole."""
 
 SCHEMA = pa.schema(
     {"ticker": pa.string(), "date": pa.date32()}
     | dict.fromkeys(NUMBERS, pa.float64())
-    | {"volume": pa.int64(), "line": pa.int64(), "unterminated": pa.bool_()}
+    | {"volume": pa.int64(), "line": pa.int64(), "unterminated": pa.bool_(), "timed": pa.bool_()}
 )
 
-Reject = tuple[int, str]
+Fault = tuple[pa.Array, str]
+"""Which rows are bad, and why, with `{field}` for a cell's text."""
 
 
 @dataclass(frozen=True)
@@ -46,27 +52,19 @@ class PriceReader:
         if layout is None:
             return Prices(SCHEMA.empty_table(), [])
         header = read_header(layout, self.synonyms)
-        batches = list(read_cells(path, layout))
-        if not batches:
-            return Prices(SCHEMA.empty_table(), [])
-        *columns, lines = (
-            pa.concat_arrays(parts)[header.extra_rows :]
-            for parts in zip(*([*batch.columns, batch.lines] for batch in batches), strict=True)
-        )
-        misfits = [misfit for batch in batches for misfit in batch.misfits]
-        unterminated = not misfits and not _ends_in_line_break(path)
-        parts = [self._read_series(s, columns, lines, layout, ticker, unterminated) for s in header.series]
+        cells = _read_whole(path, layout, header.extra_rows)
+        unterminated = not cells.misfits and not _ends_in_line_break(path)
+        parts = [self._read_series(series, cells, layout, ticker, unterminated) for series in header.series]
         rows = pa.concat_tables([part.rows for part in parts])
-        last = pc.max(rows["line"]).as_py() or 0
-        rejects = [reject for part in parts for reject in part.rejects]
-        rejects += [(misfit.line, misfit.reason) for misfit in misfits if not _is_note(misfit, last)]
-        rows, repeats = _settle_repeats(rows)
-        rejects = sorted([*rejects, *repeats])
+        # Words below the table, such as a vendor's disclaimer, are no rows.
+        last = pc.max(rows["line"]).as_py() if len(rows) and header.series[0].columns["date"] == 0 else None
+        misfits = [m for m in cells.misfits if not last or m.line < last or _starts_like_a_date(m.text)]
+        rows, repeats = settle_repeats(rows)
+        rejects = sorted(
+            [*(r for part in parts for r in part.rejects), *((m.line, m.reason) for m in misfits), *repeats]
+        )
         if len(rejects) > len(rows):
-            raise BadFileError(
-                f"{len(rejects):,} of its {len(rejects) + len(rows):,} rows are bad; "
-                f"the first is line {rejects[0][0]}: {rejects[0][1]}"
-            )
+            raise _mostly_bad(len(rejects), len(rejects) + len(rows), rejects[0])
         return Prices(rows, rejects)
 
     def _rate_header(self, cells: Sequence[str]) -> int:
@@ -74,113 +72,142 @@ class PriceReader:
         return len(found) + 10 * ("open" in found)
 
     def _read_series(
-        self,
-        series: Series,
-        columns: Sequence[pa.Array],
-        lines: pa.Array,
-        layout: Layout,
-        ticker: str,
-        unterminated: bool,
+        self, series: Series, table: Cells, layout: Layout, ticker: str, unterminated: bool
     ) -> Prices:
-        cells = {field: columns[at] for field, at in series.columns.items()}
+        cells, lines = {field: table.columns[at] for field, at in series.columns.items()}, table.lines
         if series.ticker:
             # Beside other tickers, a day on which this one was not listed is simply blank.
             listed = pc.not_equal(
                 pc.binary_join_element_wise(*(cells[n] for n in NUMBERS if n in cells), ""), ""
             )
             cells, lines = {field: text.filter(listed) for field, text in cells.items()}, lines.filter(listed)
-        count = len(lines)
+        if not (count := len(lines)):
+            return Prices(SCHEMA.empty_table(), [])
+        others = [column for at, column in enumerate(table.columns[:20]) if at not in series.columns.values()]
+        clues = Clues(layout.delimiter, others, _guess_custom(layout, cells["date"][0].as_py()))
         numeric = {field: cells[field] for field in NUMBERS if field in cells}
-        numbers = parse_numbers(
-            numeric, {"volume"}, layout.delimiter, self.options.decimal_mark, "stocks.decimal_mark"
-        )
-        values = {
+        numbers = parse_numbers(numeric, {"volume"}, clues, self.options.decimal_mark, "stocks.decimal_mark")
+        found = {
             field: numbers[field].values if field in cells else pa.nulls(count, pa.float64())
             for field in NUMBERS
         }
-        dates = parse_dates(cells["date"], self.options.date_order, "stocks.date_order")
-        tickers = pc.utf8_trim_whitespace(cells.get("ticker", pa.repeat(series.ticker or ticker, count)))
-        if not pc.max(pc.binary_length(tickers)).as_py():
-            tickers = pa.repeat(ticker, count)
-        elif pc.string_is_ascii(tickers).false_count:
-            tickers = pc.utf8_normalize(tickers, "NFKC")
-        at_end = pc.and_(pc.equal(lines, lines[-1] if count else 0), unterminated)
+        found |= {
+            "ticker": _read_tickers(cells.get("ticker"), series.ticker or ticker, count),
+            "date": parse_dates(cells["date"], self.options.date_order, "stocks.date_order"),
+            "volume": pc.round(found["volume"]),
+            "line": lines,
+            "unterminated": pc.and_(pc.equal(lines, lines[-1]), unterminated),
+            "timed": pc.match_substring_regex(
+                cells["date"], r"[ T]((0?[1-9]|[12]\d):\d\d|0?0:(0[1-9]|[1-5]\d))"
+            ),
+        }
+        faults = self._list_faults(found, numbers)
+        if (
+            unterminated
+            and series.columns.get("ticker") == len(table.columns) - 1
+            and _ends_in_part_of_ticker(found["ticker"])
+        ):
+            faults.append((found["unterminated"], "the file ends in the middle of this row"))
+        rows, faults = (
+            pa.table({name: found[name] for name in SCHEMA.names}),
+            [f for f in faults if f[0].true_count],
+        )
+        if not faults:
+            return Prices(rows.cast(SCHEMA), [])
+        bad = reduce(pc.or_, (mask.fill_null(False) for mask, _ in faults))
+        return Prices(rows.filter(pc.invert(bad)).cast(SCHEMA), _explain(bad, faults, cells, lines))
 
-        faults = [
-            (pc.is_null(dates), "{date} is not a date"),
-            (pc.less(dates, EARLIEST), f"{{date}} is before {EARLIEST.year}"),
-            (pc.greater(dates, self.latest), "{date} is in the future"),
+    def _list_faults(self, found: Mapping[str, pa.Array], numbers: Mapping[str, Numbers]) -> list[Fault]:
+        return [
+            (pc.is_null(found["date"]), "{date} is not a date"),
+            (pc.less(found["date"], EARLIEST), f"{{date}} is before {EARLIEST.year}"),
+            (pc.greater(found["date"], self.latest), "{date} is in the future"),
             *(
                 (n.bad, f"the {field} {{{field}}} is not a number")
                 for field, n in numbers.items()
                 if n.bad is not None
             ),
-            (pc.is_null(values["open"]), "has no open"),
+            (pc.is_null(found["open"]), "has no open"),
             (
-                pc.or_(pc.less(values["volume"], 0), pc.greater(values["volume"], 2**53)),
+                pc.or_(pc.less(found["volume"], 0), pc.greater(found["volume"], 2**53)),
                 "the volume {volume} is out of range",
             ),
-            (pc.equal(tickers, ""), "has no ticker"),
-            (pc.greater(pc.binary_length(tickers), MAX_TICKER_LENGTH), "the ticker is too long"),
+            (pc.equal(found["ticker"], ""), "has no ticker"),
+            (pc.greater(pc.binary_length(found["ticker"]), MAX_TICKER_LENGTH), "the ticker is too long"),
         ]
-        if unterminated and count > 1 and series.columns.get("ticker") == len(columns) - 1:
-            names = tickers.unique().to_pylist()
-            if len(names) == 2 and names[0].startswith(names[1]) and tickers[-2].as_py() == names[0]:
-                faults.append((at_end, "the file ends in the middle of this row"))
-        reasons: dict[int, str] = {}
-        for found, reason in faults:
-            if found.true_count:
-                for at in pc.indices_nonzero(pc.fill_null(found, False)).to_pylist():
-                    if at not in reasons:
-                        reasons[at] = reason.format_map(
-                            {n: repr(text[at].as_py()[:40]) for n, text in cells.items()}
-                        )
 
-        table = pa.table({"ticker": tickers, "date": dates, **values, "line": lines, "unterminated": at_end})
-        if reasons:
-            table = table.filter(pc.invert(pc.is_in(lines, lines.take(list(reasons)))))
-            footer = count
-            while footer - 1 in reasons and not values["open"][footer - 1].is_valid:
-                if _starts_like_a_row(cells["date"][footer - 1].as_py()):
-                    break
-                footer -= 1
-            reasons = {at: reason for at, reason in reasons.items() if at < footer or not footer}
-        table = table.set_column(SCHEMA.get_field_index("volume"), "volume", pc.round(table["volume"]))
-        return Prices(table.cast(SCHEMA), [(lines[at].as_py(), reason) for at, reason in reasons.items()])
+
+def _mostly_bad(bad: int, count: int, first: Reject) -> BadFileError:
+    return BadFileError(f"{bad:,} of its {count:,} rows are bad; the first is line {first[0]}: {first[1]}")
+
+
+def _read_whole(path: Path, layout: Layout, skip: int) -> Cells:
+    batches, rows, misfits = [], 0, list[Misfit]()
+    for batch in read_cells(path, layout):
+        batches.append([*batch.columns, batch.lines])
+        rows += len(batch.lines)
+        misfits += batch.misfits
+        if len(misfits) > rows + 10_000:
+            raise _mostly_bad(len(misfits), len(misfits) + rows, (misfits[0].line, misfits[0].reason))
+        if rows * max(1, layout.width // 8) > MAX_ROWS:
+            raise BadFileError(f"it has more than the limit of {MAX_ROWS:,} price rows; split it")
+    empty = [*[pa.array([], pa.string())] * layout.width, pa.array([], pa.int64())]
+    *columns, lines = (pa.concat_arrays(parts)[skip:] for parts in zip(empty, *batches, strict=True))
+    return Cells(columns, lines, misfits)
+
+
+def _guess_custom(layout: Layout, first_date: str) -> Mark | None:
+    """Those who write 31.12.2021 write decimal commas, and the Japanese write decimal points."""
+    if re.match(r"\s*\d\d?\.\d\d?\.\d", first_date):
+        return ","
+    return "." if re.search("[一-龥]", "".join(layout.header)) else None
+
+
+def _read_tickers(cells: pa.Array | None, default: str, count: int) -> pa.Array:
+    tickers = None if cells is None else pc.utf8_trim_whitespace(cells)
+    if tickers is None or not pc.max(pc.binary_length(tickers)).as_py():
+        return pa.repeat(default, count)
+    return pc.utf8_normalize(tickers, "NFKC") if pc.string_is_ascii(tickers).false_count else tickers
+
+
+def _ends_in_part_of_ticker(tickers: pa.Array) -> bool:
+    names = tickers.unique().to_pylist()
+    return len(names) == 2 and names[0].startswith(names[1]) and tickers[-2].as_py() == names[0]
+
+
+def _explain(
+    bad: pa.Array, faults: Sequence[Fault], cells: Mapping[str, pa.Array], lines: pa.Array
+) -> list[Reject]:
+    def explain(at: int) -> Reject:
+        reason = next(reason for mask, reason in faults if mask[at].as_py())
+        return lines[at].as_py(), reason.format_map(
+            {name: repr(text[at].as_py()[:40]) for name, text in cells.items()}
+        )
+
+    places, end = pc.indices_nonzero(bad).to_pylist(), len(bad)
+    if len(places) > end // 2 + 1000:
+        raise _mostly_bad(len(places), end, explain(places[0]))
+    # A total or a note after the last sound row is no row.
+    while (
+        bad.false_count
+        and places
+        and places[-1] == end - 1
+        and not _starts_like_a_date(cells["date"][end - 1].as_py())
+    ):
+        if not cells["date"][end - 1].as_py().strip() and _starts_like_a_date(cells["open"][end - 1].as_py()):
+            break
+        end = places.pop()
+    return [explain(at) for at in places]
 
 
 def _ends_in_line_break(path: Path) -> bool:
     with open_bytes(path) as stream:
+        # A gzip stream has its own end mark, which has been checked.
+        if not stream.seekable():
+            return True
         stream.seek(max(0, stream.seek(0, 2) - 2))
         return stream.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
 
-def _starts_like_a_row(text: str) -> bool:
-    return bool(re.match(r"\W*\d", text))
-
-
-def _is_note(misfit: Misfit, last_row: int) -> bool:
-    """Words below the table, such as a vendor's disclaimer."""
-    return 0 < last_row < misfit.line and not _starts_like_a_row(misfit.text) and "has 1 " in misfit.reason
-
-
-def _settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
-    """Reject the rows that give one ticker's day different prices. Exact repeats are left to be counted."""
-    if len(rows["date"].unique()) == len(rows):
-        return rows, []
-    key = ["ticker", "date"]
-    versions = rows.group_by([*key, *NUMBERS], use_threads=False).aggregate([])
-    counts = versions.group_by(key, use_threads=False).aggregate([([], "count_all")])
-    torn = counts.filter(pc.greater(counts["count_all"], 1)).select(key)
-    repeats = rows.join(torn, key, join_type="left semi", use_threads=False)
-    if len(repeats) * 2 > len(rows) and len(repeats) > 2:
-        ticker, day = (torn[name][0].as_py() for name in key)
-        raise BadFileError(
-            f"it has several rows for {ticker} on {day}: these look like intraday bars, not daily prices"
-        )
-    return rows.join(torn, key, join_type="left anti", use_threads=False), list(_explain_repeats(repeats))
-
-
-def _explain_repeats(repeats: pa.Table) -> Iterator[Reject]:
-    for row in repeats.to_pylist():
-        yield row["line"], f"the file gives {row['ticker']} different prices on {row['date']}"
+def _starts_like_a_date(text: str) -> bool:
+    return bool(re.match(r"\W*(\d|[A-Z][a-z]{2} \d)", text))

@@ -20,8 +20,11 @@ class StockSettings(DailySection):
     """How many days in a row a market may be closed before an alert."""
     timeout_seconds: float = Field(30, gt=0)
     """The time limit for one attempt at one download."""
-    date_order: Literal["day_first", "month_first"] | None = Field(None, examples=["day_first"])
-    """How to read 02/03/2021. Unset, each file's other dates decide."""
+    date_order: Literal["day_first", "month_first", "year_first"] | None = Field(None, examples=["day_first"])
+    """How to read 02/03/21: "day_first", "month_first" or "year_first".
+
+    Unset, each file's other dates decide.
+    """
     decimal_mark: Literal[".", ","] | None = Field(None, examples=[","])
     """How to read 7,672. Unset, each file's other numbers decide."""
     headers: dict[PriceField, Names] = Field({}, examples=[{"open": ["Apertura"], "date": ["Fecha"]}])

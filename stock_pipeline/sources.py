@@ -143,7 +143,7 @@ class PriceSource(Source):
         connection.execute(f"create table cut_off as {render(SQL / 'cut_off.sql', {})}")
         connection.execute(
             "create view offered as "
-            "select * exclude (unterminated) from incoming anti join cut_off using (file, line)"
+            "select * exclude (unterminated, timed) from incoming anti join cut_off using (file, line)"
         )
         draft.stage(engine, render(SQL / "land.sql", {}), None)
         standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))

@@ -115,13 +115,13 @@ def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in
 
 def test_the_script_imports_only_what_the_job_installs():
     code = """
-import sys, pyspark, pyarrow.compute, pyarrow.parquet, charset_normalizer, obstore, numpy
+import sys, pyspark, pyarrow.compute, pyarrow.parquet, charset_normalizer, obstore, python_calamine, numpy
 before = set(sys.modules)
-import glue_flow.aws.script, daylake.buckets
+import glue_flow.aws.script, daylake.buckets, daylake.files.workbooks
 print(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"pyarrow", "obstore"}))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['daylake', 'glue_flow']\n"
-    assert set(LIBRARIES) == {"pyarrow", "charset-normalizer", "obstore"}
+    assert set(LIBRARIES) == {"pyarrow", "charset-normalizer", "obstore", "python-calamine"}
 
 
 def test_the_embedded_converter_works_on_s3_and_registers_within_the_batch_limits(in_s3, aws):

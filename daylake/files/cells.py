@@ -1,5 +1,7 @@
 """A delimited file's rows as batches of text cells, each row with its line number."""
 
+import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daylake.errors import BadFileError
-from daylake.files.layout import Layout, is_gzipped
+from daylake.files.layout import Layout
+from daylake.files.streams import MAX_LINE_BYTES, is_plain, open_bytes
 
-BLOCK_BYTES = 1_000_000
+WIDE, MAX_BLANK_CELLS = 40, 50_000_000
+"""The parser makes a whole row of each blank line, which in a wide table takes much memory."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Cells:
 
 def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
     """Every row after the header, but for empty ones."""
-    skipped: list[Any] = []
+    skipped: deque[Any] = deque()
 
     def skip(row: Any) -> str:
         skipped.append(row)
@@ -42,15 +46,17 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
 
     if not layout.below:
         return
+    if layout.width > WIDE:
+        _refuse_many_blank_lines(path, layout.width)
     names = [str(at) for at in range(layout.width)]
     numbering = _Numbering(layout, skipped)
-    with pa.input_stream(path, compression="gzip" if is_gzipped(path) else None) as stream:
+    with pa.OSFile(os.fsencode(path)) if is_plain(path) else open_bytes(path) as stream:
         try:
             reader = pyarrow.csv.open_csv(
                 stream,
                 pyarrow.csv.ReadOptions(
                     use_threads=False,
-                    block_size=BLOCK_BYTES,
+                    block_size=MAX_LINE_BYTES,
                     skip_rows=layout.header_end,
                     column_names=names,
                     encoding="utf8" if layout.encoding == "utf_8" else layout.encoding,
@@ -72,10 +78,19 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
     numbering.check_end()
 
 
+def _refuse_many_blank_lines(path: Path, width: int) -> None:
+    with open_bytes(path) as stream:
+        while block := stream.read(MAX_LINE_BYTES):
+            if max(block.count(b"\n"), block.count(b"\r")) * width > MAX_BLANK_CELLS:
+                raise BadFileError(f"most of its lines are far too short for its {width:,} columns")
+
+
 def _explain(error: Exception, layout: Layout) -> str:
     # The library's message may quote a row, and rows may hold personal data.
     if "straddl" in str(error):
-        return f"a row is longer than {BLOCK_BYTES // 10**6} MB, or a quote is never closed"
+        return (
+            f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB, or a quote is never closed"
+        )
     if isinstance(error, OSError):
         return f"it is cut off or damaged ({error})"
     if isinstance(error, UnicodeError) or "UTF8" in str(error):
@@ -86,7 +101,7 @@ def _explain(error: Exception, layout: Layout) -> str:
 class _Numbering:
     """Turns the parser's row numbers into line numbers. They differ after a quoted line break."""
 
-    def __init__(self, layout: Layout, skipped: list[Any]) -> None:
+    def __init__(self, layout: Layout, skipped: deque[Any]) -> None:
         self.layout, self.skipped = layout, skipped
         self.row = self.line = layout.header_end + 1
         self.open_quote: int | None = None
@@ -95,7 +110,7 @@ class _Numbering:
         count = len(columns[0])
         misfits: list[Any] = []
         while self.skipped and (last or self.skipped[0].number <= self.row + count + len(misfits)):
-            misfits.append(self.skipped.pop(0))
+            misfits.append(self.skipped.popleft())
         places = [row.number - self.row for row in misfits]
         sound = np.ones(count + len(misfits), bool)
         sound[places] = False

@@ -1,9 +1,12 @@
-"""Dates as written, whatever time or offset follows. Day and month order is decided per column."""
+"""Dates as written, whatever time or offset follows. The order of their parts is decided per column."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import lru_cache
+from itertools import pairwise
+from statistics import median
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -11,7 +14,7 @@ import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
 
-Order = Literal["day_first", "month_first"]
+Order = Literal["day_first", "month_first", "year_first"]
 
 _MONTHS = {
     **{"jan": 1, "feb": 2, "mar": 3, "apr": 4, "may": 5, "jun": 6},
@@ -19,15 +22,15 @@ _MONTHS = {
     **{"mär": 3, "mrz": 3, "mai": 5, "okt": 10, "dez": 12},
 }
 _TAIL = r"(?: ?\(\w+\))?(?:(?:t|,? +|, ?)\d{1,2}[:時]\d\d.{0,30}|z|[+-]\d\d:\d\d)?"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?:mo|di|mi|do|fr|sa|so)\.?,? )?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _FORMS = [
     re.compile(_WEEKDAY + form + _TAIL)
     for form in (
         r"(?P<y>\d{4})[-/.年] ?(?P<m>\d{1,2})[-/.月] ?(?P<d>\d{1,2})日?",
-        r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)",
-        rf"(?P<d>\d{{1,2}})\. ?(?P<m>\d{{1,2}})\. ?{_YEAR}",
-        rf"(?P<a>\d{{1,2}})[-/](?P<b>\d{{1,2}})[-/]{_YEAR}",
+        r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)(?:\.0)?",
+        r"(?P<a>\d{1,2})[-/](?P<b>\d{1,2})[-/](?P<y>\d{4}|\d\d?)",
+        rf"(?P<a>\d{{1,2}})(?P<dot>\.) ?(?P<b>\d{{1,2}})\. ?{_YEAR}",
         rf"(?P<d>\d{{1,2}})(?:st|nd|rd|th|\.)?[- /]?(?P<name>[a-zä]{{3,9}})\.?,?[- /]?{_YEAR}",
         rf"(?P<name>[a-zä]{{3,9}})\.?[- ](?P<d>\d{{1,2}})(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
     )
@@ -38,6 +41,12 @@ _SPREADSHEET_EPOCH = date(1899, 12, 30)
 class _Readings(NamedTuple):
     day_first: date | None
     month_first: date | None
+    year_first: date | None
+    short: bool = False
+    """Three short numbers, as in 21/04/30, of which the first may be the year."""
+
+
+_NO_DATE = _Readings(None, None, None)
 
 
 def parse_dates(cells: pa.Array, order: Order | None, setting: str) -> pa.Array:
@@ -47,17 +56,32 @@ def parse_dates(cells: pa.Array, order: Order | None, setting: str) -> pa.Array:
     except pa.ArrowInvalid:
         encoded = cells.dictionary_encode()
     texts = encoded.dictionary.to_pylist()
-    readings = [_read(text) if len(text) < 80 else _Readings(None, None) for text in texts]
-    chosen = order or _decide_order(texts, readings, setting)
+    readings = [_read(text) if len(text) < 80 else _NO_DATE for text in texts]
+    chosen = order or _decide_order(texts, readings, f"set {setting} to day_first, month_first or year_first")
     return pa.array([getattr(reading, chosen) for reading in readings], pa.date32()).take(encoded.indices)
 
 
-def _decide_order(texts: list[str], readings: list[_Readings], setting: str) -> Order:
+def _decide_order(texts: Sequence[str], readings: Sequence[_Readings], advice: str) -> Order:
     pairs = list(zip(texts, readings, strict=True))
-    day_first = [text for text, (one, other) in pairs if one and not other]
-    month_first = [text for text, (one, other) in pairs if other and not one]
-    either = [text for text, (one, other) in pairs if one and other and one != other]
-    advice = f"set {setting} to day_first or month_first"
+    if short := [(text, found) for text, found in pairs if found.short and any(found[:3])]:
+        # Read in the wrong order, a series of trading days leaps by months or years.
+        daily = [_is_daily([found[:3][at] for _, found in short]) for at in range(3)]
+        fits = [sum(found[at] is not None for _, found in short) for at in range(3)]
+        if daily[2] > any(daily[:2]) or fits[2] > max(fits[:2]):
+            return "year_first"
+        if (
+            daily[2] == any(daily[:2])
+            and fits[2] == max(fits[:2])
+            and short[0][1].year_first not in short[0][1][:2]
+        ):
+            raise BadFileError(
+                f"its dates are ambiguous: {short[0][0]} could start or end with the year; {advice}"
+            )
+    day_first = [text for text, found in pairs if found.day_first and not found.month_first]
+    month_first = [text for text, found in pairs if found.month_first and not found.day_first]
+    either = [
+        text for text, found in pairs if found.day_first and found.month_first not in (None, found.day_first)
+    ]
     if day_first and month_first:
         raise BadFileError(f"its dates mix day and month order ({day_first[0]}, {month_first[0]}); {advice}")
     if either and not (day_first or month_first):
@@ -65,28 +89,38 @@ def _decide_order(texts: list[str], readings: list[_Readings], setting: str) -> 
     return "day_first" if day_first else "month_first"
 
 
+def _is_daily(days: Sequence[date | None]) -> bool:
+    known = [day for day in days if day]
+    gaps = [abs((after - before).days) for before, after in pairwise(known)]
+    return len(known) > 0.9 * len(days) and bool(gaps) and median(gaps) <= 7
+
+
 @lru_cache(maxsize=100_000)
 def _read(cell: str) -> _Readings:
     text = unicodedata.normalize("NFKC", cell).strip(" \t'\"").lower()
     if re.fullmatch(r"[1-7][0-9]{4}(\.0*)?", text):
         serial = _SPREADSHEET_EPOCH + timedelta(days=int(text[:5]))
-        return _Readings(serial, serial)
+        return _Readings(serial, serial, serial)
     found = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
     if not found:
-        return _Readings(None, None)
+        return _NO_DATE
     parts = found.groupdict()
-    year = int(parts["y"])
-    if len(parts["y"]) == 2:
-        year += 2000 if 2000 + year <= date.today().year else 1900
-    if "a" in parts:
-        a, b = int(parts["a"]), int(parts["b"])
-        return _Readings(_make(year, b, a), _make(year, a, b))
-    day = _make(year, int(parts["m"]) if "m" in parts else _MONTHS.get(parts["name"][:3], 0), int(parts["d"]))
-    return _Readings(day, day)
+    if "a" not in parts:
+        day = _make(parts["y"], parts.get("m") or _MONTHS.get(parts["name"][:3], 0), parts["d"])
+        return _Readings(day, day, day)
+    a, b, last = parts["a"], parts["b"], parts["y"]
+    day_first, month_first = _make(last, b, a), _make(last, a, b)
+    if "dot" in parts:
+        # With dots the day comes first wherever both orders would do.
+        return _Readings(day_first, month_first if day_first is None else day_first, day_first)
+    return _Readings(day_first, month_first, _make(a, b, last) if len(last) < 4 else None, len(last) < 4)
 
 
-def _make(year: int, month: int, day: int) -> date | None:
+def _make(year: str, month: str | int, day: str) -> date | None:
+    full = int(year)
+    if len(year) == 2:
+        full += 2000 if 2000 + full <= date.today().year else 1900
     try:
-        return date(year, month, day)
+        return date(full, int(month), int(day)) if len(year) > 1 else None
     except ValueError:
         return None

@@ -5,12 +5,14 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+_NUMBER = re.compile(r"[\d.,/ -]*")
+
 
 @lru_cache(maxsize=10_000)
 def normalize(heading: str) -> str:
     """Lower case, without punctuation, spaces or a unit in brackets."""
     text = unicodedata.normalize("NFKC", heading[:200]).casefold()
-    return re.sub(r"(?<=\w)\s*[(\[].*[)\]]|[^\w%]|_", "", text)
+    return re.sub(r"^\d+[a-z]?\. |(?<=\w)\s*[(\[].*[)\]]|[^\w%]|_", "", text)
 
 
 class Synonyms:
@@ -25,7 +27,7 @@ class Synonyms:
         """For each field found, the columns that bear its most trusted name."""
         best: dict[str, tuple[int, list[int]]] = {}
         for at, heading in enumerate(header):
-            if not heading[:1].isdigit() and (meaning := self._meanings.get(normalize(heading))):
+            if not _NUMBER.fullmatch(heading) and (meaning := self._meanings.get(normalize(heading))):
                 field, rank = meaning
                 if field not in best or rank < best[field][0]:
                     best[field] = (rank, [at])

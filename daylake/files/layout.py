@@ -1,25 +1,23 @@
 """How a delimited file is laid out: its encoding, its delimiter and where its header is."""
 
 import csv
-import gzip
 import io
-import zlib
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, cast
-
-import charset_normalizer
 
 from daylake.errors import BadFileError
+from daylake.files.streams import MAX_COLUMNS, MAX_LINE_BYTES, read_head
 
-ENCODINGS = ["utf_8", "utf_16", "cp932", "cp1252"]
 DELIMITERS = ",;\t|"
-HEAD_BYTES = 4_000_000
 HEAD_ROWS = 60
+
+# The standard library's own limit on a cell is far below ours on a line.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
 @dataclass(frozen=True)
@@ -37,38 +35,6 @@ class Layout:
     """The cells in a sound row, which may end in a delimiter where the header does not, or the reverse."""
 
 
-def is_gzipped(path: Path) -> bool:
-    with path.open("rb") as raw:
-        return raw.read(2) == b"\x1f\x8b"
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """The file's bytes, decompressed if it is gzipped."""
-    try:
-        with gzip.open(path) if is_gzipped(path) else path.open("rb") as stream:
-            yield cast(BinaryIO, stream)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise BadFileError("its gzip data is cut off or damaged") from None
-    except PermissionError:
-        raise BadFileError("permission to read it is denied") from None
-
-
-def read_head(path: Path, size: int = HEAD_BYTES) -> tuple[str, str]:
-    """The text that the file starts with, and its encoding."""
-    with open_bytes(path) as stream:
-        head = stream.read(size)
-    if len(head) == size:
-        # Whole lines only, and an even length for UTF-16, so that no character is cut in two.
-        head = head[: (max(head.rfind(b"\n"), head.rfind(b"\r")) + 1) // 2 * 2 or size]
-    matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0)
-    # Accented UTF-8 is often valid CP932 too, and the library may rank that higher.
-    found = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if found is None or str(found)[:1000].count("\0") > 5:
-        raise BadFileError("it is not text in UTF-8, UTF-16, CP932 or CP1252")
-    return str(found).removeprefix("\ufeff"), found.encoding
-
-
 def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None) -> Layout | None:
     """Take as header the first row that `score` rates highest, or with no `score` the first below any titles.
 
@@ -79,6 +45,10 @@ def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None)
         return None
     if text.lstrip()[:14].lower().startswith(("<!doctype", "<html", "<?xml")):
         raise BadFileError("it is a web page (HTML), not a table; a download may have failed")
+    if re.match(r'\s*\[?\s*\{\s*"', text[:1000]):
+        raise BadFileError("it is JSON, not a table; a download may have failed")
+    if not re.search("[\r\n]", text[:MAX_LINE_BYTES]) and len(text) > MAX_LINE_BYTES:
+        raise BadFileError(f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB")
     if score is None:
         return _find_any_header(text, encoding)
     best, best_score = None, 0
@@ -107,11 +77,15 @@ def _find_any_header(text: str, encoding: str) -> Layout:
     rows, width = _split_head(text, delimiter), measure(delimiter)[2]
     for at, (cells, _) in enumerate(rows):
         filled = sum(bool(cell.strip()) for cell in cells)
-        if filled and not (
-            cells[0].strip() and filled <= (width // 2 if width > 3 else width > len(cells) or width > 2)
-        ):
+        if filled and not _is_title(cells, filled, width):
             return _lay_out(encoding, delimiter, rows, at)
     raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
+
+
+def _is_title(cells: Sequence[str], filled: int, width: int) -> bool:
+    """A title starts at the left and leaves most of its row empty. A header may lack its first name."""
+    most = width // 2 if width > 3 else int(width > 2 or width > len(cells))
+    return cells[0] == "sep=" or (bool(cells[0].strip()) and filled <= most)
 
 
 def _lay_out(encoding: str, delimiter: str, rows: Sequence[tuple[list[str], int]], at: int) -> Layout:
@@ -120,10 +94,12 @@ def _lay_out(encoding: str, delimiter: str, rows: Sequence[tuple[list[str], int]
 
 
 def _split_head(text: str, delimiter: str) -> list[tuple[list[str], int]]:
-    reader = csv.reader(io.StringIO(text[:1_000_000], newline=""), delimiter=delimiter)
+    reader = csv.reader(io.StringIO(text[: 2 * MAX_LINE_BYTES], newline=""), delimiter=delimiter)
     rows = []
     with suppress(csv.Error):
         for cells in islice(reader, HEAD_ROWS):
+            if len(cells) > MAX_COLUMNS:
+                raise BadFileError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
             rows.append((cells, reader.line_num))
     return rows
 
@@ -131,5 +107,6 @@ def _split_head(text: str, delimiter: str) -> list[tuple[list[str], int]]:
 def _find_width(header: Sequence[str], below: Sequence[Sequence[str]]) -> int:
     rows = [row for row in below if any(row)]
     usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
+    usual = max(usual, 1)
     spare = [*header[usual:], *(cell for row in rows if len(row) == usual for cell in row[len(header) :])]
     return len(header) if any(map(str.strip, spare)) else usual

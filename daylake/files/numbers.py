@@ -1,6 +1,6 @@
 """Numbers as vendors and spreadsheets write them. The decimal mark is decided per column, never per cell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,12 +24,22 @@ class Numbers:
     """True where the cell holds something that is neither a number nor a mark for absence."""
 
 
+@dataclass(frozen=True)
+class Clues:
+    """What else a file says about its decimal mark."""
+
+    delimiter: str
+    others: Sequence[pa.Array] = ()
+    """The columns that are not read."""
+    custom: Mark | None = None
+    """The mark of the country that the file seems to come from."""
+
+
 def _pattern(mark: Mark) -> str:
     decimal, group = (r"\.", ",") if mark == "." else (",", r"\.")
     grouped = rf"[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:{group}\d\d)+{group}\d{{3}}|(?:[ '’]\d{{3}})+)"
-    return (
-        rf"^[+-]?(?:(?:{grouped}|\d+)(?:{decimal}\d*)?|{decimal}\d+)(?:e[+-]?\d+| ?[{''.join(_EXPONENTS)}])?$"
-    )
+    digits = rf"(?:(?:{grouped}|\d+)(?:{decimal}\d*)?|{decimal}\d+)"
+    return rf"^[+-]?{digits}(?:e[+-]?\d{{1,3}}| ?[{''.join(_EXPONENTS)}])?$"
 
 
 def _tidy(cells: pa.Array) -> pa.Array:
@@ -50,43 +60,64 @@ def _read_plain(cells: pa.Array, whole: bool) -> pa.Array | None:
 
 
 def parse_numbers(
-    columns: Mapping[str, pa.Array], whole: set[str], delimiter: str, mark: Mark | None, setting: str
+    columns: Mapping[str, pa.Array], whole: set[str], clues: Clues, mark: Mark | None, setting: str
 ) -> dict[str, Numbers]:
     """Read the numeric columns of one file. `whole` names those that count things."""
-    if mark == "." or (mark is None and delimiter == ","):
+    if mark == "." or (mark is None and clues.delimiter == "," and clues.custom != ","):
         plain = {name: _read_plain(cells, name in whole) for name, cells in columns.items()}
         if all(values is not None for values in plain.values()):
             return {name: Numbers(values) for name, values in plain.items()}
-    tidy = {name: _tidy(cells) for name, cells in columns.items()}
-    marks: tuple[Mark, Mark] = (".", ",")
-    fits = {
-        name: {m: pc.match_substring_regex(text, _pattern(m)) for m in marks} for name, text in tidy.items()
+    # The columns go through each step as one array, since preparing a pattern costs more than using it.
+    count = len(next(iter(columns.values())))
+    parts = {name: slice(at * count, (at + 1) * count) for at, name in enumerate(columns)}
+    text = _tidy(pa.concat_arrays(list(columns.values())))
+    fits = _try_marks(text)
+    leads = {name: fits["."][part].true_count - fits[","][part].true_count for name, part in parts.items()}
+    marks: dict[str, Mark] = {}
+    for name, part in parts.items():
+        chosen = mark or _follow(leads[name] or sum(leads.values()))
+        counts = [text[parts[other]] for other in whole & parts.keys()]
+        marks[name] = chosen or _break_tie(name, text[part].filter(fits["."][part]), counts, clues, setting)
+    values = {used: _convert(pc.if_else(fits[used], text, _NULL), used) for used in set(marks.values())}
+    return {
+        name: Numbers(
+            values[marks[name]][part], pc.and_(text[part].is_valid(), values[marks[name]][part].is_null())
+        )
+        for name, part in parts.items()
     }
-    # A cell such as 1,234 fits both marks, so what counts is how many more cells fit one than the other.
-    leads = {name: fit["."].true_count - fit[","].true_count for name, fit in fits.items()}
-    parsed = {}
-    for name, text in tidy.items():
-        lead = leads[name] or sum(leads.values())
-        chosen = mark or ("." if lead > 0 else "," if lead < 0 else None)
-        chosen = chosen or _break_tie(name, text.filter(fits[name]["."]), name in whole, delimiter, setting)
-        values = _convert(pc.if_else(fits[name][chosen], text, _NULL), chosen)
-        parsed[name] = Numbers(values, pc.and_(pc.is_valid(text), pc.is_null(values)))
-    return parsed
 
 
-def _break_tie(name: str, text: pa.Array, whole: bool, delimiter: str, setting: str) -> Mark:
-    """Nothing in the file shows the mark, and the cells look like 7,672 or 7.672 or have no mark at all."""
+def _try_marks(text: pa.Array) -> dict[Mark, pa.Array]:
+    return {
+        ".": pc.match_substring_regex(text, _pattern(".")),
+        ",": pc.match_substring_regex(text, _pattern(",")),
+    }
+
+
+def _follow(lead: int) -> Mark | None:
+    """A cell such as 1,234 fits both marks. What counts is how many more fit the point than the comma."""
+    return "." if lead > 0 else "," if lead < 0 else None
+
+
+def _break_tie(name: str, text: pa.Array, counts: Sequence[pa.Array], clues: Clues, setting: str) -> Mark:
+    """No number in the columns read shows the mark: each looks like 7,672 or 7.672, or has no mark at all."""
     commas, points = (text.filter(pc.match_substring(text, mark)) for mark in ",.")
     if not len(commas) and not len(points):
         return "."
-    if not (len(commas) and len(points)):
-        if whole:
-            return "." if len(commas) else ","
-        if len(points) and delimiter != ";":
-            return "."
-        if len(commas) and delimiter != "\t":
-            # Spreadsheets separate cells by semicolons exactly where the comma is the decimal mark.
-            return "," if delimiter == ";" else "."
+    # In a count, a mark before three digits separates thousands.
+    lead = sum(
+        pc.match_substring_regex(column, r",\d{3}$").true_count
+        - pc.match_substring_regex(column, r"\.\d{3}$").true_count
+        for column in counts
+    )
+    others = [_try_marks(_tidy(pc.utf8_rtrim(column, "% "))) for column in clues.others]
+    if found := _follow(lead or sum(fits["."].true_count - fits[","].true_count for fits in others)):
+        return found
+    if not len(commas) and clues.delimiter != ";" and clues.custom != ",":
+        return "."
+    # Spreadsheets separate cells by semicolons exactly where the comma is the decimal mark.
+    if len(commas) and (found := clues.custom or ("," if clues.delimiter == ";" else None)):
+        return found
     example = (commas if len(commas) else points)[0].as_py()
     raise BadFileError(f'{example} in the column {name} is ambiguous; set {setting} to "." or ","')
 

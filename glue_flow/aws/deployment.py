@@ -18,7 +18,7 @@ from glue_flow.settings import GlueSettings
 
 GLUE_VERSION = "5.1"
 """Spark 3.5 and Python 3.11."""
-LIBRARIES = ("pyarrow", "charset-normalizer", "obstore")
+LIBRARIES = ("pyarrow", "charset-normalizer", "obstore", "python-calamine")
 """What the converter imports, beyond the numpy and boto3 that Glue has."""
 
 

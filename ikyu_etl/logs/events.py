@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ikyu_etl import times
-from ikyu_etl.logs.formats import Format
+from ikyu_etl.logs.formats import Delimited, Format
 from ikyu_etl.masking import Masker, map_distinct
 
 _NULL = pa.scalar(None, pa.string())
@@ -27,6 +27,8 @@ def parse(
     connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, masker: Masker, zone: str
 ) -> Parsed:
     """`lines` has `text`, `file`, `log`, `line` and `checksum`."""
+    if isinstance(form, Delimited):
+        lines = form.join(lines)
     fields = form.split(connection, lines["text"])
 
     def convert(name: str, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -78,6 +80,6 @@ def _present(values: pa.Array) -> pa.Array:
 
 
 def _read_statuses(values: pa.Array) -> pa.Array:
-    return pc.struct_field(pc.extract_regex(values, r"^(?P<status>\d{3})(?:\.0)?$"), "status").cast(
+    return pc.struct_field(pc.extract_regex(values, r"^(?P<status>\d{3})(?:\.0*)?$"), "status").cast(
         pa.int64()
     )

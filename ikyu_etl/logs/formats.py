@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Protocol
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from daylake.errors import BadFileError
 from daylake.files.headers import Synonyms
-from daylake.files.layout import find_layout, read_head
+from daylake.files.layout import find_layout
+from daylake.files.streams import read_head
 from daylake.sql import literal
+from ikyu_etl.masking import change_matching
 
 HEADINGS = {
     "time": ["time", "timestamp", "ts", "datetime", "event_time", "time_iso8601", "time_local", "日時"],
@@ -29,6 +32,7 @@ HEADINGS = {
     "status": ["status", "status_code"],
 }
 FIELDS = tuple(HEADINGS)
+MAX_COLUMNS, MAX_ROW_LINES = 300, 20
 REQUIRED = FIELDS[:3]
 
 _SYNONYMS = Synonyms(HEADINGS)
@@ -79,27 +83,65 @@ class Combined:
                     then split_part(part.request, ' ', 2) end as path,
                 part.user_id,
                 part.referrer,
-                replace(replace(part.agent, '\"', '"'), '\x22', '"') as user_agent,
+                part.agent as user_agent,
                 part.ip,
                 part.status,
                 part.time <> '' as sound
             from (select regexp_extract(line, {literal(_COMBINED)}, {names}) as part from lines)
         """
-        return connection.sql(query).to_arrow_table()
+        fields = connection.sql(query).to_arrow_table()
+        for name in ("path", "user_agent"):
+            unescaped = change_matching(fields[name].combine_chunks(), r"\\", _unescape)
+            fields = fields.set_column(fields.column_names.index(name), name, unescaped)
+        return fields
+
+
+def _unescape(text: str) -> str:
+    """Servers write a quote as \\" and other bytes as \\xhh."""
+
+    def replace(found: re.Match[bytes]) -> bytes:
+        return bytes.fromhex(found[1].decode()) if found[1] else found[2]
+
+    return re.sub(rb'\\(?:x([0-9A-Fa-f]{2})|(["\\]))', replace, text.encode()).decode(errors="replace")
 
 
 @dataclass(frozen=True)
 class Delimited:
-    """A line is a row. A quote left open by a broken write must not swallow the lines after it."""
+    """Rows are found line by line, so that a quote left open by a broken write swallows no sound line."""
 
     delimiter: str
     width: int
     columns: tuple[int | None, ...]
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
+    @property
+    def _pattern(self) -> str:
         mark = re.escape(self.delimiter)
-        cell = rf'(?:"(?:[^"\r]|"")*"|[^"\r{mark}][^\r{mark}]*|)'
-        sound = pc.match_substring_regex(lines, f"^{cell}{(mark + cell) * (self.width - 1)}$")
+        cell = rf'(?:"(?:[^"]|"")*"|[^"\n{mark}][^\n{mark}]*|)'
+        return f"^{cell}{(mark + cell) * (self.width - 1)}$"
+
+    def join(self, lines: pa.Table) -> pa.Table:
+        """Make one row of the lines that a quoted line break has parted. No whole line is taken in."""
+        text = lines["text"].combine_chunks()
+        open_quote = pc.equal(pc.bit_wise_and(pc.count_substring(text, '"'), 1), 1)
+        unsound = pc.invert(pc.match_substring_regex(text, self._pattern))
+        places = pc.indices_nonzero(pc.or_(unsound, open_quote)).to_pylist()
+        broken = dict(zip(places, text.take(pa.array(places, pa.int64())).to_pylist(), strict=True))
+        starts, keep, joined = np.zeros(len(text), bool), np.ones(len(text), bool), []
+        for first, row in broken.items():
+            last = first
+            while keep[first] and row.count('"') % 2 and last + 1 in broken and last - first < MAX_ROW_LINES:
+                last += 1
+                row += "\n" + broken[last]
+            if last > first and pc.match_substring_regex(row, self._pattern).as_py():
+                starts[first], keep[first + 1 : last + 1] = True, False
+                joined.append(row)
+        if not joined:
+            return lines
+        text = pc.replace_with_mask(text, pa.array(starts), pa.array(joined))
+        return lines.set_column(lines.column_names.index("text"), "text", text).filter(pa.array(keep))
+
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
+        sound = pc.match_substring_regex(lines, self._pattern)
         rows = pc.binary_join_element_wise(
             pc.if_else(sound, lines, self.delimiter * (self.width - 1)), "", "\n"
         )
@@ -108,9 +150,9 @@ class Delimited:
         used = sorted({names[at] for at in self.columns if at is not None})
         size = pc.sum(pc.binary_length(rows)).as_py()
         cells = pyarrow.csv.read_csv(
-            pa.BufferReader(rows.buffers()[2][:size]),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 1),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter),
+            pa.BufferReader(b"\n" + rows.buffers()[2][:size].to_pybytes()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 2),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
         )
         absent = pa.nulls(len(lines), pa.string())
@@ -136,13 +178,18 @@ def find_shape(path: Path) -> Shape | None:
         layout = find_layout(
             path, lambda cells: len(found) if len(found := _SYNONYMS.match(cells)) > 1 else 0
         )
-    except BadFileError:
+    except BadFileError as error:
+        if "limit" in str(error):
+            raise
         raise BadFileError(
             "it is not JSON Lines, common or combined format, or a table with time, visitor_id and path"
         ) from None
-    assert layout
-    found = _SYNONYMS.match(layout.header)
+    if layout is None:
+        return None
+    found = _SYNONYMS.match(layout.header[: layout.width])
     _require(found)
+    if layout.width > MAX_COLUMNS:
+        raise BadFileError(f"it has more than a log's limit of {MAX_COLUMNS} columns")
     columns = tuple(found[field][0] if field in found else None for field in FIELDS)
     return Shape(Delimited(layout.delimiter, layout.width, columns), layout.encoding, layout.header_end)
 

@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.files.layout import open_bytes
+from daylake.files.streams import MAX_LINE_BYTES, open_bytes
 from ikyu_etl.logs.formats import Shape
 
 BLOCK_BYTES = 1_000_000
-MAX_LINE_BYTES = 1_000_000
 
 Checksums = npt.NDArray[np.uint32]
 _Words = npt.NDArray[np.uint64]

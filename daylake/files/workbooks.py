@@ -1,0 +1,80 @@
+"""An .xlsx workbook's table as CSV, so that the one reader serves it too."""
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from datetime import datetime, time
+from functools import lru_cache
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from daylake.errors import BadFileError
+
+MAX_XML_BYTES = 400_000_000
+MAX_CELLS = 20_000_000
+"""In the rectangle from A1 to a sheet's last cell, which the library holds in memory whole."""
+
+
+def _check_size(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        if not any(name.startswith("xl/") for name in archive.namelist()):
+            raise BadFileError("it is a zip archive, not a table; unpack it first")
+        if sum(member.file_size for member in archive.infolist()) > MAX_XML_BYTES:
+            raise BadFileError(
+                f"it expands to more than the limit of {MAX_XML_BYTES // 10**6} MB; save it as CSV"
+            )
+        for name in archive.namelist():
+            xml = archive.read(name)
+            rows = max(map(int, re.findall(rb""" r=["'][A-Z]*(\d{1,12})""", xml)), default=0)
+            letters = max(
+                {b"", *re.findall(rb""" r=["']([A-Z]{2,12})""", xml)}, key=lambda found: (len(found), found)
+            )
+            columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) or 16
+            if rows * columns > MAX_CELLS:
+                raise BadFileError(
+                    f"a sheet spans more than the limit of {MAX_CELLS:,} cells; save it as CSV"
+                )
+
+
+def _to_text(value: object) -> object:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
+        return int(value)
+    return value.date() if isinstance(value, datetime) and value.time() == time() else value
+
+
+@lru_cache(maxsize=8)
+def read_workbook(path: Path, changed_at: int) -> bytes:
+    """A row of the sheet is a line of the result. `changed_at` only keeps the cache true."""
+    try:
+        _check_size(path)
+        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+            sheets = {
+                name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for name in workbook.sheet_names
+            }
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        NotImplementedError,
+        RuntimeError,
+        ValueError,
+        CalamineError,
+    ):
+        raise BadFileError("it is a workbook that is cut off or damaged") from None
+    filled = [name for name, rows in sheets.items() if rows]
+    tables = [
+        name for name in filled if sum(len(row) - row.count("") > 1 for row in sheets[name][:100]) > 1
+    ] or filled
+    if len(tables) > 1:
+        raise BadFileError(
+            f"it has several sheets with tables ({', '.join(tables[:5])}); save each as a file of its own"
+        )
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        map(_to_text, row) for name in tables for row in sheets[name]
+    )
+    return text.getvalue().encode()
