@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,7 +73,8 @@ def read_head(path: Path, size: int = HEAD_BYTES) -> tuple[str, str]:
     if len(head) == size:
         # Whole lines only, and an even length for UTF-16, so that no character is cut in two.
         head = head[: (max(head.rfind(b"\n"), head.rfind(b"\r")) + 1) // 2 * 2 or size]
-    matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0)
+    # Tables do not read like prose, so no encoding is ruled out for looking messy.
+    matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=math.inf)
     # Accented UTF-8 is often valid CP932 too, and the library may rank that higher.
     found = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if found is None or str(found)[:1000].count("\0") > 5:

@@ -59,6 +59,7 @@ def read_workbook(path: Path, changed_at: int) -> bytes:
         zipfile.BadZipFile,
         zlib.error,
         EOFError,
+        OSError,
         NotImplementedError,
         RuntimeError,
         ValueError,
