@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run ui test lint bench install
+.PHONY: run ui test lint bench reference install
 
 run: install
 	$(BIN)/daylake run
@@ -11,15 +11,19 @@ ui: install
 	$(BIN)/daylake dev
 
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
+
+reference: install
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 install: .venv/installed
 

@@ -20,11 +20,11 @@ missed: list[str] = []
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    megabytes: float
+    megabytes: float = 0
     """The peak resident memory of the largest process."""
 
     def __str__(self) -> str:
-        return f"{self.seconds:7.2f} s {self.megabytes:6.0f} MB"
+        return f"{self.seconds:7.2f} s" + (f" {self.megabytes:6.0f} MB" if self.megabytes else "")
 
 
 def measure(command: Sequence[object], folder: Path, env: Mapping[str, object] | None = None) -> Cost:

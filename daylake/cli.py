@@ -2,18 +2,17 @@
 
 import gc
 import io
-import logging
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from daylake import output
+from daylake import output, terminal
 from daylake.days import parse_window
 from daylake.errors import DaylakeError
 
@@ -50,45 +49,46 @@ def run(
     from daylake.project import Project
 
     window = parse_window(first, last) if first or last else None
-    project, failed = Project.load(), False
+    project = Project.load()
     chosen = {pipeline.name for pipeline in project.select(names or ())}
     needed = {name for pipeline in project.select(chosen) for name in pipeline.needs}
     if dry_run:
         for pipeline in project.select(chosen | needed):
-            forced = (
-                [f"{first or 'the first day'} to {last or 'the last day'}: asked for"]
-                if window and pipeline.name in chosen
-                else []
-            )
-            print(
-                _title(pipeline),
-                *map(output.printable, forced + pipeline.explain() or ["Nothing to do."]),
-                sep="\n  ",
-            )
+            lines = pipeline.explain()
+            if window and pipeline.name in chosen:
+                lines.insert(0, f"{first or 'the first day'} to {last or 'the last day'}: asked for")
+            print(terminal.title(pipeline), *map(output.printable, lines or ["Nothing to do."]), sep="\n  ")
         return
+    problems = []
     for pipeline in project.pipelines.values():
-        started = time.monotonic()
-        try:
-            with _show_progress():
-                if pipeline.name in chosen | needed:
-                    problems = pipeline.run(window if pipeline.name in chosen else None)
-                else:
-                    problems = pipeline.follow() if chosen & set(pipeline.needs) else []
-            if pipeline.name in chosen:
-                outcome = "finished with errors" if problems else "done"
-                print(f"{_title(pipeline)}: {outcome} after {time.monotonic() - started:.1f} s\n")
-                _print_status(pipeline)
-                _print_result(pipeline)
-        except DaylakeError as error:
-            problems = [str(error)]
-        for problem in problems:
-            _print_error(problem)
-            failed = True
-        if problems and project.settings.alerts.is_on:
-            _alert(pipeline, problems)
-    if failed:
+        if pipeline.name in chosen:
+            problems += _attempt(pipeline, partial(pipeline.run, window), shown=True)
+        elif pipeline.name in needed:
+            problems += _attempt(pipeline, partial(pipeline.run, None))
+        elif chosen & set(pipeline.needs):
+            problems += _attempt(pipeline, pipeline.follow)
+    if problems:
         raise typer.Exit(1)
     print("See the assets and runs with `daylake dev`, or read a table with `daylake query`.")
+
+
+def _attempt(pipeline: "Pipeline", work: Callable[[], list[str]], shown: bool = False) -> list[str]:
+    started = time.monotonic()
+    try:
+        with terminal.show_progress():
+            problems = work()
+        if shown:
+            outcome = "finished with errors" if problems else "done"
+            print(f"{terminal.title(pipeline)}: {outcome} after {time.monotonic() - started:.1f} s\n")
+            terminal.print_status(pipeline)
+            terminal.print_result(pipeline)
+    except DaylakeError as error:
+        problems = [str(error)]
+    for problem in problems:
+        terminal.print_error(problem)
+    if problems and pipeline.settings.alerts.is_on:
+        _alert(pipeline, problems)
+    return problems
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -103,14 +103,16 @@ def dev(context: typer.Context) -> None:
     for pipeline in project.pipelines.values():
         if isinstance(pipeline, DailyPipeline) and not pipeline.is_sample:
             try:
-                with _show_progress():
+                with terminal.show_progress():
                     Build(pipeline).land(pipeline.built, None)
             except DaylakeError as error:
                 if pipeline.known_span() is None:
                     raise
-                _print_error(str(error))
+                terminal.print_error(str(error))
     os.environ["DAGSTER_HOME"] = str(find_dagster_home(project.settings.home))
-    command = [sys.executable, "-m", "dagster", "dev", "-m", "daylake.definitions", "--host", "127.0.0.1"]
+    # The advice to use `dg dev` is of no use here: that needs a project laid out its own way.
+    command = [sys.executable, "-W", "ignore:Function `dev_command`", "-m", "dagster", "dev"]
+    command += ["-m", "daylake.definitions", "--host", "127.0.0.1"]
     os.execv(sys.executable, [*command, *context.args])
 
 
@@ -144,15 +146,16 @@ def status(names: Names = None) -> None:
     from daylake.project import Project
 
     for pipeline in Project.load().select(names or ()):
-        print(f"{_title(pipeline)}\n")
-        _print_status(pipeline, look=True)
+        print(f"{terminal.title(pipeline)}\n")
+        terminal.print_status(pipeline, look=True)
 
 
 @app.command()
 def init() -> None:
     """Write a commented daylake.toml in the current folder."""
     from daylake.project import find_settings_model
-    from daylake.settings import FILE, render_template
+    from daylake.settings.listing import render_template
+    from daylake.settings.loading import FILE
 
     if FILE.exists():
         raise DaylakeError(f"{FILE} exists already. Move it away to get a fresh one.")
@@ -170,10 +173,10 @@ def erase(
     if not user_id.strip():
         raise DaylakeError("The user id is empty.")
     for pipeline in Project.load().pipelines.values():
-        with _show_progress():
+        with terminal.show_progress():
             receipt = pipeline.erase(user_id)
         if receipt:
-            print(_title(pipeline), *receipt, sep="\n")
+            print(terminal.title(pipeline), *receipt, sep="\n")
 
 
 @app.command()
@@ -228,65 +231,7 @@ def _alert(pipeline: "Pipeline", problems: Sequence[str]) -> None:
             pipeline.settings.home,
         )
     except DaylakeError as error:
-        _print_error(str(error))
-
-
-def _title(pipeline: "Pipeline") -> str:
-    return f"{pipeline.name} (sample data)" if pipeline.is_sample else pipeline.name
-
-
-def _print_status(pipeline: "Pipeline", look: bool = False) -> None:
-    found = pipeline.status(look)
-    rows: Sequence[Sequence[object]] = [(t.table, t.built, t.missing, t.stale, t.rows) for t in found.tables]
-    output.print_table(["table", "days built", "missing", "stale", "rows"], rows)
-    print("".join(f"\n{output.printable(remark)}" for remark in found.remarks), end="\n\n")
-
-
-def _print_result(pipeline: "Pipeline") -> None:
-    from daylake.query import preview
-
-    if latest := pipeline.find_latest():
-        table = latest.table
-        names, rows = preview(latest, pipeline.settings.memory_mb, most=5)
-        if rows:
-            print(f"From {table.name}:\n")
-            output.print_table(names[:6], [row[:6] for row in rows])
-            print()
-
-
-def _print_error(message: str) -> None:
-    sys.stdout.flush()
-    print(f"Error: {output.printable(' '.join(message.splitlines()))}", file=sys.stderr)
-
-
-@contextmanager
-def _show_progress() -> Iterator[None]:
-    """A live line on a terminal. Elsewhere a line every few seconds, so that quick work prints none."""
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(stderr=True)
-    logger = logging.getLogger("daylake")
-
-    class Progress(logging.Handler):
-        shown = time.monotonic()
-
-        def emit(self, record: logging.LogRecord) -> None:
-            message = output.printable(record.getMessage())
-            spinner.update(Text(message))
-            overdue = not console.is_terminal and time.monotonic() - self.shown > 3
-            if overdue or record.levelno >= logging.WARNING:
-                self.shown = time.monotonic()
-                console.print(Text(message), soft_wrap=True)
-
-    handler = Progress()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        with console.status("Starting") as spinner:
-            yield
-    finally:
-        logger.removeHandler(handler)
+        terminal.print_error(str(error))
 
 
 def main() -> None:
@@ -297,5 +242,5 @@ def main() -> None:
     try:
         app()
     except (DaylakeError, OSError) as error:
-        _print_error(str(error))
+        terminal.print_error(str(error))
         sys.exit(1)

@@ -24,6 +24,9 @@ def check_format(home: Path) -> None:
 
 def prepare(home: Path) -> None:
     if not (home / "format").exists():
+        # The home holds data and a key, neither of which belongs in a repository.
+        if not any(home.glob("*")):
+            write_atomically(home / ".gitignore", b"*\n")
         write_atomically(home / "format", f"{FORMAT}\n".encode())
 
 

@@ -7,7 +7,8 @@ from typing import TypeVar
 from daylake.errors import DaylakeError
 from daylake.home import check_format
 from daylake.pipeline import Pipeline
-from daylake.settings import Section, Settings, load_settings, settings_model
+from daylake.settings import Section, Settings
+from daylake.settings.loading import load_settings, settings_model
 from daylake.tables import Table
 
 S = TypeVar("S", bound=Section)

@@ -1,5 +1,6 @@
 """Reading tables: read-only SQL for `daylake query`, and DataFrames for `daylake.read`."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -74,6 +75,10 @@ def read_frame(
     if (first or last) and not table.day:
         raise DaylakeError(f"{name} has no day column, so it cannot be read by days.")
     rows = pipeline.rows(table, parse_window(first, last) if first or last else None)
+    if pipeline.is_sample:
+        logging.getLogger(__name__).warning(
+            "%s is sample data: no source is set for %s.", name, pipeline.name
+        )
     table = rows.table
     with connect({"wanted": rows}, project.settings.memory_mb) as connection:
         return to_frame(connection.sql(f"select * from wanted order by {order_of(table)}"))

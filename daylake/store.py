@@ -84,8 +84,19 @@ class Snapshot:
         return f"{self.store.url}/{self.prefix}"
 
     @cached_property
+    def is_reshaped(self) -> bool:
+        """Whether the declared columns are no longer those stored. Such a table counts as never built."""
+        if self.delta is None or self.delta.schema() == _declare_schema(self.table):
+            return False
+        if self.table.sql is None:
+            raise DaylakeError(
+                f"{self.url} has other columns than this release declares, and cannot be rebuilt."
+            )
+        return True
+
+    @cached_property
     def ledger_name(self) -> str | None:
-        number = self.delta.transaction_version(APPLICATION) if self.delta else None
+        number = self.delta.transaction_version(APPLICATION) if self.delta and not self.is_reshaped else None
         return None if number is None else f"{self.prefix}/_ledger/{number}.json"
 
     @cached_property
@@ -98,7 +109,11 @@ class Snapshot:
     def files(self) -> Files:
         """The paths are inside the table's folder."""
         found: dict[str, dict[str, int]] = {}
-        if self.delta and (actions := self.delta.get_add_actions(flatten=True)).num_rows:
+        if (
+            self.delta
+            and not self.is_reshaped
+            and (actions := self.delta.get_add_actions(flatten=True)).num_rows
+        ):
             columns = (
                 actions.column(name).to_pylist() for name in (f"partition.{PERIOD}", "path", "num_records")
             )
@@ -114,6 +129,11 @@ class Snapshot:
             periods = [period for period in periods if any(low <= period <= high for low, high in spans)]
         paths = tuple(f"{url}/{path}" for period in periods for path in self.files[period])
         return Rows(self.table, paths, days, cache=self.store.cache)
+
+
+def _declare_schema(table: Table) -> Schema:
+    types = {column.name: column.type for column in table.columns} | {PERIOD: "string"}
+    return Schema([Field(name, PrimitiveType(kind)) for name, kind in types.items()])
 
 
 def commit(
@@ -143,12 +163,17 @@ def commit(
             lambda pair: add(*pair), [(period, file) for period in added for file in added[period]]
         )
     folder.write(f"{base.prefix}/_ledger/{now}.json", ledger.dump().encode())
-    types = {column.name: column.type for column in table.columns} | {PERIOD: "string"}
-    schema = Schema([Field(name, PrimitiveType(kind)) for name, kind in types.items()])
+    schema = _declare_schema(table)
     properties = CommitProperties({APPLICATION: summary}, app_transactions=[Transaction(APPLICATION, now)])
     try:
         delta = base.delta or _create(base, schema)
-        delta.create_write_transaction(actions, "append", schema, PERIOD, commit_properties=properties)
+        delta.create_write_transaction(
+            actions,
+            "overwrite" if base.is_reshaped else "append",
+            schema,
+            PERIOD,
+            commit_properties=properties,
+        )
     except CommitFailedError as error:
         raise ConflictError(
             f"{table.name} was not published, as another host wrote it meanwhile ({error})."

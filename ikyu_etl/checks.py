@@ -1,28 +1,31 @@
 """Checks that look across tables: the DWH against its sources, and bookings against users."""
 
-import logging
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 import dagster as dg
 
-from daylake.days import describe
+from daylake.audits import read_findings, write_question
+from daylake.orchestration.checks import describe_findings
 from daylake.orchestration.metadata import asset_key
 from daylake.sql import within
-from daylake.tables import Table
+from daylake.tables import Audit, Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
 from ikyu_etl.pipeline import Ikyu
 from ikyu_etl.tables import BOOKINGS, DWH
 
-log = logging.getLogger("daylake.ikyu")
+KNOWN_USERS = Audit(
+    "known_users",
+    "Every booking's user is in the users table. Bookings that fail keep their revenue.",
+    "select day from ikyu.bookings anti join ikyu.landed_users using (user_key) where user_key is not null",
+    blocking=False,
+)
 
 
 def define_cross_checks(ikyu: Ikyu) -> dg.AssetChecksDefinition:
     users = dg.AssetCheckSpec(
-        "known_users",
-        asset=asset_key(BOOKINGS),
-        description="Every booking's user is in the users table. Bookings that fail keep their revenue.",
+        KNOWN_USERS.name, asset=asset_key(BOOKINGS), description=KNOWN_USERS.description
     )
     totals = dg.AssetCheckSpec(
         "reconciles_with_sources",
@@ -34,7 +37,7 @@ def define_cross_checks(ikyu: Ikyu) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(name="ikyu_cross_checks", specs=[users, totals], can_subset=True)
     def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         if users.key in context.selected_asset_check_keys:
-            yield _check_users(ikyu, users)
+            yield _check_users(ikyu)
         if totals.key in context.selected_asset_check_keys:
             yield (result := _check_totals(ikyu, totals))
             if not result.passed and result.severity == dg.AssetCheckSeverity.ERROR:
@@ -50,22 +53,10 @@ def _fetch(ikyu: Ikyu, sql: str, *tables: Table) -> list[tuple[Any, ...]]:
         return connection.execute(sql).fetchall()
 
 
-def _check_users(ikyu: Ikyu, spec: dg.AssetCheckSpec) -> dg.AssetCheckResult:
-    sql = """
-        select day, count(*) from ikyu.bookings anti join ikyu.landed_users using (user_key)
-        where user_key is not null group by day
-    """
-    found = dict(_fetch(ikyu, sql, BOOKINGS, LANDED_USERS))
-    if found:
-        log.warning(
-            f"Warning: ikyu.bookings fails known_users in {sum(found.values()):,} rows, on {describe(found)}."
-        )
-    return dg.AssetCheckResult(
-        passed=not found,
-        asset_key=spec.asset_key,
-        check_name=spec.name,
-        severity=dg.AssetCheckSeverity.WARN,
-        metadata={"bad rows": sum(found.values()), "bad days": describe(found, most=50) or "none"},
+def _check_users(ikyu: Ikyu) -> dg.AssetCheckResult:
+    question = write_question(KNOWN_USERS, {})
+    return describe_findings(
+        BOOKINGS, KNOWN_USERS, read_findings(_fetch(ikyu, question, BOOKINGS, LANDED_USERS), None)
     )
 
 

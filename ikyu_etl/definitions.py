@@ -2,9 +2,9 @@
 
 import dagster as dg
 
+from daylake.orchestration.assets import define_plain_assets
 from daylake.orchestration.checks import define_checks
 from daylake.orchestration.definitions import define_daily
-from ikyu_etl.assets import define_assets
 from ikyu_etl.checks import define_cross_checks
 from ikyu_etl.pipeline import Ikyu
 
@@ -13,5 +13,5 @@ DESCRIPTION = "Turns hotels, bookings, users and access logs into sessions and t
 
 def define(ikyu: Ikyu) -> dg.Definitions:
     return define_daily(
-        ikyu, DESCRIPTION, define_assets(ikyu), [define_checks(ikyu), define_cross_checks(ikyu)]
+        ikyu, DESCRIPTION, define_plain_assets(ikyu), [define_checks(ikyu), define_cross_checks(ikyu)]
     )

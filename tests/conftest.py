@@ -68,3 +68,20 @@ def aws(lake, moto):
 def java():
     if not shutil.which("java"):
         pytest.skip("needs Java 17 or newer, for Spark")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    return path
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With `ALLOWED_SKIPS` set, a test that is skipped for any other reason fails."""
+    report = yield
+    allowed = os.environ.get("ALLOWED_SKIPS")
+    if report.skipped and allowed is not None and not (allowed and allowed in str(report.longrepr)):
+        report.outcome, report.longrepr = "failed", str(report.longrepr)
+    return report

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from daylake.project import find_settings_model
-from daylake.settings import list_settings
+from daylake.settings.listing import list_settings
 from tests.support.prices import JANUARY
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 from datetime import date
 from pathlib import Path
 
@@ -6,7 +7,7 @@ from deltalake import DeltaTable
 
 from daylake.draft import open_draft
 from daylake.engines.embedded import open_embedded
-from daylake.errors import AuditError
+from daylake.errors import AuditError, DaylakeError
 from daylake.store import Store
 from daylake.tables import Column, Table
 from tests.support.prices import GOLD, highest_opens, read_clean
@@ -76,3 +77,17 @@ def test_runs_at_the_same_time_double_nothing(lake):
     outputs = [process.communicate(timeout=300)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0, 0], outputs
     assert lake.rows(GOLD) == highest_opens(read_clean(lake.home / "sample" / "sources" / "stocks"))
+
+
+def test_a_derived_table_whose_columns_change_is_built_anew_and_a_landed_one_is_kept(store, tmp_path):
+    publish(store, [1, 2], (1, "'a'"), (2, "'b'"))
+    wider = dataclasses.replace(TABLE, columns=(*TABLE.columns, Column("n", "long", "New.")))
+    with pytest.raises(DaylakeError, match="other columns"):
+        store.snapshot(wider).rows()
+    wider = dataclasses.replace(wider, sql=tmp_path / "things.sql")
+    assert store.snapshot(wider).ledger.days == {}
+    with open_draft(store, wider) as draft, open_embedded(200, None) as engine:
+        draft.stage(engine, "select date '2021-02-01' as day, 'c' as id, 1 as n", [date(2021, 2, 1)])
+        draft.publish()
+    found = DeltaTable(store.snapshot(wider).url).to_pyarrow_dataset().to_table(["id", "n"])
+    assert found.to_pylist() == [{"id": "c", "n": 1}] and store.snapshot(wider).ledger.rows == 1

@@ -1,4 +1,4 @@
-"""The glue between daylake and Dagster. Nothing else in `daylake` imports Dagster."""
+"""The glue between daylake and Dagster."""
 
 import warnings
 

@@ -7,7 +7,7 @@ import dagster as dg
 from daylake.daily import DailyPipeline
 from daylake.days import DAY, AllEarlier, Nearby, Reach
 from daylake.freshness import GRACE
-from daylake.orchestration.lake import Results
+from daylake.orchestration.lake import Lake, Results
 from daylake.orchestration.metadata import asset_key, describe_columns
 from daylake.tables import Table
 
@@ -61,3 +61,17 @@ def daily_asset(
             if source.table.sql
         ],
     )
+
+
+def define_plain_assets(pipeline: DailyPipeline) -> list[dg.AssetsDefinition]:
+    """An asset for each of the pipeline's tables, where none needs anything of its own."""
+    days = define_partitions(pipeline)
+
+    def define(table: Table) -> dg.AssetsDefinition:
+        @daily_asset(pipeline, table, days)
+        def build(context: dg.AssetExecutionContext, lake: dg.ResourceParam[Lake]) -> Results:
+            yield from lake.materialize(context, pipeline, table)
+
+        return build
+
+    return [define(table) for table in pipeline.built]

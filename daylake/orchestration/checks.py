@@ -43,7 +43,7 @@ def define_checks(pipeline: DailyPipeline) -> dg.AssetChecksDefinition:
             with explain_failures():
                 for audit in list_audits(table):
                     if audit.name in names:
-                        yield _describe(table, audit, build.audit(table, audit))
+                        yield describe_findings(table, audit, build.audit(table, audit))
                 for landing in build.land([table], None) if SOURCE in names else ():
                     problems += landing.problems
                     yield dg.AssetCheckResult(
@@ -59,7 +59,7 @@ def define_checks(pipeline: DailyPipeline) -> dg.AssetChecksDefinition:
     return checks
 
 
-def _describe(table: Table, audit: Audit, found: Findings) -> dg.AssetCheckResult:
+def describe_findings(table: Table, audit: Audit, found: Findings) -> dg.AssetCheckResult:
     rows = sum(found.values())
     if found:
         log.warning(f"Warning: {table.name} fails {audit.name} in {rows:,} rows, on {describe(found)}.")

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -105,7 +106,7 @@ class Webserver:
 
 
 @contextmanager
-def serve(lake, *command, cwd=None):
+def serve(lake, *command, cwd=None, hasty=True):
     port = free_port()
     with (lake.folder / "webserver.log").open("w") as log:
         env = os.environ | {
@@ -113,7 +114,7 @@ def serve(lake, *command, cwd=None):
         }
         arguments = [BIN / command[0], *command[1:], "--port", str(port)]
         process = subprocess.Popen(
-            arguments, cwd=cwd, env=env, stdout=log, stderr=log, start_new_session=True
+            arguments, cwd=cwd, env=env if hasty else None, stdout=log, stderr=log, start_new_session=True
         )
     server = Webserver(port)
     try:
@@ -126,4 +127,5 @@ def serve(lake, *command, cwd=None):
             process.wait(30)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        print((lake.folder / "webserver.log").read_text()[-5000:])
+        if sys.exc_info()[0]:
+            print((lake.folder / "webserver.log").read_text()[-5000:])

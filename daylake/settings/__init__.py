@@ -1,12 +1,7 @@
-"""Settings: `daylake.toml` in the current folder, overridden by `DAYLAKE_<SECTION>__<KEY>`."""
+"""The settings that all pipelines share, and the types from which each declares its own."""
 
-import os
 import re
-import textwrap
-import tomllib
-from collections.abc import Iterator, Mapping
 from datetime import date
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -18,16 +13,10 @@ from pydantic import (
     ConfigDict,
     Field,
     SecretStr,
-    ValidationError,
-    create_model,
     model_validator,
 )
-from pydantic_core import ErrorDetails, to_json
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from daylake.errors import DaylakeError
-
-FILE = Path("daylake.toml")
 PREFIX = "DAYLAKE_"
 
 
@@ -201,69 +190,3 @@ class Settings(BaseSettings):
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> tuple[Any, ...]:
         # The file's values arrive as arguments, and the environment outranks them.
         return sources["env_settings"], sources["init_settings"]
-
-
-def settings_model(sections: Mapping[str, type[Section]]) -> type[Settings]:
-    fields: dict[str, Any] = {name: (kind, Field(default_factory=kind)) for name, kind in sections.items()}
-    return create_model("Settings", __base__=Settings, **fields)
-
-
-def load_settings(model: type[Settings]) -> Settings:
-    for variable in os.environ:
-        name = variable.removeprefix(PREFIX).lower().replace("__", ".")
-        if variable.startswith(PREFIX) and name.partition(".")[0] not in model.model_fields:
-            raise DaylakeError(f"{variable}: {_explain_unknown(model, name)}")
-    try:
-        return model(**(tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise DaylakeError(f"{FILE} is not valid TOML: {error}") from None
-    except SettingsError as error:
-        raise DaylakeError(f"Wrong setting: {error}. The form is {PREFIX}<SECTION>__<KEY>.") from None
-    except ValidationError as error:
-        raise DaylakeError(" ".join(_explain(model, fault) for fault in error.errors())) from None
-
-
-def _explain(model: type[Settings], fault: ErrorDetails) -> str:
-    # The value is left out on purpose: it may be a password.
-    name = ".".join(map(str, fault["loc"]))
-    if fault["type"] == "extra_forbidden":
-        return _explain_unknown(model, name)
-    return f"Wrong setting{name and ' '}{name}: {fault['msg'].removeprefix('Value error, ')}."
-
-
-def _explain_unknown(model: type[Settings], name: str) -> str:
-    close = get_close_matches(name, [entry[0] for entry in list_settings(model)], n=1)
-    return f"Unknown setting {name}. " + (f"Did you mean {close[0]}?" if close else "See `daylake init`.")
-
-
-def list_settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any, Any, str]]:
-    """Every setting's dotted name, default, example and meaning. A section's own keys come first."""
-    nested = {}
-    for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            nested[name] = field.annotation
-        else:
-            example = field.examples[0] if field.examples else field.default
-            yield prefix + name, field.default, example, " ".join((field.description or "").split())
-    for name, section in nested.items():
-        yield from list_settings(section, f"{prefix}{name}.")
-
-
-def render_template(model: type[Settings]) -> str:
-    """A settings file with every key explained and commented out."""
-    lines = [f"# Each key can also be set in the environment, as {PREFIX}<SECTION>__<KEY>."]
-    current = ""
-    for name, _, example, meaning in list_settings(model):
-        section, _, key = name.rpartition(".")
-        if section != current:
-            current = section
-            lines += ["", f"[{section}]"]
-        lines += ["", *textwrap.wrap(meaning, 100, initial_indent="# ", subsequent_indent="# ")]
-        lines.append(f"# {key} = {_render_toml(example)}")
-    return "\n".join(lines) + "\n"
-
-
-def _render_toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_render_toml(k)} = {_render_toml(v)}" for k, v in value.items()) + " }"
-    return to_json(value).decode()

@@ -1,0 +1,96 @@
+"""Each interface that users call, on the samples and at ten times their size, beside its floor."""
+
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+from benchmarks.ikyu import generate
+from benchmarks.measure import BIN, Cost, daylake, measure, median, show, target
+from daylake.days import Window
+from ikyu_etl.sample import DAYS, EVENTS
+from tests.support.webserver import serve
+from tests.support.workspace import OFFLINE, Workspace
+
+QUERY = "select day, sum(revenue) from ikyu.dwh group by day order by day"
+FILES = "glob.glob('.daylake/**/ikyu/dwh/period=*/*.parquet', recursive=True)"
+
+
+def python(folder: Path, code: str, env: dict[str, object] | None = None) -> Cost:
+    return median(lambda _: measure([sys.executable, "-c", code], folder, env))
+
+
+def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
+    import dagster as dg
+
+    from daylake.orchestration.location import define_location
+    from daylake.project import Project
+
+    with (
+        Workspace(folder) as lake,
+        mock.patch.dict(os.environ, OFFLINE | {k: str(v) for k, v in env.items()}),
+    ):
+        definitions = define_location(Project.load().pipelines.values())
+        with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
+            for sensor in definitions.get_repository_def().sensor_defs:
+                for _ in range(2):
+                    started = time.perf_counter()
+                    sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=definitions))
+                show(f"a tick of {sensor.name}", Cost(time.perf_counter() - started))
+        with serve(lake, "daylake", "dev", hasty=False) as server:
+            started = time.perf_counter()
+            server.finish(
+                server.launch(
+                    "ikyu_etl",
+                    {
+                        "dagster/asset_partition_range_start": str(DAYS.first),
+                        "dagster/asset_partition_range_end": str(DAYS.last),
+                    },
+                )
+            )
+            show("ikyu's 72 days as a run launched from the UI", Cost(time.perf_counter() - started))
+            started, week = time.perf_counter(), Window(DAYS.first, DAYS.first.replace(day=7))
+            server.finish_backfill(server.backfill(["ikyu.access_log", "ikyu.warehouse_access_log"], week))
+            show("a backfill from the UI (its daemon looks every 30 s)", Cost(time.perf_counter() - started))
+
+
+def time_commands(folder: Path, settings: dict[str, object]) -> tuple[Cost, Cost]:
+    call, env = partial(daylake, folder, **settings), {f"DAYLAKE_{k.upper()}": v for k, v in settings.items()}
+    first = show("daylake run, from an empty home", call("run"))
+    show("daylake run, with nothing to do", call("run"))
+    show("daylake status", call("status"))
+    query = show("daylake query", median(lambda _: call("query", QUERY)))
+    bare = QUERY.replace("ikyu.dwh", "read_parquet({" + FILES + "})")
+    show(
+        "... its floor: DuckDB on the files",
+        python(folder, f'import duckdb, glob; duckdb.sql(f"{bare}").fetchall()'),
+    )
+    show("daylake.read", python(folder, "import daylake; daylake.read('ikyu.dwh')", env))
+    show(
+        "... its floor: pandas on the files",
+        python(folder, f"import pandas, glob; pandas.read_parquet({FILES})"),
+    )
+    selection = ["--select", "group:ikyu", "--partition-range", f"{DAYS.first}...{DAYS.last}"]
+    command = [BIN / "dagster", "asset", "materialize", "-m", "daylake.definitions", *selection]
+    show(
+        "dagster asset materialize, ikyu's 72 days",
+        measure(command, folder, env | {"DAGSTER_HOME": folder / ".daylake" / "dagster"}),
+    )
+    time_ticks_and_backfill(folder, env)
+    show("daylake erase", call("erase", "u7"))
+    return first, query
+
+
+def run(folder: Path, seed: int) -> None:
+    target("daylake --help, seconds", median(lambda _: daylake(folder, "--help")).seconds, at_most=0.3)
+    floor = show("import dagster", python(folder, "import dagster"))
+    loading = show("loading the definitions", python(folder, "import daylake.definitions"))
+    target("loading over importing Dagster", loading.seconds / floor.seconds, at_most=1.5)
+    print("  On the samples:")
+    first, query = time_commands(folder / "sample", {})
+    target("every sample from an empty home, seconds", first.seconds, at_most=30)
+    target("a small query, seconds", query.seconds, at_most=1)
+    print("  With ten times the events:")
+    time_commands(folder / "large", generate(folder / "large", 10 * EVENTS, len(DAYS), seed))

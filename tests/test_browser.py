@@ -1,0 +1,86 @@
+"""The UI in a real browser. Screenshots go to the test's folder."""
+
+import os
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from daylake.fanout.names import file_name
+from tests.support.site import Booking, Event, at, use_site
+from tests.support.webserver import serve, wait_for
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page(chromium):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = browser.new_page(viewport={"width": 1500, "height": 1000})
+        page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
+        page.set_default_timeout(60_000)
+        yield page
+        page.screenshot(path=os.environ.get("LAST_SCREENSHOT", os.devnull), type="png")
+        browser.close()
+
+
+def test_a_users_way_through_the_ui(lake, page):
+    use_site(
+        lake,
+        [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in ("h1", "h2")],
+        [Booking("a", "u1", at("03-01 10:00"))],
+    )
+    lake.set(ikyu__end="2021-03-01")
+    (lake.home / "reports" / "2021-03-01" / f"{file_name('h2')}.html").mkdir(parents=True)
+    assert "h2" in lake.fails("run", "reports")
+    with serve(lake, "daylake", "dev") as server:
+
+        def visit(path):
+            page.goto(server.url + path)
+
+        def shoot(name):
+            page.screenshot(path=lake.folder / f"{name}.png")
+
+        visit("/asset-groups")
+        expect(page.get_by_text("stocks", exact=True).first).to_be_visible()
+        shoot("lineage")
+
+        visit("/assets/stocks/bronze?view=partitions&partition=2023-03-15")
+        page.get_by_role("button", name=re.compile("Materialize")).first.click()
+        days = page.get_by_placeholder(re.compile("^ex:"))
+        days.fill("2023-03-15")
+        days.press("Enter")
+        shoot("materialize")
+        page.get_by_role("button", name=re.compile("Launch 1 run")).click()
+        wait_for(lambda: server.partitions("stocks.bronze") == (1, 0), "the day")
+
+        visit("/locations/daylake.definitions/jobs/monthly_highest_stock_price")
+        page.get_by_role("button", name=re.compile("Materialize all")).first.click()
+        days.fill("[2023-01-02...2023-06-30]")
+        days.press("Enter")
+        shoot("backfill")
+        page.get_by_role("button", name=re.compile("Launch backfill")).click()
+        wait_for(lambda: server.partitions("stocks.gold") == (180, 0), "the backfill")
+        assert lake.one("select count(distinct (ticker, month(date))) from stocks.gold") == 30
+
+        visit("/assets/stocks/gold")
+        expect(page.get_by_role("cell", name="DEMO.A", exact=True).first).to_be_visible()
+        page.get_by_text("Show Markdown").click()
+        chart = page.get_by_alt_text("Highest opens")
+        expect(chart).to_have_js_property("naturalWidth", 720)
+        shoot("chart")
+
+        visit("/assets/ikyu/dwh?view=checks&checkDetail=reconciles_with_sources")
+        expect(page.get_by_text("100.0000 in the DWH, 100.0000 in the sources").first).to_be_visible()
+        shoot("check")
+
+        visit("/assets/reports/page?view=partitions&partition=2021-03-01_h2")
+        expect(page.get_by_text("IsADirectoryError").first).to_be_visible()
+        shoot("failed_id")
+
+        visit("/locations/daylake.definitions/sensors/stocks_sensor")
+        page.locator("label:has(input[type=checkbox])").first.click()
+        wait_for(lambda: server.partitions("stocks.gold") == (362, 0), "the sensor's catch-up")
+        shoot("sensor")

@@ -1,0 +1,85 @@
+"""The docs' commands and examples, as they stand in the docs."""
+
+import os
+import re
+import subprocess
+import tomllib
+
+import pytest
+
+from daylake.orchestration.location import define_location
+from daylake.project import Project
+from tests.support.http import serve_http
+from tests.support.prices import JANUARY
+from tests.support.workspace import BIN, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def find_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_shell(script):
+    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_reference_is_current(lake):
+    assert (
+        lake.execute("python", ROOT / "docs" / "reference.py") == (ROOT / "docs" / "reference.md").read_text()
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_settings_are_valid(lake, page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+    for block in find_blocks(page, "toml"):
+        lake.write("daylake.toml", block)
+        assert set(tomllib.loads(block)) <= Project.load().settings.model_fields_set
+
+
+def test_the_readmes_commands_work_on_the_articles_three_tickers(lake):
+    _, own = find_blocks("README.md", "sh")
+    with serve_http(lambda request: request.answer(200, JANUARY.encode())) as url:
+        output = run_shell(
+            own.replace("https://raw.githubusercontent.com", url).replace("source .venv/bin/activate", "")
+        )
+    assert all(re.search(rf"{ticker} +2021-01-05 +12.25", output) for ticker in ("AAPL", "CVX", "FOX"))
+
+
+def test_the_operating_commands_work(lake):
+    lake.set(stocks__source="A.csv")
+    for price in range(20, 25):
+        lake.write("A.csv", JANUARY.replace("10.5", str(price)))
+        lake.build("stocks")
+    output = run_shell("".join(find_blocks("docs/operating.md", "sh")))
+    assert "is as it was in version 4" in output and "What remains" in output
+
+
+def test_the_airflow_page_names_every_asset(lake):
+    keys = {
+        key.to_user_string()
+        for key in define_location(Project.load().pipelines.values()).resolve_all_asset_keys()
+    }
+    assert keys == set(re.findall(r"`(\w+/\w+)`", (ROOT / "docs" / "airflow.md").read_text()))
+
+
+def test_the_example_pipeline_joins_by_its_entry_point(lake):
+    (code,) = find_blocks("docs/architecture.md", "python")
+    lake.write("plugin/notes.py", code)
+    lake.write("plugin/daily.sql", re.search("# (select .*)", code)[1])
+    lake.write("plugin/notes-1.dist-info/METADATA", "Name: notes\nVersion: 1\n")
+    lake.write("plugin/notes-1.dist-info/entry_points.txt", "[daylake.pipelines]\nnotes = notes:Notes\n")
+    for name, text in {"2021-03-01a": "x\ny", "2021-03-01b": "z", "2021-03-03": "z"}.items():
+        lake.write(f"notes/{name}.txt", text)
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{lake.folder / 'plugin'}"
+    lake.execute("daylake", "run", "notes")
+    assert (
+        lake.execute("daylake", "query", "from notes.daily order by 1", "--format", "csv")
+        == "day,lines\n2021-03-01,3\n2021-03-03,1\n"
+    )
