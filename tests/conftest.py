@@ -4,6 +4,7 @@ from uuid import uuid4
 
 import psycopg
 import pytest
+from dagster._core.storage.defs_state.base import set_defs_state_storage
 from hypothesis import HealthCheck, settings
 
 from tests.support.aws import serve_moto, use_aws
@@ -24,7 +25,8 @@ os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 @pytest.fixture
 def lake(tmp_path):
-    with Workspace(tmp_path) as workspace:
+    # Dagster remembers the last instance that a process entered, even once that is gone.
+    with set_defs_state_storage(None), Workspace(tmp_path) as workspace:
         yield workspace
 
 

@@ -43,8 +43,8 @@ def test_a_users_way_through_the_ui(lake, page):
         def shoot(name):
             page.screenshot(path=lake.folder / f"{name}.png")
 
-        visit("/asset-groups")
-        expect(page.get_by_text("stocks", exact=True).first).to_be_visible()
+        visit("/locations/daylake.definitions/asset-groups/ikyu")
+        expect(page.get_by_text("session_facts", exact=True).last).to_be_visible()
         shoot("lineage")
 
         visit("/assets/stocks/bronze?view=partitions&partition=2023-03-15")
@@ -77,6 +77,7 @@ def test_a_users_way_through_the_ui(lake, page):
         shoot("check")
 
         visit("/assets/reports/page?view=partitions&partition=2021-03-01_h2")
+        page.get_by_text("View logs").click()
         expect(page.get_by_text("IsADirectoryError").first).to_be_visible()
         shoot("failed_id")
 

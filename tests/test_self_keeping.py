@@ -164,13 +164,15 @@ class Daemon:
     def tick(self, name):
         definitions = define_location(Project.load().pipelines.values())
         if name.endswith("schedule"):
-            context = dg.build_schedule_context(
+            with dg.build_schedule_context(
                 self.instance, repository_def=definitions.get_repository_def()
-            )
-            result = definitions.resolve_schedule_def(name).evaluate_tick(context)
+            ) as context:
+                result = definitions.resolve_schedule_def(name).evaluate_tick(context)
         else:
-            context = dg.build_sensor_context(self.instance, self.cursors.get(name), definitions=definitions)
-            result = definitions.resolve_sensor_def(name).evaluate_tick(context)
+            with dg.build_sensor_context(
+                self.instance, self.cursors.get(name), definitions=definitions
+            ) as context:
+                result = definitions.resolve_sensor_def(name).evaluate_tick(context)
             self.cursors[name] = result.cursor
         ran = []
         for request in result.run_requests:
