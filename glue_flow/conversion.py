@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from daylake.errors import BadFileError
-from daylake.files.cells import Cells, Misfit, read_cells
+from daylake.files.cells import Cells, read_cells
 from daylake.files.layout import find_layout
 from glue_flow.columns import Declaration, convert_values, name_columns, name_folder
+from glue_flow.tidying import is_blank, tidy
 
 FLUSH_BYTES = 120_000_000
 MAX_PARTITIONS = 20_000
@@ -46,7 +47,7 @@ def convert(path: Path, declaration: Declaration, scratch: Path) -> Converted:
     # One thread parses while the other sorts and writes.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
-        for cells in _set_footer_aside(read_cells(path, layout)):
+        for cells in tidy(read_cells(path, layout), layout):
             batches.append(_type_rows(cells, names, declaration, converted))
             size, rows = size + batches[-1].get_total_buffer_size(), rows + len(batches[-1])
             _refuse_if_mostly_bad(converted, rows + 10_000)
@@ -59,33 +60,6 @@ def convert(path: Path, declaration: Declaration, scratch: Path) -> Converted:
     _refuse_if_mostly_bad(converted, rows)
     _write(batches, keys, scratch, converted)
     return converted
-
-
-def _set_footer_aside(batches: Iterator[Cells]) -> Iterator[Cells]:
-    """A spreadsheet pads a note below the table to a whole row.
-
-    It comes after a blank row, and has one cell.
-    """
-    if (last := next(batches, None)) is None:
-        return
-    for cells in batches:
-        yield last
-        last = cells
-    end, lines = len(last.lines), last.lines.to_numpy()
-    while (
-        end > max(1, len(lines) - 20)
-        and last.columns[1:]
-        and not any(c[end - 1].as_py() for c in last.columns[1:])
-    ):
-        end -= 1
-    gaps = [
-        at
-        for at in range(end, len(lines))
-        if lines[at] > lines[at - 1] + 1 + sum(c[at - 1].as_py().count("\n") for c in last.columns)
-    ]
-    end = gaps[0] if gaps and not last.misfits else len(lines)
-    notes = [Misfit(int(line), "", "is a note below the table") for line in lines[end:]]
-    yield Cells([column[:end] for column in last.columns], last.lines[:end], [*last.misfits, *notes])
 
 
 def _refuse_if_mostly_bad(converted: Converted, sound: int) -> None:
@@ -123,6 +97,9 @@ def _write(batches: list[pa.RecordBatch], keys: Sequence[str], scratch: Path, co
     rows = pa.Table.from_batches(batches).combine_chunks()
     batches.clear()
     data = rows.drop_columns(keys)
+    # A delimiter at the end of every line leaves a last column with no heading and no values.
+    if data.column_names[1:] and data.column_names[-1] == f"column_{rows.num_columns}" and is_blank(data[-1]):
+        data = data.remove_column(data.num_columns - 1)
 
     def write(partition: tuple[str, npt.NDArray[np.intp]]) -> tuple[str, Path, int]:
         (folder, places), path = partition, scratch / f"{uuid4().hex}.parquet"

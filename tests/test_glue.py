@@ -182,3 +182,19 @@ def test_the_schedule_is_hourly_and_never_overlaps_or_runs_for_nothing(lake):
     instance.report_run_canceled(run)
     lake.ok("run", "glue")
     assert "No input file" in schedule(dg.build_schedule_context(instance)).skip_message
+
+
+@pytest.mark.parametrize(
+    ("text", "rejected"),
+    [
+        ("name,city,sales,\nTotal,Paris,2,\nEni,Rome,3,\n", 0),
+        ("name, city, sales\nTotal, Paris, 2\nEni, Rome, 3\n", 0),
+        ("name,city,sales\nTotal,Paris,2\nEni,Rome,3\nTotal,,5\n", 1),
+        ("name,city,sales\nEni,Rome,3\nTotal,Paris,2\n", 0),
+    ],
+)
+def test_spare_delimiters_spaces_and_a_total_row_are_not_data(flow, text, rejected):
+    flow.write("in/a.csv", text)
+    flow.ok("run", "glue")
+    assert flow.rows(ALL) == [("Eni", "Rome", "3"), ("Total", "Paris", "2")]
+    assert flow.one("select count(*) from glue.rejected") == rejected
