@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.measure import missed
 
-NAMES = ["stocks", "ikyu", "fanout", "glue", "spark", "history", "layouts", "interfaces", "scale"]
+NAMES = ["stocks", "ikyu", "fanout", "glue", "spark", "history", "layouts", "interfaces", "shapes", "scale"]
 
 seed = int(os.environ.get("SEED") or random.randrange(10**6))
 print(f"SEED={seed}, {os.cpu_count()} cores")

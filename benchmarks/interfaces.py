@@ -37,7 +37,8 @@ def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
             for sensor in definitions.get_repository_def().sensor_defs:
                 for _ in range(2):
                     started = time.perf_counter()
-                    sensor.evaluate_tick(dg.build_sensor_context(instance, definitions=definitions))
+                    with dg.build_sensor_context(instance, definitions=definitions) as context:
+                        sensor.evaluate_tick(context)
                 show(f"a tick of {sensor.name}", Cost(time.perf_counter() - started))
         with serve(lake, "daylake", "dev", hasty=False) as server:
             started = time.perf_counter()
