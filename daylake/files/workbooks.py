@@ -52,7 +52,9 @@ def read_workbook(path: Path, changed_at: int) -> bytes:
         _check_size(path)
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
             sheets = {
-                name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in workbook.sheet_names
             }
     except (
