@@ -20,7 +20,11 @@ def find_pipelines() -> list[type[Pipeline]]:
 
 
 def find_settings_model() -> type[Settings]:
-    return settings_model({kind.name: kind.section for kind in find_pipelines()})
+    return _combine_settings(find_pipelines())
+
+
+def _combine_settings(kinds: Iterable[type[Pipeline]]) -> type[Settings]:
+    return settings_model({kind.name: kind.section for kind in kinds})
 
 
 class Project:
@@ -31,7 +35,8 @@ class Project:
 
     @classmethod
     def load(cls) -> "Project":
-        return cls(load_settings(find_settings_model()), find_pipelines())
+        kinds = find_pipelines()
+        return cls(load_settings(_combine_settings(kinds)), kinds)
 
     def section(self, name: str, kind: type[S]) -> S:
         section = getattr(self.settings, name)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable
 
 import dagster as dg
-from dagster._core.storage.event_log import SqliteEventLogStorage
 
 _STARTING = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
 _WORKING = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
@@ -18,6 +17,7 @@ START_SECONDS = 120
 def close_dead_runs(instance: dg.DagsterInstance, job: str) -> None:
     """Process ids mean something only when every run is on this host, as they are with SQLite."""
     import psutil
+    from dagster._core.storage.event_log import SqliteEventLogStorage
 
     local = isinstance(instance.event_log_storage, SqliteEventLogStorage)
     for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=_WORKING)) if local else ():

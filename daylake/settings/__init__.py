@@ -50,7 +50,7 @@ Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
 class Section(BaseModel):
     """One `[table]` of the settings file. Each pipeline declares its own."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class DailySection(Section):
@@ -152,7 +152,6 @@ class Settings(BaseSettings):
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
-        use_attribute_docstrings=True,
     )
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(".daylake")

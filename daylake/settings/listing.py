@@ -1,7 +1,11 @@
 """Every setting with its meaning, for `daylake init`, the reference and error messages."""
 
+import ast
+import inspect
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,15 +14,30 @@ from pydantic_core import to_json
 from daylake.settings import PREFIX, Section, Settings
 
 
+def _read_meanings(model: type[BaseModel]) -> dict[str, str]:
+    """The string under each field. pydantic can read them too, but would spend 0.2 s on it at every start."""
+    meanings = {}
+    for kind in reversed(model.__mro__):
+        # A model that was put together at run time has no source.
+        with suppress(OSError):
+            if issubclass(kind, Section | Settings):
+                for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind)))):
+                    for pair in pairwise(node.body if isinstance(node, ast.ClassDef) else ()):
+                        match pair:
+                            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                                meanings[name] = " ".join(text.split())
+    return meanings
+
+
 def list_settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any, Any, str]]:
     """Every setting's dotted name, default, example and meaning. A section's own keys come first."""
-    nested = {}
+    nested, meanings = {}, _read_meanings(model)
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             nested[name] = field.annotation
         else:
             example = field.examples[0] if field.examples else field.default
-            yield prefix + name, field.default, example, " ".join((field.description or "").split())
+            yield prefix + name, field.default, example, meanings.get(name, "")
     for name, section in nested.items():
         yield from list_settings(section, f"{prefix}{name}.")
 
