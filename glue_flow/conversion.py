@@ -68,6 +68,13 @@ def _refuse_if_mostly_bad(converted: Converted, sound: int) -> None:
         raise BadFileError(f"most of its rows are bad; the first is line {line}: {reason}")
 
 
+def _refuse_if_too_many_partitions(count: int) -> None:
+    if count > MAX_PARTITIONS:
+        raise BadFileError(
+            f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
+        )
+
+
 def _type_rows(
     cells: Cells, names: Sequence[str], declaration: Declaration, converted: Converted
 ) -> pa.RecordBatch:
@@ -109,10 +116,7 @@ def _write(batches: list[pa.RecordBatch], keys: Sequence[str], scratch: Path, co
     partitions = _split(rows, keys)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         converted.parts += pool.map(write, partitions) if len(rows) > 10_000 else map(write, partitions)
-    if len({folder for folder, _, _ in converted.parts}) > MAX_PARTITIONS:
-        raise BadFileError(
-            f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
-        )
+    _refuse_if_too_many_partitions(len({folder for folder, _, _ in converted.parts}))
 
 
 def _split(rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, npt.NDArray[np.intp]]]:
@@ -124,10 +128,7 @@ def _split(rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, npt.NDArr
         if codes.max() >= 2**16:
             codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
     counts = np.bincount(codes)
-    if np.count_nonzero(counts) > MAX_PARTITIONS:
-        raise BadFileError(
-            f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
-        )
+    _refuse_if_too_many_partitions(int(np.count_nonzero(counts)))
     # numpy sorts 16-bit numbers by radix.
     order = np.argsort(codes.astype(np.uint16), kind="stable")
     for places in np.split(order, np.cumsum(counts[counts > 0])[:-1]):
