@@ -25,7 +25,7 @@ from daylake.home import prepare, write_atomically
 from daylake.ledger import Ledger
 from daylake.planner import Calendar, Ledgers, Scope
 from daylake.sources import Landing, Source
-from daylake.sql import render
+from daylake.sql import render_transform
 from daylake.store import Snapshot
 from daylake.tables import Audit, Table
 
@@ -163,14 +163,13 @@ class Build:
         self, draft: Draft, days: Collection[date], inputs: dict[Table, Snapshot], calendar: Calendar
     ) -> None:
         table, settings, parameters = draft.table, self.pipeline.settings, self.pipeline.parameters(calendar)
-        assert table.sql
-        sql = render(table.sql, parameters)
         most_rows = settings.memory_mb * ROWS_PER_MB if settings.engine == "duckdb" else sys.maxsize
         ledgers = {source: snapshot.ledger for source, snapshot in inputs.items()}
         batches = list(planner.split(table, days, ledgers, calendar, most_rows))
         original = None if settings.storage else table.find_original()
 
         def stage(batch: list[date]) -> None:
+            sql = render_transform(table, parameters, Window(batch[0], batch[-1]))
             rows = {
                 i.table.name: inputs[i.table].rows(planner.reached(i.reach, batch, calendar))
                 for i in table.inputs

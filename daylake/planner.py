@@ -9,7 +9,7 @@ from itertools import groupby
 
 from daylake.days import Reach, Window, merge, stretches
 from daylake.ledger import Ledger
-from daylake.sql import Parameters, render
+from daylake.sql import Parameters, render_transform
 from daylake.tables import Table
 
 Ledgers = Mapping[Table, Ledger]
@@ -119,9 +119,8 @@ def fingerprint(
     table: Table, days: Iterable[date], ledgers: Ledgers, calendar: Calendar, parameters: Parameters
 ) -> dict[date, str]:
     """For each day, a value that changes when the SQL, its parameters or the rows that it reads change."""
-    assert table.sql
     shape = [(column.name, column.type) for column in table.columns]
-    recipe = blake2b(f"{render(table.sql, parameters)}{shape}".encode()).hexdigest()[:RECIPE_LENGTH]
+    recipe = blake2b(f"{render_transform(table, parameters)}{shape}".encode()).hexdigest()[:RECIPE_LENGTH]
     sources = [(ledgers[source.table].content_in, source.reach.of) for source in table.inputs]
     found, first = {}, calendar.partitions.first
     for day in days:

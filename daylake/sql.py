@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 
-from daylake.days import Window
-from daylake.tables import Column
+from daylake.days import ALL_DAYS, Window
+from daylake.tables import Column, Table
 
 Value = str | int | date | None
 Parameters = Mapping[str, Value]
@@ -32,6 +32,12 @@ def render(sql: Path | str, parameters: Parameters) -> str:
     """The query with each `$name` replaced by its parameter, ready to be used as a subquery."""
     text = sql.read_text("utf-8") if isinstance(sql, Path) else sql
     return re.sub(r"\$([a-z_]+)", lambda found: literal(parameters[found[1]]), text).rstrip("; \n") + "\n"
+
+
+def render_transform(table: Table, parameters: Parameters, days: Window = ALL_DAYS) -> str:
+    """The table's query. It may use `$first_built` and `$last_built` to skip work for other days."""
+    assert table.sql
+    return render(table.sql, {**parameters, "first_built": days.first, "last_built": days.last})
 
 
 def cast(value: str, column: Column) -> str:

@@ -47,11 +47,6 @@ def load_key(store: Store, options: IkyuSettings) -> bytes:
     return key
 
 
-def map_distinct(values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    encoded = values.dictionary_encode()
-    return change(encoded.dictionary).take(encoded.indices)
-
-
 def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:
     """Call Python only for the few values that need it."""
     wanted = pc.match_substring_regex(values, pattern).fill_null(False)

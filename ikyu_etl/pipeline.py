@@ -59,9 +59,9 @@ class Ikyu(DailyPipeline):
         return erase(self, user_id)
 
     def keep_up(self) -> str:
-        from ikyu_etl.logs.source import remove_unused_checksums
+        from ikyu_etl.logs.checksums import ChecksumFiles
 
-        remove_unused_checksums(self.store, self.settings.keep_days * 24)
+        ChecksumFiles(self.store).remove_unused(self.settings.keep_days * 24)
         return super().keep_up()
 
     def open_sources(self) -> Sequence[Source]:

@@ -55,10 +55,11 @@ class PriceReader:
         cells = _read_whole(path, layout, header.extra_rows)
         unterminated = not cells.misfits and not _ends_in_line_break(path)
         parts = [self._read_series(series, cells, layout, ticker, unterminated) for series in header.series]
-        rows = pa.concat_tables([part.rows for part in parts])
+        rows, misfits = pa.concat_tables([part.rows for part in parts]), cells.misfits
+        del cells
         # Words below the table, such as a vendor's disclaimer, are no rows.
         last = pc.max(rows["line"]).as_py() if len(rows) and header.series[0].columns["date"] == 0 else None
-        misfits = [m for m in cells.misfits if not last or m.line < last or _starts_like_a_date(m.text)]
+        misfits = [m for m in misfits if not last or m.line < last or _starts_like_a_date(m.text)]
         rows, repeats = settle_repeats(rows)
         rejects = sorted(
             [*(r for part in parts for r in part.rejects), *((m.line, m.reason) for m in misfits), *repeats]
@@ -142,17 +143,19 @@ def _mostly_bad(bad: int, count: int, first: Reject) -> BadFileError:
 
 
 def _read_whole(path: Path, layout: Layout, skip: int) -> Cells:
-    batches, rows, misfits = [], 0, list[Misfit]()
+    parts = [[pa.array([], pa.string())] for _ in range(layout.width)] + [[pa.array([], pa.int64())]]
+    rows, misfits = 0, list[Misfit]()
     for batch in read_cells(path, layout):
-        batches.append([*batch.columns, batch.lines])
+        for found, column in zip(parts, [*batch.columns, batch.lines], strict=True):
+            found.append(column)
         rows += len(batch.lines)
         misfits += batch.misfits
         if len(misfits) > rows + 10_000:
             raise _mostly_bad(len(misfits), len(misfits) + rows, (misfits[0].line, misfits[0].reason))
         if rows * max(1, layout.width // 8) > MAX_ROWS:
             raise BadFileError(f"it has more than the limit of {MAX_ROWS:,} price rows; split it")
-    empty = [*[pa.array([], pa.string())] * layout.width, pa.array([], pa.int64())]
-    *columns, lines = (pa.concat_arrays(parts)[skip:] for parts in zip(empty, *batches, strict=True))
+    # Each column's parts are let go as it is joined.
+    *columns, lines = (pa.concat_arrays(parts.pop(0))[skip:] for _ in range(len(parts)))
     return Cells(columns, lines, misfits)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,7 +17,7 @@ Reject = tuple[int, str]
 
 def settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
     """Exact repeats are left to be counted as duplicates."""
-    if len(rows["date"].unique()) == len(rows):
+    if not _has_repeats(rows):
         return rows, []
     versions = rows.group_by([*KEY, *NUMBERS], use_threads=False).aggregate([])
     counts = versions.group_by(KEY, use_threads=False).aggregate([([], "count_all")])
@@ -45,6 +46,12 @@ def settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
             ]
     others = rows.join(torn, KEY, join_type="left anti", use_threads=False)
     return pa.concat_tables([others, pa.Table.from_pylist(kept, others.schema)]), rejects
+
+
+def _has_repeats(rows: pa.Table) -> bool:
+    tickers = rows["ticker"].dictionary_encode().combine_chunks().indices.to_numpy().astype(np.int64)
+    keys = np.sort(tickers * 2**32 + rows["date"].cast(pa.int32()).to_numpy())
+    return bool((keys[1:] == keys[:-1]).any())
 
 
 def _find_live_quote(group: Sequence[dict[str, Any]], edges: Sequence[int]) -> dict[str, Any] | None:

@@ -29,6 +29,8 @@ from stock_pipeline.settings import StockSettings
 from stock_pipeline.tables import LANDED, REJECTED, SQL
 
 INCOMING = SCHEMA.append(pa.field("file", pa.string()))
+SPOOL_ROWS = 50_000
+"""The engine reads several batches of the scratch file at once."""
 
 log = logging.getLogger("daylake.stocks")
 
@@ -124,7 +126,8 @@ class PriceSource(Source):
                     log.info("stocks: read %d of %d files", number, len(fresh))
                 if prices := found.prices:
                     changed.add(name)
-                    spool.write(prices.rows.append_column("file", pa.repeat(name, len(prices.rows))))
+                    rows = prices.rows.append_column("file", pa.repeat(name, len(prices.rows)))
+                    spool.write_table(rows, SPOOL_ROWS)
                     if prices.rejects:
                         rejects.append(make_rejects(name, *zip(*prices.rejects, strict=True)))
         return records, changed, pa.concat_tables(rejects)

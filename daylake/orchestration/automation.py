@@ -16,7 +16,7 @@ from daylake.orchestration.liveness import is_running
 from daylake.orchestration.tags import range_tags
 from daylake.pipeline import Pipeline
 from daylake.retries import choose_due
-from daylake.sql import render
+from daylake.sql import render_transform
 
 MOST_DAYS = 1_000
 """In one run of a catch-up."""
@@ -113,7 +113,7 @@ def _describe_states(pipeline: DailyPipeline, windows: dict[str, Window]) -> dic
     if not windows:
         return {}
     ledgers, parameters = pipeline.read_ledgers(), pipeline.parameters(pipeline.calendar())
-    recipes = [render(table.sql, parameters) for table in pipeline.built if table.sql]
+    recipes = [render_transform(table, parameters) for table in pipeline.built]
     states = {}
     for name, window in windows.items():
         near = Window(window.first - NEAR, window.last + NEAR)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ikyu_etl import times
-from ikyu_etl.logs.formats import Delimited, Format
-from ikyu_etl.masking import Masker, map_distinct
+from ikyu_etl.logs.formats import FIELDS, Delimited, Format
+from ikyu_etl.masking import Masker
 
 _NULL = pa.scalar(None, pa.string())
 
@@ -31,8 +31,12 @@ def parse(
         lines = form.join(lines)
     fields = form.split(connection, lines["text"])
 
+    distinct = {name: fields[name].dictionary_encode().combine_chunks() for name in FIELDS if name != "time"}
+
     def convert(name: str, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-        return map_distinct(fields[name].combine_chunks(), lambda values: change(_present(values)))
+        """Each distinct value is changed once, and stays one entry of a dictionary until it is written."""
+        changed = change(_present(distinct[name].dictionary)).dictionary_encode()
+        return changed.take(distinct[name].indices)
 
     instants = times.parse_times(connection, fields["time"].combine_chunks(), zone)
     events = {

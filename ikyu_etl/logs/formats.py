@@ -1,10 +1,12 @@
 """The formats of access logs. Each turns lines into the same text fields."""
 
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from pydantic_core import from_json
 
 from daylake.errors import BadFileError
 from daylake.files.headers import Synonyms
@@ -165,7 +168,7 @@ class Delimited:
 def find_shape(path: Path) -> Shape | None:
     """None for a file with no lines yet."""
     text, encoding = read_head(path, 200_000)
-    lines = [line.strip() for line in re.split(r"\r\n?|\n", text, maxsplit=100)[:100] if line.strip()]
+    lines = [line.strip() for line in islice(io.StringIO(text, newline=None), 100) if line.strip()]
     if not lines:
         return None
     # Servers write UTF-8, and one damaged line should not make a whole log look like something else.
@@ -195,10 +198,10 @@ def find_shape(path: Path) -> Shape | None:
 
 
 def _find_keys(lines: Sequence[str]) -> tuple[str, ...]:
-    keys: dict[str, None] = {}
+    keys: dict[str, object] = {}
     for line in lines:
-        with suppress(ValueError, TypeError, RecursionError):
-            keys |= dict.fromkeys(json.loads(line) if line.startswith("{") else ())
+        with suppress(ValueError, TypeError):
+            keys |= from_json(line) if line.startswith("{") else {}
     names = list(keys)
     found = _SYNONYMS.match(names)
     return tuple(names[found[field][0]] if field in found else field for field in FIELDS)

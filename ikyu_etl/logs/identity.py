@@ -19,7 +19,7 @@ class Log:
     """A keyed hash of the first line of data."""
     first_length: int
     checksums: str
-    """The name under which its lines' checksums are kept."""
+    """The name under which its lines' checksums are kept, from `offset` on."""
     lines: int
     terminated: bool
     records: int = 0
@@ -27,6 +27,7 @@ class Log:
     bad: int = 0
     days: tuple[str, ...] = ()
     """The first and last day of its events."""
+    offset: int = 0
 
     @property
     def whole_lines(self) -> int:
@@ -44,7 +45,7 @@ class Register:
     """The logs known so far, and the log that each file in the source is."""
 
     def __init__(
-        self, logs: Mapping[str, Log], files: Mapping[str, str], load: Callable[[str], Checksums]
+        self, logs: Mapping[str, Log], files: Mapping[str, str], load: Callable[[Log], Checksums]
     ) -> None:
         self.logs, self.files, self._load = dict(logs), dict(files), load
         self._by_first: dict[str, list[str]] = {}
@@ -58,7 +59,7 @@ class Register:
             return Match(own, 0)
         for name in sorted(self._by_first.get(found.first, ()), key=lambda name: name != own):
             known = self.logs[name]
-            ours, theirs = self._load(found.checksums), self._load(known.checksums)
+            ours, theirs = self._load(found), self._load(known)
             shared = min(found.whole_lines, known.whole_lines)
             if not np.array_equal(ours[:shared], theirs[:shared]):
                 continue

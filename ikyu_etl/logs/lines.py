@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,15 @@ def _mix(words: _Words, places: _Words) -> _Words:
     return mixed
 
 
+def _sum_before(values: _Words, places: npt.NDArray[np.intp]) -> _Words:
+    """For each of the ascending places, the sum of the values before it."""
+    starts = np.append(0, places)
+    sums: _Words = np.add.reduceat(values, starts)[:-1]
+    # For an empty stretch, `reduceat` gives the value there.
+    sums[starts[:-1] == places] = 0
+    return np.cumsum(sums)
+
+
 def scan(path: Path, shape: Shape) -> Scan:
     """The checksum is a running sum of the file's 8-byte words, each mixed with its place.
 
@@ -82,17 +92,16 @@ def scan(path: Path, shape: Shape) -> Scan:
     tail, done, total = b"", 0, np.zeros(1, np.uint64)
     for block in read_blocks(path, shape):
         if not first:
-            first = next(
-                filter(bytes.strip, bytes(block).split(b"\n")[max(0, shape.header_lines - lines) :]), b""
-            )
+            data_lines = islice(io.BytesIO(block), max(0, shape.header_lines - lines), None)
+            first = next(filter(bytes.strip, data_lines), b"").removesuffix(b"\n")
         size, ends = len(tail) + len(block), _find_ends(block) + len(tail)
         data = b"".join([tail, block, bytes(8 - size % 8)])
         words = np.frombuffer(data, "<u8")
         places = np.arange(done, done + len(words), dtype=np.uint64) * _ODD
-        sums = np.cumsum(np.concatenate([total, _mix(words, places)]))
         at, kept = ends // 8, (np.uint64(1) << (ends % 8 * 8).astype(np.uint64)) - np.uint64(1)
-        parts.append(((sums[at] + _mix(words[at] & kept, places[at])) >> np.uint64(32)).astype(np.uint32))
-        tail, done, total = data[size // 8 * 8 : size], done + size // 8, sums[size // 8 : size // 8 + 1]
+        sums = total + _sum_before(_mix(words, places), np.append(at, size // 8))
+        parts.append(((sums[:-1] + _mix(words[at] & kept, places[at])) >> np.uint64(32)).astype(np.uint32))
+        tail, done, total = data[size // 8 * 8 : size], done + size // 8, sums[-1:]
         terminated, lines = block[-1] == ord("\n"), lines + len(ends)
     return Scan(np.concatenate(parts), terminated, first)
 

@@ -21,7 +21,7 @@ from daylake.errors import BadFileError
 from daylake.files.listing import SourceFile
 from ikyu_etl.logs.events import Parsed
 from ikyu_etl.logs.formats import Format, Shape
-from ikyu_etl.logs.lines import Checksums, read_lines, scan
+from ikyu_etl.logs.lines import BLOCK_BYTES, Checksums, read_lines, scan
 
 WORKERS = min(8, os.cpu_count() or 1)
 PARSER_MB = 1000
@@ -86,13 +86,19 @@ def load(portions: Sequence[Portion], parse: Parse, folder: Path) -> Loaded:
 def _write(parsed: Parsed, folder: Path) -> Loaded:
     events, loaded = parsed.events, Loaded(rejects=[parsed.rejects])
     # Sorting by day brings each day's rows together, and the rejected ones, which have none, to the end.
-    events = events.take(pc.sort_indices(events["day"])[: len(events) - events["day"].null_count])
+    events = events.combine_chunks().take(
+        pc.sort_indices(events["day"])[: len(events) - events["day"].null_count]
+    )
     start = 0
     for found in events["day"].value_counts().to_pylist():
         path, rows = folder / f"{uuid4().hex}.parquet", events[start : start + found["counts"]]
-        repeated = [column.name for column in rows.schema if column.type == pa.string()]
+        coded = [column.name for column in rows.schema if pa.types.is_dictionary(column.type)]
         pyarrow.parquet.write_table(
-            rows, path, use_dictionary=[*repeated, "day", "status"], write_statistics=["day", "time"]
+            pa.table({name: _drop_unused(rows[name].chunk(0)) for name in rows.column_names}),
+            path,
+            use_dictionary=[*coded, "day"],
+            write_statistics=["day", "time"],
+            store_schema=False,
         )
         loaded.files[str(found["values"])] = {str(path): len(rows)}
         start += len(rows)
@@ -105,6 +111,14 @@ def _write(parsed: Parsed, folder: Path) -> Loaded:
             [row["day_min"], row["day_max"]],
         )
     return loaded
+
+
+def _drop_unused(values: pa.Array) -> pa.Array:
+    """A file gets its whole dictionary. Erasing would miss a key there that none of the file's rows has."""
+    if not pa.types.is_dictionary(values.type):
+        return values
+    used = values.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, values.dictionary.take(used.dictionary), safe=False)
 
 
 def _gather(portions: Sequence[Portion], refused: dict[str, str]) -> Iterator[tuple[Format, pa.Table]]:
@@ -120,12 +134,24 @@ def _gather(portions: Sequence[Portion], refused: dict[str, str]) -> Iterator[tu
                     parts.append(part)
                     size += part["text"].nbytes + 100 * len(part)
                     if size >= PARSE_BYTES:
-                        yield form, pa.concat_tables(parts)
+                        yield form, _join(parts)
                         parts, size = [], 0
             except (BadFileError, OSError) as error:
                 refused[portion.file.name] = str(error)
         if parts:
-            yield form, pa.concat_tables(parts)
+            yield form, _join(parts)
+
+
+def _join(parts: Sequence[pa.Table]) -> pa.Table:
+    """Copying small parts into one costs less than handing each to the engine."""
+    lines = pa.concat_tables(parts)
+    return lines.combine_chunks() if len(parts) > 2 * PARSE_BYTES / BLOCK_BYTES else lines
+
+
+def _repeat(text: str, times: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(
+        np.zeros(times, np.int32), pa.array([text], pa.string()), safe=False
+    )
 
 
 def _number(portion: Portion) -> Iterator[pa.Table]:
@@ -134,8 +160,8 @@ def _number(portion: Portion) -> Iterator[pa.Table]:
         lines = pa.table(
             {
                 "text": text,
-                "file": pa.DictionaryArray.from_arrays(np.zeros(len(text), np.int32), [file.name]),
-                "log": pa.repeat(portion.log, len(text)),
+                "file": _repeat(file.name, len(text)),
+                "log": _repeat(portion.log, len(text)),
                 "line": np.arange(index + 1, index + 1 + len(text)),
                 "checksum": np.array(checksums[index : index + len(text)]),
             }

@@ -1,11 +1,8 @@
 """Landing the folder of access logs. Only files that have changed are opened, and only new lines parsed."""
 
-import hashlib
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass, replace
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -14,12 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daylake.days import Window
+from daylake.days import DAY, Window
 from daylake.draft import Draft, open_draft
 from daylake.engines.embedded import Embedded, open_embedded
-from daylake.errors import BadFileError
 from daylake.files.listing import SourceFile, list_files
-from daylake.ledger import Ledger
 from daylake.rejects import replace_rejects
 from daylake.settings import Settings
 from daylake.sources import Landing, Source
@@ -28,24 +23,14 @@ from daylake.store import Store
 from ikyu_etl.erasures import purge, read_erased
 from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.logs import events
-from ikyu_etl.logs.formats import Shape, find_shape
+from ikyu_etl.logs.checksums import ChecksumFiles
 from ikyu_etl.logs.identity import Log, Register
-from ikyu_etl.logs.lines import Checksums, scan
-from ikyu_etl.logs.loading import WORKERS, Loaded, Portion, load
+from ikyu_etl.logs.loading import Loaded, Portion, load
+from ikyu_etl.logs.survey import Found, survey
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
-CHECKSUMS = "log_checksums"
 _NO_REJECTS = pa.schema({"file": pa.string(), "log": pa.string(), "line": pa.int64(), "reason": pa.string()})
-
-
-@dataclass(frozen=True)
-class _Found:
-    file: SourceFile
-    stamp: str
-    shape: Shape | None = None
-    log: Log | None = None
-    completes: bool = False
 
 
 class LogSource(Source):
@@ -61,13 +46,8 @@ class LogSource(Source):
         options: IkyuSettings,
         masker: Masker,
     ) -> None:
-        self.folder, self.store, self.settings, self.options, self.masker = (
-            folder,
-            store,
-            settings,
-            options,
-            masker,
-        )
+        self.folder, self.store, self.settings = folder, store, settings
+        self.options, self.masker, self.checksums = options, masker, ChecksumFiles(store)
         self.rules = options.model_dump_json(include={"timezone", "kept_query_keys", "private_paths"})
 
     def probe(self) -> str:
@@ -99,43 +79,19 @@ class LogSource(Source):
 
     def _find_changed(
         self, files: Sequence[SourceFile], notes: Mapping[str, Any], refused: dict[str, str]
-    ) -> list[_Found]:
+    ) -> list[Found]:
         known = notes["files"] if notes["rules"] == self.rules else {}
 
-        def look_at(file: SourceFile) -> _Found | None:
-            try:
-                return self._look_at(file, file.stamp(), notes)
-            except (BadFileError, OSError) as error:
-                refused[file.name] = str(error)
-                return None
-
         changed = [file for file in files if file.stamp() != known.get(file.name, [None])[0]]
-        with ThreadPoolExecutor(WORKERS) as pool:
-            return [found for found in pool.map(look_at, changed) if found]
-
-    def _look_at(self, file: SourceFile, stamp: str, notes: Mapping[str, Any]) -> _Found:
-        shape = find_shape(file.path)
-        if shape is None or not (seen := scan(file.path, shape)).first:
-            return _Found(file, stamp)
-        name = hashlib.sha256(seen.checksums.tobytes()).hexdigest()[:24]
-        self.store.folder.write(f"{CHECKSUMS}/{name}", seen.checksums.astype("<u4").tobytes())
-        log = Log(self.masker.digest(seen.first), len(seen.first), name, len(seen.checksums), seen.terminated)
-        was = notes["logs"].get(notes["files"].get(file.name, [None, None])[1])
-        return _Found(file, stamp, shape, log, bool(was) and self._completes(Log(*was), seen.first))
-
-    def _completes(self, was: Log, first: bytes) -> bool:
-        unfinished = not was.terminated and was.records == 1 and len(first) > was.first_length
-        return unfinished and self.masker.digest(first[: was.first_length]) == was.first
-
-    def _load(self, name: str) -> Checksums:
-        return np.memmap(self.store.folder.fetch([f"{CHECKSUMS}/{name}"], self.store.cache)[0], "<u4", "r")
+        earlier = {name: Log(*notes["logs"][log]) for name, (_, log, _) in notes["files"].items() if log}
+        return survey(changed, earlier, self.checksums, self.masker, refused)
 
     def _stage(
         self,
         draft: Draft,
         engine: Embedded,
         notes: Mapping[str, Any],
-        found: Sequence[_Found],
+        found: Sequence[Found],
         present: set[str],
         refused: dict[str, str],
     ) -> dict[str, Any] | None:
@@ -143,27 +99,13 @@ class LogSource(Source):
         before = {name: Log(*fields) for name, fields in notes["logs"].items()}
         files = {name: record for name, record in notes["files"].items() if name in present}
         register = Register(
-            before, {name: record[1] for name, record in files.items() if record[1]}, self._load
+            before, {name: record[1] for name, record in files.items() if record[1]}, self.checksums.load
         )
         reread = notes["rules"] != self.rules
-        portions: dict[str, Portion] = {}
-        # Renamed and grown files first, so that it is known which logs still have an unedited copy.
-        for one in sorted(
-            found, key=lambda one: not (one.log and register.find_related(one.file.name, one.log))
-        ):
-            name = one.file.name
-            if not one.log or not one.shape:
-                register.files.pop(name, None)
-                files[name] = [one.stamp, None, 0]
-                continue
-            match = register.place(name, one.log, one.completes)
-            files[name] = [one.stamp, match.log, one.log.lines - one.shape.header_lines]
-            start = 0 if reread and register.logs[match.log].checksums == one.log.checksums else match.start
-            if start is not None:
-                start = min(start, portions[match.log].start) if match.log in portions else start
-                portions[match.log] = Portion(
-                    one.file, one.stamp, one.shape, match.log, start, partial(self._load, one.log.checksums)
-                )
+        portions = self._find_portions(register, found, reread)
+        for one in found:
+            lines = one.log.lines - one.shape.header_lines if one.log and one.shape else 0
+            files[one.file.name] = [one.stamp, register.files.get(one.file.name), lines]
 
         kept = {name: portions[name].start if name in portions else log.lines for name, log in before.items()}
         engine.connection.register(
@@ -198,8 +140,31 @@ class LogSource(Source):
             return None
         draft.append(engine, loaded.files)
         replace_rejects(self.store, engine, REJECTED, keep, "from rejects")
-        logs = {name: [*astuple(log)[:-1], list(log.days)] for name, log in register.logs.items()}
+        logs = {
+            name: [*(vars(log) | {"days": list(log.days)}).values()] for name, log in register.logs.items()
+        }
         return {**notes, "logs": logs, "files": files, "rules": self.rules}
+
+    def _find_portions(self, register: Register, found: Sequence[Found], reread: bool) -> dict[str, Portion]:
+        """Enter the files in the register. Return, by log, the lines that are to be read."""
+
+        def is_unrelated(one: Found) -> bool:
+            return not (one.log and register.find_related(one.file.name, one.log))
+
+        portions: dict[str, Portion] = {}
+        # Renamed and grown files first, so that it is known which logs still have an unedited copy.
+        for one in sorted(found, key=is_unrelated):
+            if not one.log or not one.shape:
+                register.files.pop(one.file.name, None)
+                continue
+            match, load = register.place(one.file.name, one.log, one.completes), self.checksums.load
+            again = reread and np.array_equal(load(register.logs[match.log]), load(one.log))
+            if (start := 0 if again else match.start) is not None:
+                start = min(start, portions[match.log].start) if match.log in portions else start
+                portions[match.log] = Portion(
+                    one.file, one.stamp, one.shape, match.log, start, partial(load, one.log)
+                )
+        return portions
 
     def _drop_lines(
         self, draft: Draft, engine: Embedded, shortened: Mapping[str, Log], redate: bool
@@ -207,10 +172,7 @@ class LogSource(Source):
         """Stage the landed rows without the lines that are read again. Return how many each log loses."""
         windows = [Window(*map(date.fromisoformat, log.days)) for log in shortened.values() if log.days]
         # The days of a log may have been found in another zone.
-        windows = [
-            Window(date.fromordinal(w.first.toordinal() - 2), date.fromordinal(w.last.toordinal() + 2))
-            for w in windows
-        ]
+        windows = [Window(window.first - 2 * DAY, window.last + 2 * DAY) for window in windows]
         days = [day for day in draft.base.ledger.filled if any(day in window for window in windows)]
         if not days and not redate:
             return Counter()
@@ -223,23 +185,6 @@ class LogSource(Source):
             None if redate else days,
         )
         return Counter(dict(engine.fetch(f"select log, count(*) {rows} where line > lines group by 1")))
-
-
-def remove_unused_checksums(store: Store, keep_hours: int) -> None:
-    """A log that grows leaves its earlier checksums behind.
-
-    Kept versions of the table may still name them.
-    """
-    with open_draft(store, LANDED_EVENTS) as draft:
-        ledgers = store.folder.scan(f"{draft.base.prefix}/_ledger")
-        notes = (Ledger.parse(store.folder.read(name) or b"").notes for name in ledgers)
-        used = {
-            f"{CHECKSUMS}/{Log(*fields).checksums}" for found in notes for fields in found["logs"].values()
-        }
-        cutoff = time.time() - keep_hours * 3600
-        store.folder.delete(
-            [name for name, at in store.folder.scan(CHECKSUMS).items() if name not in used and at < cutoff]
-        )
 
 
 def _recount(log: Log, name: str, loaded: Loaded, dropped: int, bad: int) -> Log:

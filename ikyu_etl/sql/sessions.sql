@@ -1,4 +1,28 @@
-with events as (
+with edges as (
+    select
+        epoch_us(max(case when day < $first_built then time end)) + $gap_micros as opening,
+        epoch_us(min(case when day > $last_built then time end)) - $gap_micros as closing
+    from ikyu.warehouse_access_log
+    where day < $first_built or day > $last_built
+),
+
+crossing as (
+    select visitor_key
+    from ikyu.warehouse_access_log
+    cross join edges
+    where day in ($first_built, $last_built) and (epoch_us(time) <= opening or epoch_us(time) >= closing)
+),
+
+-- The neighbouring days matter only for the few visitors whose activity may run over into them.
+relevant as (
+    select * from ikyu.warehouse_access_log where day between $first_built and $last_built
+    union all
+    select *
+    from ikyu.warehouse_access_log
+    where (day < $first_built or day > $last_built) and visitor_key in (select visitor_key from crossing)
+),
+
+events as (
     select
         *,
         epoch_us(time) as micros,
@@ -6,7 +30,7 @@ with events as (
         -- The order of the events inside a slot. A gap is under 2^36 microseconds.
         epoch_us(time) % $gap_micros * 134217728 + tiebreak as place,
         nullif(regexp_extract(page, $hotel_pattern, 1), '') as hotel_id
-    from ikyu.warehouse_access_log
+    from relevant
 ),
 
 -- Events in one slot are never more than the gap apart, so they can be summed up before any sorting.

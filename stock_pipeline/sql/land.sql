@@ -1,9 +1,13 @@
 -- Decides which row stands for each ticker and day. `offered` holds the rows of the files just read,
 -- and `unchanged` names the files that are still in the source as they were.
-with claims as (
+with claims as not materialized (
     select * from offered
     union all by name
     select * exclude (standing, in_source) from earlier semi join unchanged using (file) where in_source
+),
+
+repeated as (
+    select ticker, date from claims group by ticker, date having count(*) > 1
 ),
 
 shared_days as (
@@ -22,11 +26,11 @@ shared_days as (
             line
         )) as fullest
     from claims
+    semi join repeated using (ticker, date)
     group by ticker, date
-    having count(*) > 1
 ),
 
-judged as (
+judged as not materialized (
     select
         claims.*,
         case

@@ -1,0 +1,49 @@
+"""Where the checksums of every log's lines are kept. Logs that were read together share a file."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from daylake.draft import open_draft
+from daylake.ledger import Ledger
+from daylake.store import Store
+from ikyu_etl.landed import LANDED_EVENTS
+from ikyu_etl.logs.identity import Log
+from ikyu_etl.logs.lines import Checksums
+
+FOLDER = "log_checksums"
+
+
+class ChecksumFiles:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._map = lru_cache(maxsize=8)(self._map_file)
+
+    def save(self, parts: Sequence[Checksums]) -> str:
+        """Return the name of the file that holds the parts, one after another."""
+        content = np.concatenate(parts).astype("<u4").tobytes()
+        name = hashlib.sha256(content).hexdigest()[:24]
+        self.store.folder.write(f"{FOLDER}/{name}", content)
+        return name
+
+    def load(self, log: Log) -> Checksums:
+        return self._map(log.checksums)[log.offset : log.offset + log.lines]
+
+    def _map_file(self, name: str) -> Checksums:
+        return np.memmap(self.store.folder.fetch([f"{FOLDER}/{name}"], self.store.cache)[0], "<u4", "r")
+
+    def remove_unused(self, keep_hours: int) -> None:
+        """A log that grows leaves its earlier checksums behind. Kept versions of the table may name them."""
+        folder, cutoff = self.store.folder, time.time() - keep_hours * 3600
+        with open_draft(self.store, LANDED_EVENTS) as draft:
+            used = {
+                f"{FOLDER}/{Log(*fields).checksums}"
+                for ledger in folder.scan(f"{draft.base.prefix}/_ledger")
+                for fields in Ledger.parse(folder.read(ledger) or b"").notes["logs"].values()
+            }
+            folder.delete(
+                [name for name, at in folder.scan(FOLDER).items() if name not in used and at < cutoff]
+            )
