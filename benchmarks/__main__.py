@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from benchmarks.measure import missed
 
 NAMES = ["stocks", "ikyu", "fanout", "glue", "spark", "history", "layouts", "interfaces", "shapes", "scale"]
@@ -16,6 +18,9 @@ print(f"SEED={seed}, {os.cpu_count()} cores")
 for name in sys.argv[1:] or NAMES:
     module = importlib.import_module(f"benchmarks.{name}")
     print(f"\n{name}: {module.__doc__}", flush=True)
+    psutil.cpu_times_percent()
     with tempfile.TemporaryDirectory() as folder:
         module.run(Path(folder), seed)
+    if (stolen := getattr(psutil.cpu_times_percent(), "steal", 0)) >= 1:
+        print(f"  Other virtual machines took {stolen:.0f}% of the cores' time.")
 sys.exit(f"\nMissed: {'; '.join(missed)}" if missed else 0)

@@ -40,7 +40,7 @@ def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
                     with dg.build_sensor_context(instance, definitions=definitions) as context:
                         sensor.evaluate_tick(context)
                 show(f"a tick of {sensor.name}", Cost(time.perf_counter() - started))
-        with serve(lake, "daylake", "dev", hasty=False) as server:
+        with serve(lake, "daylake", "dev") as server:
             started = time.perf_counter()
             server.finish(
                 server.launch(
@@ -54,7 +54,7 @@ def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
             show("ikyu's 72 days as a run launched from the UI", Cost(time.perf_counter() - started))
             started, week = time.perf_counter(), Window(DAYS.first, DAYS.first.replace(day=7))
             server.finish_backfill(server.backfill(["ikyu.access_log", "ikyu.warehouse_access_log"], week))
-            show("a backfill from the UI (its daemon looks every 30 s)", Cost(time.perf_counter() - started))
+            show("a week's backfill from the UI", Cost(time.perf_counter() - started))
 
 
 def time_commands(folder: Path, settings: dict[str, object]) -> tuple[Cost, Cost]:

@@ -5,13 +5,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parent.parent
+STOPWATCH = Path(__file__).with_name("stopwatch.py")
 OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "DAGSTER_DISABLE_TELEMETRY": "1"}
 
 missed: list[str] = []
@@ -32,18 +32,12 @@ def measure(command: Sequence[object], folder: Path, env: Mapping[str, object] |
     own = {"PYTHONPATH": ROOT, "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, **(env or {})}
     environment = inherited | OFFLINE | {name: str(value) for name, value in own.items()}
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile() as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [*map(str, command)], cwd=folder, env=environment, stdout=output, stderr=output
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
+    with tempfile.NamedTemporaryFile("r") as figures:
+        timed = [sys.executable, "-I", STOPWATCH, figures.name, *map(str, command)]
+        process = subprocess.run(timed, cwd=folder, env=environment, capture_output=True, text=True)
         if process.returncode:
-            output.seek(0)
-            raise RuntimeError(f"{command} failed:\n{output.read().decode()[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+            raise RuntimeError(f"{command} failed:\n{process.stdout[-2000:]}{process.stderr[-2000:]}")
+        return Cost(*map(float, figures.read().split()))
 
 
 def daylake(folder: Path, *arguments: object, **settings: object) -> Cost:

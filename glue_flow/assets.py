@@ -1,112 +1,46 @@
 """The flow's assets: an optional AppFlow flow, the conversion, the crawl, and an optional Redshift load."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dagster as dg
 
-from daylake.home import lock, prepare
 from daylake.orchestration.lake import explain_failures
-from daylake.orchestration.metadata import describe_columns, describe_preview
 from daylake.remote import Waiter
-from glue_flow.catalog import crawl, describe_changes, save_catalog
+from glue_flow import steps
 from glue_flow.pipeline import Glue
-from glue_flow.tables import DESCRIPTION, declare_logs
+from glue_flow.tables import DESCRIPTION
 
-Result = dg.MaterializeResult[Any]
+PARQUET = "The CSV files as Hive-partitioned Parquet. Only new or changed files are converted."
+REDSHIFT = "The rows in Redshift, with partition columns. Changed partitions are replaced in one transaction."
 
 
 def define_assets(glue: Glue) -> list[dg.AssetsDefinition]:
-    options = glue.options
-    place: dict[str, Any] = {
-        "key_prefix": "glue",
-        "group_name": "glue",
-        "tags": {"data": "sample"} if glue.is_sample else {},
-    }
+    """A chain of the assets that the settings ask for."""
+    options, assets = glue.options, list[dg.AssetsDefinition]()
 
-    def wait(context: dg.AssetExecutionContext) -> Waiter:
-        return Waiter(glue.root, options.timeout_seconds, options.poll_seconds, context.log.info)
+    def add(name: str, kind: str, step: Callable[[Glue, Waiter], steps.Metadata], description: str) -> None:
+        @dg.asset(
+            key=["glue", name],
+            deps=assets[-1:],
+            description=("**Sample data.** " if glue.is_sample else "") + description,
+            group_name="glue",
+            kinds={kind},
+            tags={"data": "sample"} if glue.is_sample else {},
+        )
+        def run_step(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
+            waiter = Waiter(glue.root, options.timeout_seconds, options.poll_seconds, context.log.info)
+            with explain_failures():
+                return dg.MaterializeResult(metadata=step(glue, waiter))
 
-    def appflow(context: dg.AssetExecutionContext) -> Result:
-        """The AppFlow flow that delivers the CSV files."""
-        from glue_flow.aws.appflow import FlowRun
+        assets.append(run_step)
 
-        with explain_failures():
-            return dg.MaterializeResult(
-                metadata={"result": wait(context).run(FlowRun(str(options.appflow))).message}
-            )
-
-    def parquet(context: dg.AssetExecutionContext) -> Result:
-        """The CSV files as Hive-partitioned Parquet. Only new or changed files are converted."""
-        from glue_flow.converter import update
-
-        prepare(glue.settings.home)
-        with explain_failures(), lock(glue.root, "glue"):
-            before, metadata = glue.read_manifest(), dict[str, Any]()
-            if options.job:
-                from glue_flow.aws.jobs import GlueJob
-
-                job = GlueJob(options.job, None if options.is_own_job else glue.request, context.log.info)
-                try:
-                    metadata["Glue run"] = dg.MetadataValue.url(wait(context).run(job).link)
-                finally:
-                    if job.has_ended and not options.is_own_job:
-                        glue.output.tidy()
-                after = glue.read_manifest()
-            else:
-                after = update(glue.request, glue.settings.home)
-        known = {file for entry in before.entries.values() for file in entry.files}
-        new = [entry for entry in after.entries.values() if not known.issuperset(entry.files)]
-        if not options.is_own_job:
-            metadata |= {"files converted": len(new), "rows converted": sum(entry.rows for entry in new)}
-            metadata |= {
-                "rows rejected": sum(entry.rejected for entry in new),
-                "dagster/uri": glue.output.url,
-            }
-        return dg.MaterializeResult(metadata=metadata)
-
-    def logs(context: dg.AssetExecutionContext) -> Result:
-        with explain_failures(), lock(glue.root, "glue"):
-            before = glue.read_catalog()
-            after = crawl(glue.output, glue.read_manifest(), before)
-            metadata: dict[str, Any] = {}
-            if options.crawler:
-                from glue_flow.aws.crawlers import Crawl
-
-                metadata["Glue crawl"] = dg.MetadataValue.url(wait(context).run(Crawl(options.crawler)).link)
-            elif options.database:
-                from glue_flow.aws.registration import register
-
-                register(after, options.database, options.table)
-            changes = describe_changes(before, after)
-            save_catalog(glue.catalog_file, after)
-            if latest := glue.find_latest():
-                metadata |= (
-                    describe_columns(declare_logs(after)) | changes | {"dagster/row_count": after.rows}
-                )
-                metadata["preview"] = describe_preview(latest, glue.settings.memory_mb)
-        return dg.MaterializeResult(metadata=metadata)
-
-    def redshift(context: dg.AssetExecutionContext) -> Result:
-        """The rows in Redshift, partition columns included.
-
-        Changed partitions are replaced in one transaction.
-        """
-        from glue_flow.aws.redshift import load
-
-        with explain_failures(), lock(glue.root, "glue"):
-            partitions = load(
-                glue.read_catalog(), options, wait(context), glue.root / "glue" / "redshift.json"
-            )
-        return dg.MaterializeResult(metadata={"partitions loaded": partitions})
-
-    steps = [(appflow, "aws")] if options.appflow else []
-    steps += [(parquet, "aws" if options.job else "parquet"), (logs, "aws" if options.crawler else "python")]
-    steps += [(redshift, "redshift")] if options.redshift.database else []
-    assets: list[dg.AssetsDefinition] = []
-    for step, kind in steps:
-        description = ("**Sample data.** " if glue.is_sample else "") + (step.__doc__ or DESCRIPTION)
-        assets.append(dg.asset(step, deps=assets[-1:], description=description, kinds={kind}, **place))
+    if options.appflow:
+        add("appflow", "aws", steps.run_flow, "The AppFlow flow that delivers the CSV files.")
+    add("parquet", "aws" if options.job else "parquet", steps.convert_files, PARQUET)
+    add("logs", "aws" if options.crawler else "python", steps.crawl_output, DESCRIPTION)
+    if options.redshift.database:
+        add("redshift", "redshift", steps.load_redshift, REDSHIFT)
     return assets
 
 

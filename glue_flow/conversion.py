@@ -1,33 +1,27 @@
 """Converting one CSV file into Parquet files by partition. The same code runs on Spark's executors."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from daylake.errors import BadFileError
 from daylake.files.cells import Cells, read_cells
 from daylake.files.layout import find_layout
-from glue_flow.columns import Declaration, convert_values, name_columns, name_folder
-from glue_flow.tidying import is_blank, tidy
+from glue_flow.columns import Declaration, convert_values, name_columns
+from glue_flow.partitions import Part, refuse_if_too_many, write_partitions
+from glue_flow.tidying import tidy
 
 FLUSH_BYTES = 120_000_000
-MAX_PARTITIONS = 20_000
-"""For one file. Past it, the keys are surely the wrong columns."""
 
 
 @dataclass
 class Converted:
-    parts: list[tuple[str, Path, int]] = field(default_factory=list)
-    """Each file's partition folder, local path and rows."""
+    parts: list[Part] = field(default_factory=list)
     reject_lines: list[int] = field(default_factory=list)
     reject_reasons: list[str] = field(default_factory=list)
 
@@ -68,13 +62,6 @@ def _refuse_if_mostly_bad(converted: Converted, sound: int) -> None:
         raise BadFileError(f"most of its rows are bad; the first is line {line}: {reason}")
 
 
-def _refuse_if_too_many_partitions(count: int) -> None:
-    if count > MAX_PARTITIONS:
-        raise BadFileError(
-            f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
-        )
-
-
 def _type_rows(
     cells: Cells, names: Sequence[str], declaration: Declaration, converted: Converted
 ) -> pa.RecordBatch:
@@ -99,38 +86,7 @@ def _type_rows(
 
 
 def _write(batches: list[pa.RecordBatch], keys: Sequence[str], scratch: Path, converted: Converted) -> None:
-    if not sum(map(len, batches)):
-        return
-    rows = pa.Table.from_batches(batches).combine_chunks()
-    batches.clear()
-    data = rows.drop_columns(keys)
-    # A delimiter at the end of every line leaves a last column with no heading and no values.
-    if data.column_names[1:] and data.column_names[-1] == f"column_{rows.num_columns}" and is_blank(data[-1]):
-        data = data.remove_column(data.num_columns - 1)
-
-    def write(partition: tuple[str, npt.NDArray[np.intp]]) -> tuple[str, Path, int]:
-        (folder, places), path = partition, scratch / f"{uuid4().hex}.parquet"
-        pyarrow.parquet.write_table(data.take(places), path, dictionary_pagesize_limit=65_536)
-        return folder, path, len(places)
-
-    partitions = _split(rows, keys)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        converted.parts += pool.map(write, partitions) if len(rows) > 10_000 else map(write, partitions)
-    _refuse_if_too_many_partitions(len({folder for folder, _, _ in converted.parts}))
-
-
-def _split(rows: pa.Table, keys: Sequence[str]) -> Iterator[tuple[str, npt.NDArray[np.intp]]]:
-    """Each partition's folder, and the places of its rows."""
-    codes = np.zeros(len(rows), np.int64)
-    for key in keys:
-        encoded = pc.dictionary_encode(rows[key].chunk(0), null_encoding="encode")
-        codes = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
-        if codes.max() >= 2**16:
-            codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
-    counts = np.bincount(codes)
-    _refuse_if_too_many_partitions(int(np.count_nonzero(counts)))
-    # numpy sorts 16-bit numbers by radix.
-    order = np.argsort(codes.astype(np.uint16), kind="stable")
-    for places in np.split(order, np.cumsum(counts[counts > 0])[:-1]):
-        values = [rows[key][places[0]].as_py() for key in keys]
-        yield name_folder([key.lower() for key in keys], values), places
+    if sum(map(len, batches)):
+        converted.parts += write_partitions(pa.Table.from_batches(batches), keys, scratch)
+        batches.clear()
+        refuse_if_too_many(len({part.folder for part in converted.parts}))

@@ -1,6 +1,5 @@
 """Bringing the output up to date with the input. Only new or changed files are converted."""
 
-import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -16,6 +15,7 @@ import pyarrow.parquet
 
 from daylake.errors import BadFileError, DaylakeError
 from daylake.files.layout import find_layout
+from daylake.files.listing import digest_file
 from daylake.folders import is_remote
 from glue_flow.columns import ARTICLE_KEYS, Declaration, name_columns
 from glue_flow.conversion import convert
@@ -134,14 +134,16 @@ def _stage(request: Request, declaration: Declaration, gone: Collection[str], ta
         near.mkdir(parents=True, exist_ok=True)
     with open_input(request.input, task.name) as path, tempfile.TemporaryDirectory(dir=near) as scratch:
         try:
-            with path.open("rb") as stream:
-                digest = hashlib.file_digest(stream, "sha256").hexdigest()[:32]
-            if digest == task.digest or (task.digest is None and digest in gone):
-                return Entry(task.stamp, digest)
-            converted = convert(path, declaration, Path(scratch))
+            with ThreadPoolExecutor(1) as beside:
+                hashing = beside.submit(digest_file, path)
+                # Only a file that may have been converted before waits for its digest.
+                known = [task.digest] if task.digest else gone
+                if known and hashing.result() in known:
+                    return Entry(task.stamp, hashing.result())
+                converted, digest = convert(path, declaration, Path(scratch)), hashing.result()
         except (BadFileError, PermissionError, FileNotFoundError) as error:
             return str(error)
-        staged, rejects = [file for _, file, _ in converted.parts], None
+        staged, rejects = [part.path for part in converted.parts], None
         if lines := converted.reject_lines:
             rejects = Path(scratch, f"{uuid4().hex}.parquet")
             table = pa.table(
@@ -151,12 +153,12 @@ def _stage(request: Request, declaration: Declaration, gone: Collection[str], ta
             staged.append(rejects)
         for file in staged:
             output.folder.take(file, f"{output.staging}/{file.name}")
-    files = [folder + file.name for folder, file, _ in converted.parts]
+    files = [part.folder + part.path.name for part in converted.parts]
     return Entry(
         task.stamp,
         digest,
         files,
-        sum(rows for _, _, rows in converted.parts),
+        sum(part.rows for part in converted.parts),
         len(lines),
         rejects.name if rejects else None,
     )

@@ -160,9 +160,8 @@ class Glue(Pipeline):
 
     def status(self, look: bool = False) -> Status:
         manifest, catalog = self.read_manifest(), self.read_catalog()
-        rows, rejected = (
-            sum(getattr(entry, name) for entry in manifest.entries.values()) for name in ("rows", "rejected")
-        )
+        rows = sum(entry.rows for entry in manifest.entries.values())
+        rejected = sum(entry.rejected for entry in manifest.entries.values())
         tables = [TableStatus("glue.logs", catalog.rows), TableStatus(REJECTED.name, rejected)]
         if self.options.is_own_job:
             return Status(tables)

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from daylake.settings import Cron, Names, Section, WaitingSection
+from daylake.settings import Cron, Names, Section
+from daylake.settings.services import WaitingSection
 
 TYPES = "string|int|bigint|double|boolean|date|timestamp|decimal\\(\\d+,\\d+\\)"
 

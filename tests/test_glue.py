@@ -7,7 +7,7 @@ import pyarrow.dataset
 import pytest
 
 from daylake.orchestration.instance import find_dagster_home
-from glue_flow import conversion
+from glue_flow import conversion, partitions
 from glue_flow.output import Output
 from tests.support.workspace import ROOT
 
@@ -119,6 +119,7 @@ def test_a_refused_file_keeps_its_rows_and_the_others_get_through(flow):
 
 def test_a_large_file_is_written_in_parts_without_losing_a_row(flow, monkeypatch):
     monkeypatch.setattr(conversion, "FLUSH_BYTES", 1)
+    monkeypatch.setattr(partitions, "PIECE_ROWS", 7_000)
     flow.write(
         "in/a.csv",
         "n,year,month,day,hour\n" + "".join(f"{n},2020,1,{n % 3},{n % 2}\n" for n in range(200_000)),

@@ -1,5 +1,6 @@
 """The files of a source, and telling cheaply whether one has changed."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -33,6 +34,11 @@ class SourceFile:
 
 
 is_litter = re.compile("|".join(map(translate, _LITTER)), re.IGNORECASE).match
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
 
 
 def list_files(source: str | Path, setting: str, home: Path) -> list[SourceFile]:

@@ -36,11 +36,8 @@ class GlueJob(RemoteJob):
             for run in self.glue.get_job_runs(JobName=self.name, MaxResults=200)["JobRuns"]:
                 if run.get("Arguments", {}).get(TOKEN) == token:
                     return str(run["Id"])
-            return str(
-                self.glue.start_job_run(JobName=self.name, Arguments=self.arguments | {TOKEN: token})[
-                    "JobRunId"
-                ]
-            )
+            started = self.glue.start_job_run(JobName=self.name, Arguments=self.arguments | {TOKEN: token})
+        return str(started["JobRunId"])
 
     def poll(self, run: str) -> State:
         with aws.explain(f"read the run of {self.title}", waiting=True):

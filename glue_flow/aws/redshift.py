@@ -6,7 +6,7 @@ are read through an external schema on the Glue catalog.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,11 +29,8 @@ class Statements(RemoteJob):
     """They run as one transaction."""
 
     def __init__(self, options: RedshiftSettings, sqls: Sequence[str]) -> None:
-        self.title, self.work, self.sqls = (
-            f"the Redshift load of {options.table}",
-            repr([options, sqls]),
-            sqls,
-        )
+        self.title = f"the Redshift load of {options.table}"
+        self.work, self.sqls = repr([options, sqls]), sqls
         self.client = aws.connect("redshift-data", retries=0)
         self.id: str = ""
         target = {"WorkgroupName": options.workgroup, "ClusterIdentifier": options.cluster}
@@ -43,14 +40,13 @@ class Statements(RemoteJob):
     def start(self, token: str) -> str:
         with aws.explain(f"start {self.title}", waiting=True):
             if len(self.sqls) == 1:
-                self.id = self.client.execute_statement(Sql=self.sqls[0], ClientToken=token, **self.target)[
-                    "Id"
-                ]
+                started = self.client.execute_statement(Sql=self.sqls[0], ClientToken=token, **self.target)
             else:
-                self.id = self.client.batch_execute_statement(
+                started = self.client.batch_execute_statement(
                     Sqls=self.sqls, ClientToken=token, **self.target
-                )["Id"]
-        return str(self.id)
+                )
+        self.id = str(started["Id"])
+        return self.id
 
     def poll(self, run: str) -> State:
         with aws.explain(f"read {self.title}", waiting=True):
@@ -98,22 +94,10 @@ def _read_key(name: str, kind: str) -> str:
 
 def load(catalog: Catalog, options: GlueSettings, waiter: Waiter, state_file: Path) -> int:
     """Replace the partitions whose files have changed since the last load, and return their number."""
-    target, database = options.redshift, str(options.database)
-    columns = {
-        name.lower(): _TYPES.get(kind, kind) for name, kind in (catalog.columns | dict(catalog.keys)).items()
-    }
     if not catalog.files and not state_file.exists():
         return 0
-    schema, name = target.table.lower().split(".")
-    table, external = f"{identifier(schema)}.{identifier(name)}", identifier(f"glue_{database}".lower())
-    where = f"table_schema = {_text(schema)} and table_name = {_text(name)}"
-    asking = Statements(
-        target, [f"select cast(column_name as varchar) from information_schema.columns where {where}"]
-    )
-    waiter.run(asking)
-    held = asking.read_names()
-
-    identity = repr([target, catalog.location, dict(catalog.keys)])
+    target, identity = options.redshift, repr([options.redshift, catalog.location, dict(catalog.keys)])
+    held = _read_columns(target, waiter)
     now = {
         folder: hashlib.sha256(repr(files).encode()).hexdigest()[:16]
         for folder, files in catalog.partitions.items()
@@ -125,35 +109,60 @@ def load(catalog: Catalog, options: GlueSettings, waiter: Waiter, state_file: Pa
     )
     if not changed:
         return 0
+    for statements in _write_preparation(catalog, options, held):
+        waiter.run(Statements(target, statements))
+    job = Statements(target, _write_replacement(catalog, options, None if before is None else changed))
+    # The files are part of the work, so a load from before a crash is not taken for this one.
+    job.work += repr(now)
+    waiter.run(job)
+    write_atomically(state_file, json.dumps({"identity": identity, "partitions": now}).encode())
+    return len(changed)
 
-    role = "default" if target.role == "default" else _text(target.role)
-    waiter.run(
-        Statements(
-            target,
-            [
-                f"create external schema if not exists {external} from data "
-                f"catalog database {_text(database)} iam_role {role}"
-            ],
-        )
+
+def _read_columns(target: RedshiftSettings, waiter: Waiter) -> set[str]:
+    schema, name = map(_text, target.table.lower().split("."))
+    where = f"table_schema = {schema} and table_name = {name}"
+    asking = Statements(
+        target, [f"select cast(column_name as varchar) from information_schema.columns where {where}"]
     )
-    declared = {column: f"{identifier(column)} {kind}" for column, kind in columns.items()}
-    changes = [
-        f"alter table {table} add column {text}" for column, text in declared.items() if column not in held
-    ]
-    changes = changes if held else [f"create table {table} ({', '.join(declared.values())})"]
-    for start in range(0, len(changes), MOST_STATEMENTS):
-        waiter.run(Statements(target, changes[start : start + MOST_STATEMENTS]))
+    waiter.run(asking)
+    return asking.read_names()
 
-    condition = "true" if before is None else _condition(changed, columns)
+
+def _list_columns(catalog: Catalog) -> dict[str, str]:
+    return {
+        name.lower(): _TYPES.get(kind, kind) for name, kind in (catalog.columns | dict(catalog.keys)).items()
+    }
+
+
+def _name_table_and_schema(options: GlueSettings) -> tuple[str, str]:
+    """The table to load, and the external schema to read from."""
+    table = ".".join(map(identifier, options.redshift.table.lower().split(".")))
+    return table, identifier(f"glue_{options.database}".lower())
+
+
+def _write_preparation(catalog: Catalog, options: GlueSettings, held: set[str]) -> Iterator[list[str]]:
+    """Transactions that create the external schema, and the table or its new columns."""
+    table, external = _name_table_and_schema(options)
+    role = "default" if options.redshift.role == "default" else _text(options.redshift.role)
+    source = f"data catalog database {_text(str(options.database))} iam_role {role}"
+    yield [f"create external schema if not exists {external} from {source}"]
+    new = [f"{identifier(name)} {kind}" for name, kind in _list_columns(catalog).items() if name not in held]
+    if not held:
+        yield [f"create table {table} ({', '.join(new)})"]
+        return
+    for start in range(0, len(new), MOST_STATEMENTS):
+        yield [f"alter table {table} add column {text}" for text in new[start : start + MOST_STATEMENTS]]
+
+
+def _write_replacement(catalog: Catalog, options: GlueSettings, folders: Sequence[str] | None) -> list[str]:
+    """The transaction that replaces these partitions, or all."""
+    (table, external), columns = _name_table_and_schema(options), _list_columns(catalog)
+    condition = "true" if folders is None else _condition(folders, columns)
     condition = condition if len(condition.encode()) <= MOST_CONDITION_BYTES else "true"
     values = [_read_key(c, kind) if c in catalog.keys else identifier(c) for c, kind in columns.items()]
     insert = (
         f"insert into {table} ({', '.join(map(identifier, columns))}) "
         f"select {', '.join(values)} from {external}.{identifier(options.table)} where {condition}"
     )
-    # The files are part of the work, so a load from before a crash is not taken for this one.
-    job = Statements(target, [f"delete from {table} where {condition}", *([insert] if catalog.files else [])])
-    job.work += repr(now)
-    waiter.run(job)
-    write_atomically(state_file, json.dumps({"identity": identity, "partitions": now}).encode())
-    return len(changed)
+    return [f"delete from {table} where {condition}", *([insert] if catalog.files else [])]
