@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from daylake.errors import DaylakeError
 from daylake.home import lock, write_atomically
-from daylake.settings import AlertSettings
+from daylake.settings.services import AlertSettings
 
 QUIET_SECONDS = 24 * 3600
 """The same alert is not sent again for this long."""
@@ -57,11 +57,9 @@ def send(alert: Alert, options: AlertSettings, home: Path) -> None:
 
 def _send_mail(title: str, text: str, options: AlertSettings) -> None:
     message = EmailMessage()
-    message["Subject"], message["From"], message["To"] = (
-        f"[daylake] {title}",
-        options.email_from,
-        options.email_to,
-    )
+    message["Subject"] = f"[daylake] {title}"
+    message["From"] = options.email_from
+    message["To"] = options.email_to
     message["Date"], message["Message-ID"] = formatdate(), make_msgid(domain="daylake.invalid")
     message.set_content(text, cte="quoted-printable")
     assert options.mail_server

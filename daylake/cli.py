@@ -94,8 +94,8 @@ def _attempt(pipeline: "Pipeline", work: Callable[[], list[str]], shown: bool = 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def dev(context: typer.Context) -> None:
     """Open the Dagster UI with the home's lasting instance. Further flags go to `dagster dev`."""
-    from daylake.build import Build
     from daylake.daily import DailyPipeline
+    from daylake.intake import Intake
     from daylake.orchestration.instance import find_dagster_home
     from daylake.project import Project
 
@@ -104,7 +104,7 @@ def dev(context: typer.Context) -> None:
         if isinstance(pipeline, DailyPipeline) and not pipeline.is_sample:
             try:
                 with terminal.show_progress():
-                    Build(pipeline).land(pipeline.built, None)
+                    Intake(pipeline).land(pipeline.built, None)
             except DaylakeError as error:
                 if pipeline.known_span() is None:
                     raise

@@ -159,7 +159,8 @@ class DailyPipeline(Pipeline):
         from daylake.build import Build
 
         build = Build(self)
-        problems = [problem for landing in build.land(self.built, window) for problem in landing.problems]
+        build.intake.land(self.built, window)
+        problems = build.intake.list_problems()
         if window:
             problems += build.run([self.clip(window)], force=True)
             return list(dict.fromkeys(problems))
@@ -181,14 +182,14 @@ class DailyPipeline(Pipeline):
 
         No table changes. Yields the problems.
         """
-        from daylake.build import Build
+        from daylake.intake import Intake
 
         self._rehearsal = {}
         try:
             try:
-                problems = [
-                    problem for landing in Build(self).land(self.built, None) for problem in landing.problems
-                ]
+                intake = Intake(self)
+                intake.land(self.built, None)
+                problems = intake.list_problems()
             except DaylakeError as error:
                 problems = [str(error)]
             yield problems

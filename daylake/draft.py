@@ -146,10 +146,8 @@ class Draft:
         ledger = Ledger({**old.days, **days}, old.notes if notes is None else notes)
         if not periods and ledger == old:
             return
-        added, replaced = (
-            {period: self._files.get(period, {}) for period in periods},
-            periods & self._replaced,
-        )
+        added = {period: self._files.get(period, {}) for period in periods}
+        replaced = periods & self._replaced
         removed = sum(day.rows for at, day in old.days.items() if table.period_of(at) in replaced)
         if old.rows - removed + sum(sum(files.values()) for files in added.values()) != ledger.rows:
             raise RuntimeError(f"The staged files of {table.name} do not hold the rows that were counted.")

@@ -30,6 +30,10 @@ class PassingError(Exception):
     """The service is busy, throttling or out of reach. Asking again later may work."""
 
 
+class RefusedError(DaylakeError):
+    """The service has answered, and the answer is no."""
+
+
 @dataclass(frozen=True)
 class State:
     outcome: Literal["running", "succeeded", "failed", "crowded out"]
@@ -124,7 +128,3 @@ class Waiter:
         if (left := deadline - time.monotonic()) <= 0:
             raise DaylakeError(f"Gave up on {job.title} after {self.timeout_seconds:g} s: {cause}.")
         time.sleep(min(left, self.poll_seconds * polls))
-
-
-class RefusedError(DaylakeError):
-    """The service has answered, and the answer is no."""

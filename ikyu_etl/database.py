@@ -2,16 +2,15 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
-from datetime import date, datetime, time
-from typing import Any
+from collections.abc import Sequence
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from daylake.databases import connect, find_sqlite_file, parse_url
-from daylake.days import DAY, Window
+from daylake.days import Window
 from daylake.draft import Draft, open_draft
 from daylake.engines.embedded import Embedded, open_embedded
 from daylake.errors import AuditError, DaylakeError
@@ -23,27 +22,12 @@ from daylake.store import Store
 from ikyu_etl import times
 from ikyu_etl.erasures import purge, read_erased
 from ikyu_etl.extracts import Extract
+from ikyu_etl.fetching import SETTING, bind, stream
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_USERS, REJECTED
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
-BATCH_ROWS = 50_000
-ALL_TIME = Window(date(1900, 1, 3), date(9000, 1, 1))
-SETTING = "ikyu.database"
-
 log = logging.getLogger("daylake.ikyu")
-
-
-def bind(query: str, days: Window | None) -> sa.TextClause:
-    """The bounds are a day wider than any zone is from another. The exact days are cut afterwards."""
-    bounds = days & ALL_TIME if days else ALL_TIME
-    values: list[sa.BindParameter[Any]] = [
-        sa.bindparam("everything", int(days is None), sa.Integer),
-        sa.bindparam("start", datetime.combine(bounds.first - 2 * DAY, time()), sa.DateTime),
-        sa.bindparam("end", datetime.combine(bounds.last + 3 * DAY, time()), sa.DateTime),
-    ]
-    statement = sa.text(query.rstrip("; \r\n"))
-    return statement.bindparams(*(value for value in values if value.key in statement.compile().params))
 
 
 class DatabaseSource(Source):
@@ -117,7 +101,7 @@ class DatabaseSource(Source):
         tests = " ".join(f"when {test} then {literal(reason)}" for reason, test in extract.faults.items())
         reason = render(f"case {tests} end", {"earliest": str(times.EARLIEST), "latest": str(times.latest())})
         judged = f"select *, {extract.label} || {reason} as reason from (select {typed}{texts} from batch)"
-        for number, batch in enumerate(self._stream(url, query, days)):
+        for number, batch in enumerate(stream(extract, url, query, days)):
             connection.register("batch", self._prepare(engine, batch))
             connection.execute(
                 f"{'insert into judged' if number else 'create or replace table judged as'} {judged}"
@@ -125,22 +109,6 @@ class DatabaseSource(Source):
             count += len(batch[extract.columns[0]])
             log.info("ikyu: read %s %s", f"{count:,}", extract.name)
         return count
-
-    def _stream(self, url: sa.URL, query: str, days: Window | None) -> Iterator[dict[str, pa.Array]]:
-        """Batches of text columns. The last is empty."""
-        extract = self.extract
-        with connect(url, SETTING, f"read {extract.name}") as connection:
-            result = connection.execution_options(yield_per=BATCH_ROWS).execute(bind(query, days))
-            names = [name.lower() for name in result.keys()] if result.returns_rows else []  # noqa: SIM118
-            if missing := [name for name in extract.columns if name not in names]:
-                raise DaylakeError(
-                    f"The extract of {extract.name} has no column {', '.join(missing)}. "
-                    f"Select it, as null if need be, in ikyu.queries.{extract.name}."
-                )
-            for rows in result.partitions(BATCH_ROWS):
-                columns = dict(zip(names, zip(*rows, strict=True), strict=True))
-                yield {name: _to_text(columns[name]) for name in extract.columns}
-        yield dict.fromkeys(extract.columns, pa.array([], pa.string()))
 
     def _prepare(self, engine: Embedded, columns: dict[str, pa.Array]) -> pa.Table:
         if "user_id" in columns:
@@ -193,18 +161,3 @@ class DatabaseSource(Source):
                 f"log <> {place}",
                 f"{rejects} from judged where reason is not null",
             )
-
-
-def _to_text(values: Sequence[Any]) -> pa.Array:
-    """Ids are text, and drivers and SQLite's loose columns give any type for the same value."""
-    try:
-        text = pa.array(values, pa.string())
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        text = pa.array(
-            [
-                None if v is None else str(int(v) if isinstance(v, float) and v.is_integer() else v)
-                for v in values
-            ]
-        )
-    text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\0", ""))
-    return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)

@@ -20,12 +20,8 @@ def _count_rows(ikyu: "Ikyu", key: str) -> dict[str, int]:
         table.name: ikyu.rows(table) for table in ikyu.stored_tables if "user_key" in table.column_names
     }
     with connect(tables, ikyu.settings.memory_mb) as connection:
-        counts = {
-            name: connection.sql(f"select count(*) from {name} where user_key = {literal(key)}").fetchall()[
-                0
-            ][0]
-            for name in tables
-        }
+        person = f"user_key = {literal(key)}"
+        counts = {name: len(connection.sql(f"from {name} where {person}")) for name in tables}
     return {name: count for name, count in counts.items() if count}
 
 

@@ -5,7 +5,8 @@ from typing import Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from daylake.settings import BigQuerySettings, DailySection, Names, Section, Zone
+from daylake.settings import DailySection, Names, Section, Zone
+from daylake.settings.services import BigQuerySettings
 
 NONE = "none"
 

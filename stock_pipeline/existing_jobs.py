@@ -47,11 +47,9 @@ class ExistingJobs:
         from daylake.databricks.client import connect
         from daylake.databricks.runs import JobRun
 
-        options, root, partitions = (
-            self.stocks.settings.databricks,
-            self.stocks.root,
-            self.stocks.calendar().partitions,
-        )
+        options = self.stocks.settings.databricks
+        root = self.stocks.root
+        partitions = self.stocks.calendar().partitions
         first, last = (
             WholeMonth().of(date.fromisoformat(key), partitions.first) for key in context.partition_key_range
         )

@@ -109,10 +109,8 @@ class PriceReader:
             and _ends_in_part_of_ticker(found["ticker"])
         ):
             faults.append((found["unterminated"], "the file ends in the middle of this row"))
-        rows, faults = (
-            pa.table({name: found[name] for name in SCHEMA.names}),
-            [f for f in faults if f[0].true_count],
-        )
+        rows = pa.table({name: found[name] for name in SCHEMA.names})
+        faults = [f for f in faults if f[0].true_count]
         if not faults:
             return Prices(rows.cast(SCHEMA), [])
         bad = reduce(pc.or_, (mask.fill_null(False) for mask, _ in faults))

@@ -24,10 +24,8 @@ def write_prices(folder: Path, tickers: Sequence[str] = TICKERS, days: Window = 
         for day in weekdays:
             first = close * chance.lognormvariate(0, 0.006)
             close = first * chance.lognormvariate(0.0002, 0.014)
-            high, low = (
-                max(first, close) * chance.uniform(1, 1.01),
-                min(first, close) * chance.uniform(0.99, 1),
-            )
+            high = max(first, close) * chance.uniform(1, 1.01)
+            low = min(first, close) * chance.uniform(0.99, 1)
             shown = "" if chance.random() < 0.002 else f"{first:.2f}"
             lines.append(
                 f"{day},{shown},{high:.2f},{low:.2f},{close:.2f},{chance.randrange(10**5, 10**7)},{ticker}\n"

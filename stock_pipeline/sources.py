@@ -1,6 +1,5 @@
 """Landing price files. A file only adds or corrects ticker-days, so a short download erases nothing."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +15,7 @@ from daylake.days import Window
 from daylake.draft import Draft, open_draft
 from daylake.engines.embedded import Embedded, open_embedded
 from daylake.errors import BadFileError, DaylakeError
-from daylake.files.listing import SourceFile
+from daylake.files.listing import SourceFile, digest_file
 from daylake.rejects import SCHEMA as REJECTS
 from daylake.rejects import make_rejects, replace_rejects
 from daylake.settings import Settings
@@ -103,12 +102,7 @@ class PriceSource(Source):
 
         def read(file: SourceFile) -> _Read | None:
             try:
-                stamp = file.stamp()
-                with file.path.open("rb") as stream:
-                    record = {
-                        "stamp": stamp,
-                        "digest": hashlib.file_digest(stream, "sha256").hexdigest()[:32],
-                    }
+                record = {"stamp": file.stamp(), "digest": digest_file(file.path)}
                 if record["digest"] == known.get(file.name, {}).get("digest"):
                     return _Read(file, record)
                 return _Read(file, record, self.reader.read(file.path, offer.tickers[file.name]))

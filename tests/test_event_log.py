@@ -3,10 +3,13 @@ import os
 import re
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import dagster as dg
 import pytest
 from dagster._core.storage.event_log import SqliteEventLogStorage
+from dagster._daemon import controller
+from dagster._daemon.backfill import execute_backfill_iteration_loop
 
 from daylake.orchestration.event_log import FastEventLog
 from daylake.orchestration.instance import find_dagster_home
@@ -119,3 +122,13 @@ def test_a_users_own_dagster_home_is_used_and_not_rewritten(lake):
 
 def test_the_checkout_and_the_home_configure_dagster_alike(lake):
     assert (find_dagster_home(lake.home) / "dagster.yaml").read_text() == (ROOT / "dagster.yaml").read_text()
+
+
+def test_the_daemon_waits_only_briefly_between_looks_at_backfills(lake, monkeypatch):
+    monkeypatch.setattr(controller, "DEFAULT_DAEMON_INTERVAL_SECONDS", 30)
+    stop = mock.Mock(**{"wait.side_effect": InterruptedError})
+    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))) as instance:
+        loop = execute_backfill_iteration_loop(mock.Mock(instance=instance), mock.Mock(), stop)
+        with pytest.raises(InterruptedError):
+            list(loop)
+    assert stop.wait.call_args.args[0] <= 3

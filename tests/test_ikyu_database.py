@@ -8,8 +8,8 @@ import pytest
 import sqlglot
 from sqlalchemy.dialects.mssql import pymssql
 
-from ikyu_etl.database import bind
 from ikyu_etl.extracts import EXTRACTS
+from ikyu_etl.fetching import bind
 from ikyu_etl.settings import Queries
 from tests.support.postgres import PASSWORD
 from tests.support.site import TOTALS, Booking, Event, at, use_site, write_database

@@ -1,6 +1,7 @@
 import gzip
 
 import pytest
+from pyarrow.parquet import ParquetFile
 
 from ikyu_etl.logs import events, lines
 from tests.support.site import KEY, Event, at, key
@@ -190,3 +191,21 @@ def test_another_time_zone_moves_events_even_of_files_that_have_gone(lake, logs)
         ("2021-02-28", 1),
         ("2021-03-01", 18),
     ]
+
+
+def test_a_landed_file_holds_no_key_that_its_rows_lack(lake, logs):
+    """Erasing rewrites only the days on which a person has rows."""
+    logs(a="".join(Event(at(f"03-0{n} 10:00"), f"v{n}").line() for n in (1, 2, 3)))
+    files = list(lake.home.glob("tables/ikyu/landed_events/period=*/*.parquet"))
+    for path in files:
+        stored = ParquetFile(path, read_dictionary=["visitor_key"]).read()["visitor_key"].chunk(0)
+        assert stored.dictionary.to_pylist() == stored.to_pylist()
+    assert len(files) == 3
+
+
+def test_logs_that_were_read_together_grow_apart(lake, logs):
+    assert logs(a=A, b=B + C) == "abc"
+    assert logs(b=B + C + D) == "abcd"
+    assert logs(a=A + E, copy=B + C) == "abcde"
+    lake.set(ikyu__kept_query_keys="q")
+    assert logs() == "abcde"

@@ -39,7 +39,7 @@ def test_run_and_dev_work_in_another_environment(lake, way):
     )
     output = lake.execute(python.with_name("daylake"), "run")
     assert output.count(": done after") == 4 and list(lake.home.glob("sample/reports/*/index.html"))
-    with serve(lake, python.with_name("daylake"), "dev", hasty=False) as server:
+    with serve(lake, python.with_name("daylake"), "dev") as server:
         assert server.partitions("ikyu.dwh") == (72, 0)
     assert "Warning" not in (lake.folder / "webserver.log").read_text()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from daylake.errors import DaylakeError
 from daylake.remote import PassingError, RefusedError, RemoteJob, State, Waiter
-from daylake.settings import BigQuerySettings
+from daylake.settings.services import BigQuerySettings
 
 try:
     from google.api_core import exceptions

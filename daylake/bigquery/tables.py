@@ -75,10 +75,8 @@ class BigQueryTable:
             for c in self.table.columns
         ]
         main, temporary = bigquery.Table(self.name, schema), bigquery.Table(arriving, schema)
-        main.time_partitioning, main.require_partition_filter = (
-            bigquery.TimePartitioning(field=self.table.day),
-            True,
-        )
+        main.time_partitioning = bigquery.TimePartitioning(field=self.table.day)
+        main.require_partition_filter = True
         temporary.expires = datetime.now(UTC) + timedelta(days=1)
         loaded = bigquery.Table(
             self.loaded, [bigquery.SchemaField("day", "DATE"), bigquery.SchemaField("content", "STRING")]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from daylake.home import write_atomically
-from daylake.settings import DatabricksSettings
+from daylake.settings.services import DatabricksSettings
 from daylake.tables import Rows, Table
 
 

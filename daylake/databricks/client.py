@@ -10,7 +10,7 @@ from databricks.sdk.errors.base import DatabricksError
 
 from daylake.errors import DaylakeError
 from daylake.remote import PassingError, RefusedError
-from daylake.settings import DatabricksSettings
+from daylake.settings.services import DatabricksSettings
 
 RETRY_SECONDS = 20
 """How long the SDK itself repeats a call. Longer waits are ours, which have a deadline."""

@@ -24,11 +24,9 @@ def main() -> None:
         context_loader=PipesUnityCatalogVolumesContextLoader(),
         message_writer=PipesUnityCatalogVolumesMessageWriter(interval=2),
     ) as pipes:
-        spark, order, folder = (
-            SparkSession.builder.getOrCreate(),
-            pipes.get_extra("order"),
-            pipes.get_extra("folder"),
-        )
+        spark = SparkSession.builder.getOrCreate()
+        order = pipes.get_extra("order")
+        folder = pipes.get_extra("folder")
         for rows in order["inputs"].values() if "inputs" in order else [order["rows"]]:
             rows["files"] = [f"{folder}/{name}" for name in rows["files"]]
         if pipes.get_extra("task") == "stage":

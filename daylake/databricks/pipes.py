@@ -22,7 +22,7 @@ from daylake.databricks.client import connect, explain
 from daylake.databricks.runs import JobRun
 from daylake.errors import DaylakeError
 from daylake.remote import Waiter
-from daylake.settings import DatabricksSettings
+from daylake.settings.services import DatabricksSettings
 from daylake.tables import Rows
 
 THREADS = 8

@@ -11,7 +11,7 @@ from daylake.engines import Answers, Files, Order, spark_task
 from daylake.engines.spark_orders import describe_order, read_result
 from daylake.errors import DaylakeError
 from daylake.folders import is_remote
-from daylake.settings import SparkSettings
+from daylake.settings.services import SparkSettings
 
 
 def locate(path: str) -> str:

@@ -53,14 +53,14 @@ def define_schedule(pipeline: DailyPipeline, job: Any) -> dg.ScheduleDefinition:
         default_status=schedule_status(pipeline),
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        from daylake.build import Build
+        from daylake.intake import Intake
 
         if is_running(context.instance, [pipeline.job]):
             return dg.SkipReason("A run is under way.")
         _alert_on_gap(pipeline, context.log)
-        build, calendar = Build(pipeline), pipeline.calendar()
+        intake, calendar = Intake(pipeline), pipeline.calendar()
         windows = list(_bound(pipeline.find_outstanding().clear))
-        if build.find_change() or any(source.hides_changes for source in build.sources):
+        if intake.find_change() or any(source.hides_changes for source in intake.sources):
             # What has changed is known only after reading it, so that run finds its further days itself.
             last = (calendar.data or calendar.partitions).last
             latest = _request(pipeline, windows.pop() if windows else Window(last, last), CATCH_UP)
@@ -83,11 +83,11 @@ def define_sensor(pipeline: DailyPipeline, job: Any, discovery: dg.JobDefinition
         default_status=sensor_status(pipeline),
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        from daylake.build import Build
+        from daylake.intake import Intake
 
         if is_running(context.instance, [pipeline.job, discovery.name]):
             return dg.SensorResult(skip_reason="A run is under way.")
-        change, outstanding = Build(pipeline).find_change(), pipeline.find_outstanding()
+        change, outstanding = Intake(pipeline).find_change(), pipeline.find_outstanding()
         moved = pipeline.calendar().partitions.first != first_day
         windows = {} if moved else {str(w): w for w in _bound(outstanding.clear + outstanding.held_up)}
         work = _describe_states(pipeline, windows) | (

@@ -44,7 +44,7 @@ def define_checks(pipeline: DailyPipeline) -> dg.AssetChecksDefinition:
                 for audit in list_audits(table):
                     if audit.name in names:
                         yield describe_findings(table, audit, build.audit(table, audit))
-                for landing in build.land([table], None) if SOURCE in names else ():
+                for landing in build.intake.land([table], None) if SOURCE in names else ():
                     problems += landing.problems
                     yield dg.AssetCheckResult(
                         passed=not landing.problems,

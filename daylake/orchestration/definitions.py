@@ -17,10 +17,8 @@ def define_daily(
     checks: Sequence[dg.AssetChecksDefinition],
 ) -> dg.Definitions:
     selection = dg.AssetSelection.assets(*map(asset_key, pipeline.built))
-    job, discovery = (
-        dg.define_asset_job(pipeline.job, selection, description=description),
-        define_discovery(pipeline),
-    )
+    job = dg.define_asset_job(pipeline.job, selection, description=description)
+    discovery = define_discovery(pipeline)
     return dg.Definitions(
         assets,
         asset_checks=checks,

@@ -14,7 +14,8 @@ def define_discovery(pipeline: DailyPipeline) -> dg.JobDefinition:
     @dg.op(name=f"read_{pipeline.name}_sources")
     def read_sources(context: dg.OpExecutionContext, lake: dg.ResourceParam[Lake]) -> None:
         with explain_failures():
-            landings = lake.open(pipeline).land(pipeline.built, None)
+            intake = lake.open(pipeline).intake
+            intake.land(pipeline.built, None)
         partitions, origin = pipeline.calendar().partitions, context.run.remote_job_origin
         if context.run.tags.get(FIRST_DAY) != str(partitions.first):
             location = origin.repository_origin.code_location_origin if origin else None
@@ -23,7 +24,7 @@ def define_discovery(pipeline: DailyPipeline) -> dg.JobDefinition:
             context.log.info(
                 f"The partitions are {partitions}. If the UI shows others, reload the definitions."
             )
-        if problems := [problem for landing in landings for problem in landing.problems]:
+        if problems := intake.list_problems():
             raise dg.Failure("\n\n".join(problems), allow_retries=False)
 
     @dg.job(

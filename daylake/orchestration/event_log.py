@@ -20,6 +20,8 @@ from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._serdes import ConfigurableClassData, serialize_value
 
+from daylake.orchestration.pace import quicken_backfills
+
 
 @lru_cache(maxsize=32)
 def _engine(url: str) -> sa.Engine:
@@ -48,6 +50,8 @@ class FastEventLog(SqliteEventLogStorage):
         if not self.has_instance:
             super().__init__(str(Path(instance.root_directory, "history", "runs")), self._inst_data)
         super().register_instance(instance)
+        # This class is the only code of ours that the daemon loads.
+        quicken_backfills()
 
     @contextmanager
     def _connect(self, shard: str) -> Iterator[sa.Connection]:

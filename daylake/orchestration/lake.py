@@ -115,7 +115,7 @@ class Lake:
             tables = [table for table in pipeline.built[: last + 1] if asset_key(table) in allowed]
             own = [table for table in tables if asset_key(table) in selected]
             catch_up = CATCH_UP in context.run.tags
-            self.open(pipeline).land(tables, None if catch_up else window)
+            self.open(pipeline).intake.land(tables, None if catch_up else window)
             more = pipeline.find_outstanding().clear if catch_up else []
             calendar = pipeline.calendar()
             scopes = widen(tables, window, calendar, () if ONLY_STALE in context.run.tags else own, more)

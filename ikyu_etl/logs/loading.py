@@ -106,10 +106,8 @@ def _write(parsed: Parsed, folder: Path) -> Loaded:
         [("day", "count"), ("day", "min"), ("day", "max")]
     )
     for row in by_log.to_pylist():
-        loaded.accepted[row["log"]], loaded.days[row["log"]] = (
-            row["day_count"],
-            [row["day_min"], row["day_max"]],
-        )
+        loaded.accepted[row["log"]] = row["day_count"]
+        loaded.days[row["log"]] = [row["day_min"], row["day_max"]]
     return loaded
 
 

@@ -39,10 +39,8 @@ def _find_lacking(day: date, first_day: date, ledgers: Mapping[Table, Ledger]) -
 def find_versions(ikyu: Ikyu, latest: int, listed: Iterable[date]) -> dict[date, str]:
     """The latest days with data and those listed before, each with a fingerprint of what it reads."""
     ledgers = {source.table: ikyu.store.snapshot(source.table).ledger for source in INPUTS}
-    first_day, recipe = (
-        ikyu.calendar().partitions.first,
-        [QUERY.read_text("utf-8"), ikyu.options.hotel_pattern],
-    )
+    first_day = ikyu.calendar().partitions.first
+    recipe = [QUERY.read_text("utf-8"), ikyu.options.hotel_pattern]
     filled = sorted({*ledgers[WAREHOUSE_ACCESS_LOG].filled, *ledgers[HOTEL_BOOKINGS].filled})
     versions = {}
     for day in {*filled[-latest:], *listed}:

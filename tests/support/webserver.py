@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from tests.support.workspace import BIN, ROOT
+from tests.support.workspace import BIN
 
 REPOSITORY = {"repositoryLocationName": "daylake.definitions", "repositoryName": "__repository__"}
 FINISHED = {"SUCCESS", "FAILURE", "CANCELED"}
@@ -106,16 +106,11 @@ class Webserver:
 
 
 @contextmanager
-def serve(lake, *command, cwd=None, hasty=True):
+def serve(lake, *command, cwd=None):
     port = free_port()
     with (lake.folder / "webserver.log").open("w") as log:
-        env = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "tests" / "support" / "hasty", ROOT]))
-        }
         arguments = [BIN / command[0], *command[1:], "--port", str(port)]
-        process = subprocess.Popen(
-            arguments, cwd=cwd, env=env if hasty else None, stdout=log, stderr=log, start_new_session=True
-        )
+        process = subprocess.Popen(arguments, cwd=cwd, stdout=log, stderr=log, start_new_session=True)
     server = Webserver(port)
     try:
         wait_for(lambda: process.poll() is not None or server.is_up(), "the webserver")

@@ -120,7 +120,7 @@ class Workspace(contextlib.ExitStack):
         """What a run does to the tables, without Dagster's bookkeeping, for tests that need many runs."""
         pipeline = self.pipeline(name)
         build = Build(pipeline)
-        problems = [problem for landing in build.land(pipeline.built, window) for problem in landing.problems]
+        build.intake.land(pipeline.built, window)
         calendar = pipeline.calendar()
         for asked in [window] if window else pipeline.find_outstanding().clear:
             scopes = widen(
@@ -128,7 +128,7 @@ class Workspace(contextlib.ExitStack):
             )
             for table in pipeline.built:
                 build.build(table, scopes[table], calendar)
-        return problems
+        return build.intake.list_problems()
 
     def build_table(self, name, table):
         pipeline = self.pipeline(name)
@@ -139,7 +139,7 @@ class Workspace(contextlib.ExitStack):
         """Land the source of the table `reader`. Return what was refused, and the landed rows."""
         pipeline = self.pipeline(name)
         (table,) = [table for table in pipeline.built if table.name == reader]
-        (landing,) = Build(pipeline).land([table], None)
+        (landing,) = Build(pipeline).intake.land([table], None)
         with connect({"landed": pipeline.rows(table.inputs[0].table)}, 200) as connection:
             return landing.problems, connection.execute(
                 f"select {columns} from landed order by all"

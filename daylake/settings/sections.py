@@ -1,0 +1,60 @@
+"""The types from which each pipeline declares its settings."""
+
+from datetime import date
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+from pydantic_settings import NoDecode
+
+
+def _check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; use a name such as Asia/Tokyo") from None
+    return name
+
+
+def _split_names(value: object) -> object:
+    if isinstance(value, list):
+        return [str(name) if isinstance(name, int) else name for name in value]
+    if not isinstance(value, str):
+        return [str(value)] if isinstance(value, int) else value
+    return [name for part in value.strip("[] ").split(",") if (name := part.strip("\"' "))]
+
+
+Cron = Annotated[str, Field(pattern=r"^(@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4})$")]
+Zone = Annotated[str, AfterValidator(_check_zone)]
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
+
+
+class Section(BaseModel):
+    """One `[table]` of the settings file. Each pipeline declares its own."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class DailySection(Section):
+    timezone: Zone = "UTC"
+    start: date | None = Field(None, examples=["2020-01-01"])
+    """The first partition. Unset, it is the first day in the data."""
+    end: date | None = Field(None, examples=["2020-12-31"])
+    """The last partition. Unset, it is yesterday."""
+    schedule: Cron = "0 3 * * *"
+    """When the daily run starts, as a cron line in the pipeline's time zone."""
+    quiet_days: int = Field(0, ge=0)
+    """How many days in a row may have no rows, or very few, before an alert."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.start and self.end and self.start > self.end:
+            raise ValueError(f"start ({self.start}) is after end ({self.end})")
+        return self

@@ -1,0 +1,86 @@
+"""The settings of outside services."""
+
+import re
+from typing import Self
+
+from pydantic import (
+    Field,
+    SecretStr,
+    model_validator,
+)
+
+from daylake.settings.sections import Names, Section
+
+
+class WaitingSection(Section):
+    timeout_seconds: float = Field(3 * 3600, gt=0)
+    """The deadline of each wait for the service."""
+    poll_seconds: float = Field(2, gt=0)
+    """The time between two questions to the service."""
+
+
+class SparkSettings(Section):
+    master: str = "local[*]"
+    """Any Spark master, such as spark://host:7077."""
+    config: dict[str, str] = Field({}, examples=[{"spark.executor.memory": "8g"}])
+    """More Spark settings."""
+    timeout_seconds: float = Field(3 * 3600, gt=0)
+    """The deadline for building one table."""
+
+
+class DatabricksSettings(WaitingSection):
+    host: str | None = Field(None, examples=["https://example.azuredatabricks.net"])
+    """The workspace. Unset, the SDK's DATABRICKS_* variables and profiles apply."""
+    token: SecretStr | None = Field(None, examples=["dapi..."])
+    """A personal access token."""
+    azure_tenant_id: str | None = Field(None, examples=["..."])
+    """With the next two, an Azure service principal instead of a token."""
+    azure_client_id: str | None = Field(None, examples=["..."])
+    """The service principal's application id."""
+    azure_client_secret: SecretStr | None = Field(None, examples=["..."])
+    """The service principal's secret."""
+    job_id: int | None = Field(None, examples=[123])
+    """The job "daylake engine" of the bundle in deploy/databricks."""
+    catalog_schema: str = Field("main.daylake", pattern=r"^[\w-]+\.[\w-]+$")
+    """The catalog and schema in which the tables are registered."""
+    volume: str = Field("/Volumes/main/daylake/exchange", pattern=r"^/.*[^/]$")
+    """The volume through which files travel."""
+
+
+class BigQuerySettings(WaitingSection):
+    dataset: str | None = Field(None, pattern=r"^[\w-]+\.\w+$", examples=["my-project.site"])
+    """The project and an existing dataset. With it, sessions are computed in BigQuery."""
+    location: str | None = Field(None, examples=["asia-northeast1"])
+    """The dataset's location, if it is not US or EU."""
+    load_dwh: bool = True
+    """Whether the DWH is loaded there too."""
+    max_bytes_billed: int = Field(100 * 10**9, gt=0)
+    """A query that would bill more fails instead."""
+    endpoint: str | None = Field(None, examples=["http://127.0.0.1:9050"])
+    """An emulator's URL. No credentials are sent to it."""
+
+
+class AlertSettings(Section):
+    email_to: Names = Field((), examples=[["data@example.com"]])
+    """Who gets an e-mail when a run fails or data is late."""
+    email_from: str = Field("", examples=["daylake@example.com"])
+    """The sender."""
+    mail_server: SecretStr | None = Field(None, examples=["smtp://user:password@host:587"])
+    """An smtp:// or smtps:// URL, or "ses" for Amazon SES."""
+    webhook: SecretStr | None = Field(None, examples=["https://hooks.example.com/secret"])
+    """A URL that takes Slack's {"text": ...}."""
+    ui_url: str = "http://127.0.0.1:3000"
+    """Where the links in alerts point."""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.email_to or self.webhook)
+
+    @model_validator(mode="after")
+    def _check_mail(self) -> Self:
+        server = self.mail_server.get_secret_value() if self.mail_server else ""
+        if self.email_to and not (
+            self.email_from and re.fullmatch(r"ses|smtps?://([^/?#]*@)?[^/?#@:]+(:\d+)?/?", server)
+        ):
+            raise ValueError('email_to needs email_from, and a mail_server that is an smtp:// URL or "ses"')
+        return self

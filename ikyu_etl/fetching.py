@@ -1,0 +1,61 @@
+"""Running an extract on the source database, and taking its rows as batches of text."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from daylake.databases import connect
+from daylake.days import DAY, Window
+from daylake.errors import DaylakeError
+from ikyu_etl.extracts import Extract
+
+BATCH_ROWS = 50_000
+ALL_TIME = Window(date(1900, 1, 3), date(9000, 1, 1))
+SETTING = "ikyu.database"
+
+
+def bind(query: str, days: Window | None) -> sa.TextClause:
+    """The bounds are a day wider than any zone is from another. The exact days are cut afterwards."""
+    bounds = days & ALL_TIME if days else ALL_TIME
+    values: list[sa.BindParameter[Any]] = [
+        sa.bindparam("everything", int(days is None), sa.Integer),
+        sa.bindparam("start", datetime.combine(bounds.first - 2 * DAY, time()), sa.DateTime),
+        sa.bindparam("end", datetime.combine(bounds.last + 3 * DAY, time()), sa.DateTime),
+    ]
+    statement = sa.text(query.rstrip("; \r\n"))
+    return statement.bindparams(*(value for value in values if value.key in statement.compile().params))
+
+
+def stream(extract: Extract, url: sa.URL, query: str, days: Window | None) -> Iterator[dict[str, pa.Array]]:
+    """Batches of text columns. The last is empty."""
+    with connect(url, SETTING, f"read {extract.name}") as connection:
+        result = connection.execution_options(yield_per=BATCH_ROWS).execute(bind(query, days))
+        names = [name.lower() for name in result.keys()] if result.returns_rows else []  # noqa: SIM118
+        if missing := [name for name in extract.columns if name not in names]:
+            raise DaylakeError(
+                f"The extract of {extract.name} has no column {', '.join(missing)}. "
+                f"Select it, as null if need be, in ikyu.queries.{extract.name}."
+            )
+        for rows in result.partitions(BATCH_ROWS):
+            columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+            yield {name: _to_text(columns[name]) for name in extract.columns}
+    yield dict.fromkeys(extract.columns, pa.array([], pa.string()))
+
+
+def _to_text(values: Sequence[Any]) -> pa.Array:
+    """Ids are text, and drivers and SQLite's loose columns give any type for the same value."""
+    try:
+        text = pa.array(values, pa.string())
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        text = pa.array(
+            [
+                None if v is None else str(int(v) if isinstance(v, float) and v.is_integer() else v)
+                for v in values
+            ]
+        )
+    text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\0", ""))
+    return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)
