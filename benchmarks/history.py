@@ -8,7 +8,7 @@ from benchmarks.ikyu import generate
 from benchmarks.measure import Cost, daylake, measure, median, show, target
 from ikyu_etl.sample import DAYS
 
-EVENTS_A_DAY, ADDED = 2_800, 3
+EVENTS_A_DAY, ADDED = 2_800, 5
 
 
 def time_history(folder: Path, days: int, seed: int) -> tuple[Cost, Cost]:

@@ -28,6 +28,9 @@ from daylake.tables import Audit, Table
 CONFLICT_ATTEMPTS = 5
 ROWS_PER_MB = 1_000
 """Input rows in one batch, for each megabyte that the engine may use."""
+BATCH_FILES = 64
+"""DuckDB holds buffers for every file that it is writing."""
+NO_LIMITS = (sys.maxsize, sys.maxsize)
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +103,9 @@ class Build:
         self, draft: Draft, days: Collection[date], inputs: dict[Table, Snapshot], calendar: Calendar
     ) -> None:
         table, settings, parameters = draft.table, self.pipeline.settings, self.pipeline.parameters(calendar)
-        most_rows = settings.memory_mb * ROWS_PER_MB if settings.engine == "duckdb" else sys.maxsize
+        limits = (settings.memory_mb * ROWS_PER_MB, BATCH_FILES) if settings.engine == "duckdb" else NO_LIMITS
         ledgers = {source: snapshot.ledger for source, snapshot in inputs.items()}
-        batches = list(planner.split(table, days, ledgers, calendar, most_rows))
+        batches = list(planner.split(table, days, ledgers, calendar, *limits))
         original = None if settings.storage else table.find_original()
 
         def stage(batch: list[date]) -> None:

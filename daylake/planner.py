@@ -181,10 +181,10 @@ def group_runs(days: Collection[date], held_up: Collection[date]) -> Outstanding
 
 
 def split(
-    table: Table, days: Iterable[date], ledgers: Ledgers, calendar: Calendar, most_rows: int
+    table: Table, days: Iterable[date], ledgers: Ledgers, calendar: Calendar, most_rows: int, most_files: int
 ) -> Iterator[list[date]]:
     """Cut the days into batches of whole files that each read about `most_rows` input rows at most."""
-    batch: list[date] = []
+    batch, files = list[date](), 0
     for _, group in groupby(sorted(days), table.period_of):
         period = list(group)
         if batch:
@@ -194,9 +194,9 @@ def split(
                 low, high = (source.reach.of(day, calendar.partitions.first) for day in span)
                 # What the first day reads before itself is read by any batch, so a cut would not save it.
                 rows += ledgers[source.table].rows_in(Window(max(low.first, batch[0]), high.last))
-            if rows > most_rows:
+            if rows > most_rows or files == most_files:
                 yield batch
-                batch = []
-        batch += period
+                batch, files = [], 0
+        batch, files = batch + period, files + 1
     if batch:
         yield batch

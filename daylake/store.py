@@ -68,6 +68,27 @@ def _read_ledger(folder: Folder, name: str) -> Ledger:
 
 
 @dataclass(frozen=True)
+class _Version:
+    url: str
+    number: int
+    ledger_name: str | None
+    """It tells a table from one that was deleted and made again."""
+    delta: DeltaTable = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _list_files(version: _Version) -> Files:
+    found: dict[str, dict[str, int]] = {}
+    if (actions := version.delta.get_add_actions(flatten=True)).num_rows:
+        columns = (
+            actions.column(name).to_pylist() for name in (f"partition.{PERIOD}", "path", "num_records")
+        )
+        for period, path, rows in zip(*columns, strict=True):
+            found.setdefault(period, {})[path] = rows
+    return found
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """One version of a table. A table that was never written has no files and an empty ledger."""
 
@@ -108,18 +129,9 @@ class Snapshot:
     @cached_property
     def files(self) -> Files:
         """The paths are inside the table's folder."""
-        found: dict[str, dict[str, int]] = {}
-        if (
-            self.delta
-            and not self.is_reshaped
-            and (actions := self.delta.get_add_actions(flatten=True)).num_rows
-        ):
-            columns = (
-                actions.column(name).to_pylist() for name in (f"partition.{PERIOD}", "path", "num_records")
-            )
-            for period, path, rows in zip(*columns, strict=True):
-                found.setdefault(period, {})[path] = rows
-        return found
+        if self.delta is None or self.is_reshaped:
+            return {}
+        return _list_files(_Version(self.url, self.delta.version(), self.ledger_name, self.delta))
 
     def rows(self, windows: Iterable[Window] | None = None) -> Rows:
         days = None if windows is None else tuple(merge(windows))

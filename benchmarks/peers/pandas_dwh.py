@@ -7,6 +7,7 @@ article's tasks by day, as daylake does, or `dwh` to write only the last.
 
 import hmac
 import io
+import os
 import sqlite3
 import sys
 from pathlib import Path
@@ -110,3 +111,5 @@ alone = alone[["user_id", "hotel_id"]].assign(
 dwh = pd.concat([sessions.merge(earned, on="session_id", how="left"), alone], ignore_index=True)
 dwh = dwh.fillna({"page_views": 0, "bookings": 0, "revenue": 0})
 write(dwh.merge(hotels, on="hotel_id", how="left"), "session_facts", "dwh")
+# Arrow's threads sometimes abort the process while Python shuts down.
+os._exit(0)
