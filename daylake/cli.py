@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import sqlite3
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -241,6 +242,6 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
-    except (DaylakeError, OSError) as error:
+    except (DaylakeError, OSError, sqlite3.OperationalError) as error:
         terminal.print_error(str(error))
         sys.exit(1)

@@ -5,6 +5,7 @@ import pytest
 
 from daylake.project import find_settings_model
 from daylake.settings.listing import list_settings
+from ikyu_etl import generator
 from tests.support.prices import JANUARY
 
 
@@ -109,3 +110,9 @@ def test_status_tells_missing_from_stale(lake):
 def test_a_run_keeps_dagsters_debug_lines_off_the_terminal(lake):
     output = lake.execute("daylake", "run", "stocks")
     assert "DEBUG" not in output and "Warning" not in output and len(output.splitlines()) < 30
+
+
+def test_a_full_disk_while_the_sample_is_written_gives_a_message(lake, monkeypatch):
+    # SQLite reports its page limit as it does a full disk.
+    monkeypatch.setattr(generator, "SCHEMA", "pragma max_page_count = 8;" + generator.SCHEMA)
+    assert "database or disk is full" in lake.fails("run", "ikyu")
