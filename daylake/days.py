@@ -5,7 +5,6 @@ from calendar import monthrange
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import pairwise
 
 from daylake.errors import DaylakeError
 
@@ -35,9 +34,6 @@ class Window:
         return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
 
 
-ALL_DAYS = Window(date.min, date.max)
-
-
 def parse_day(value: date | str) -> date:
     try:
         return date.fromisoformat(value) if isinstance(value, str) else date.fromordinal(value.toordinal())
@@ -53,11 +49,11 @@ def parse_window(first: date | str | None, last: date | str | None) -> Window:
     return window
 
 
-def merge(windows: Iterable[Window]) -> list[Window]:
-    """Join the windows that overlap or touch."""
+def merge(windows: Iterable[Window], gap: int = 0) -> list[Window]:
+    """Join the windows that overlap, touch, or have at most `gap` days between them."""
     merged: list[Window] = []
     for window in sorted(filter(None, windows), key=lambda window: window.first):
-        if not merged or (window.first - merged[-1].last).days > 1:
+        if not merged or (window.first - merged[-1].last).days > gap + 1:
             merged.append(window)
         elif window.last > merged[-1].last:
             merged[-1] = Window(merged[-1].first, window.last)
@@ -65,10 +61,7 @@ def merge(windows: Iterable[Window]) -> list[Window]:
 
 
 def stretches(days: Iterable[date], gap: int = 0) -> list[Window]:
-    """Windows that cover the days, passing over holes of up to `gap` days."""
-    ordered = sorted(days)
-    cuts = [at for at, (a, b) in enumerate(pairwise(ordered), 1) if (b - a).days > gap + 1]
-    return [Window(ordered[a], ordered[b - 1]) for a, b in pairwise([0, *cuts, len(ordered)]) if b]
+    return merge((Window(day, day) for day in days), gap)
 
 
 def describe(days: Iterable[date], most: int = 3) -> str:

@@ -134,13 +134,11 @@ def _stage(request: Request, declaration: Declaration, gone: Collection[str], ta
         near.mkdir(parents=True, exist_ok=True)
     with open_input(request.input, task.name) as path, tempfile.TemporaryDirectory(dir=near) as scratch:
         try:
-            with ThreadPoolExecutor(1) as beside:
-                hashing = beside.submit(digest_file, path)
-                # Only a file that may have been converted before waits for its digest.
-                known = [task.digest] if task.digest else gone
-                if known and hashing.result() in known:
-                    return Entry(task.stamp, hashing.result())
-                converted, digest = convert(path, declaration, Path(scratch)), hashing.result()
+            # The digest comes first, so that it never covers lines that arrive after the conversion.
+            digest = digest_file(path)
+            if digest == task.digest or (task.digest is None and digest in gone):
+                return Entry(task.stamp, digest)
+            converted = convert(path, declaration, Path(scratch))
         except (BadFileError, PermissionError, FileNotFoundError) as error:
             return str(error)
         staged, rejects = [part.path for part in converted.parts], None

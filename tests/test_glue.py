@@ -1,5 +1,6 @@
 import json
 import random
+import threading
 from datetime import date
 
 import dagster as dg
@@ -7,7 +8,7 @@ import pyarrow.dataset
 import pytest
 
 from daylake.orchestration.instance import find_dagster_home
-from glue_flow import conversion, partitions
+from glue_flow import conversion, converter, partitions
 from glue_flow.output import Output
 from tests.support.workspace import ROOT
 
@@ -199,3 +200,25 @@ def test_spare_delimiters_spaces_and_a_total_row_are_not_data(flow, text, reject
     flow.ok("run", "glue")
     assert flow.rows(ALL) == [("Eni", "Rome", "3"), ("Total", "Paris", "2")]
     assert flow.one("select count(*) from glue.rejected") == rejected
+
+
+def test_a_line_that_arrives_just_after_the_conversion_is_converted_next_time(flow, monkeypatch):
+    path, convert, digest_file = flow.write("in/a.csv", "n\n1\n"), converter.convert, converter.digest_file
+    grown = threading.Event()
+
+    def convert_and_grow(*arguments):
+        converted = convert(*arguments)
+        path.write_text("n\n1\n2\n")
+        grown.set()
+        return converted
+
+    def digest_slowly(path):
+        grown.wait(1)
+        return digest_file(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(converter, "convert", convert_and_grow)
+        patch.setattr(converter, "digest_file", digest_slowly)
+        flow.ok("run", "glue")
+    flow.ok("run", "glue")
+    assert flow.rows("select n from glue.logs order by n") == [("1",), ("2",)]
