@@ -34,6 +34,9 @@ class Window:
         return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
 
 
+ALL_DAYS = Window(date.min, date.max)
+
+
 def parse_day(value: date | str) -> date:
     try:
         return date.fromisoformat(value) if isinstance(value, str) else date.fromordinal(value.toordinal())

@@ -183,7 +183,7 @@ def group_runs(days: Collection[date], held_up: Collection[date]) -> Outstanding
 def split(
     table: Table, days: Iterable[date], ledgers: Ledgers, calendar: Calendar, most_rows: int, most_files: int
 ) -> Iterator[list[date]]:
-    """Cut the days into batches of whole files that each read about `most_rows` input rows at most."""
+    """Cut the days into batches of at most `most_files` whole files and about `most_rows` input rows."""
     batch, files = list[date](), 0
     for _, group in groupby(sorted(days), table.period_of):
         period = list(group)

@@ -83,7 +83,8 @@ class LogSource(Source):
         known = notes["files"] if notes["rules"] == self.rules else {}
 
         changed = [file for file in files if file.stamp() != known.get(file.name, [None])[0]]
-        earlier = {name: Log(*notes["logs"][log]) for name, (_, log, _) in notes["files"].items() if log}
+        records = {file.name: notes["files"][file.name] for file in changed if file.name in notes["files"]}
+        earlier = {name: Log(*notes["logs"][log]) for name, (_, log, _) in records.items() if log}
         return survey(changed, earlier, self.checksums, self.masker, refused)
 
     def _stage(
@@ -157,12 +158,12 @@ class LogSource(Source):
             if not one.log or not one.shape:
                 register.files.pop(one.file.name, None)
                 continue
-            match, load = register.place(one.file.name, one.log, one.completes), self.checksums.load
-            again = reread and np.array_equal(load(register.logs[match.log]), load(one.log))
+            match, read = register.place(one.file.name, one.log, one.completes), self.checksums.load
+            again = reread and np.array_equal(read(register.logs[match.log]), read(one.log))
             if (start := 0 if again else match.start) is not None:
                 start = min(start, portions[match.log].start) if match.log in portions else start
                 portions[match.log] = Portion(
-                    one.file, one.stamp, one.shape, match.log, start, partial(load, one.log)
+                    one.file, one.stamp, one.shape, match.log, start, partial(read, one.log)
                 )
         return portions
 

@@ -1,5 +1,6 @@
 -- Decides which row stands for each ticker and day. `offered` holds the rows of the files just read,
 -- and `unchanged` names the files that are still in the source as they were.
+-- Reading the rows twice costs less than holding them, so the large steps are not materialized.
 with claims as not materialized (
     select * from offered
     union all by name
