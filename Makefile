@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run ui test lint bench reference install
+.PHONY: run ui test test-all lint bench reference install
 
 run: install
-	$(BIN)/daylake run
+	$(BIN)/daylake run --sample
 	@echo 'To open the UI: make ui'
 
 ui: install
 	$(BIN)/daylake dev
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-all: test
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 
 from benchmarks.measure import Cost, daylake, median, peer, show, stock_dagster, target
-from daylake.days import Window
+from daylake.tables.days import Window
 from ikyu_etl.generator import Site
 from ikyu_etl.sample import DAYS, locate
 

@@ -9,7 +9,7 @@ from unittest import mock
 
 from benchmarks.ikyu import generate
 from benchmarks.measure import BIN, Cost, daylake, measure, median, show, target
-from daylake.days import Window
+from daylake.tables.days import Window
 from ikyu_etl.sample import DAYS, EVENTS
 from tests.support.webserver import serve
 from tests.support.workspace import OFFLINE, Workspace
@@ -25,14 +25,14 @@ def python(folder: Path, code: str, env: dict[str, object] | None = None) -> Cos
 def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
     import dagster as dg
 
-    from daylake.orchestration.location import define_location
-    from daylake.project import Project
+    from daylake.orchestration.definitions import load_code_location
+    from daylake.project.loading import find_settings_model, load_project
 
     with (
         Workspace(folder) as lake,
         mock.patch.dict(os.environ, OFFLINE | {k: str(v) for k, v in env.items()}),
     ):
-        definitions = define_location(Project.load().pipelines.values())
+        definitions = load_code_location()
         with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
             for sensor in definitions.get_repository_def().sensor_defs:
                 for _ in range(2):

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.ikyu import generate
 from benchmarks.measure import daylake, peer, show
 from benchmarks.stocks import DAYS, TICKERS
-from daylake.days import Window
+from daylake.tables.days import Window
 from ikyu_etl.sample import locate
 from stock_pipeline.sample import write_prices
 

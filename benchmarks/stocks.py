@@ -4,7 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks.measure import Cost, daylake, median, peer, show, stock_dagster, target
-from daylake.days import Window
+from daylake.tables.days import Window
 from stock_pipeline.sample import write_prices
 
 TICKERS = [f"T{number:03}" for number in range(505)]

@@ -1,3 +1,3 @@
-from daylake.cli import main
+from daylake.cli.main import main
 
 main()

@@ -1,6 +1,5 @@
-"""The code location: every installed pipeline, with the settings of the current folder."""
+"""The code location: the project that the settings describe, or the samples if they set no source."""
 
-from daylake.orchestration.location import define_location
-from daylake.project import Project
+from daylake.orchestration.definitions import load_code_location
 
-defs = define_location(Project.load().pipelines.values())
+defs = load_code_location()

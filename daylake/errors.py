@@ -1,5 +1,6 @@
 """Failures that a user can act on. They are shown as a message, with no traceback."""
 
+from collections.abc import Collection
 from datetime import date
 
 
@@ -7,17 +8,29 @@ class DaylakeError(Exception):
     """The message says what was wrong, where, and what to do."""
 
 
+class TransientError(DaylakeError):
+    """A service is busy, throttling or out of reach. Trying again later may work."""
+
+
+class ConflictError(TransientError):
+    """Another host committed to the table first. Building again from its commit is safe."""
+
+
 class BadFileError(DaylakeError):
     """One file is unreadable, ambiguous or mostly bad. Other files are still published."""
 
 
-class ConflictError(DaylakeError):
-    """Another host committed to the table first. Building again from its commit is safe."""
+class BadDaysError(DaylakeError):
+    """A table cannot be built for these days. Its other days can."""
 
-
-class AuditError(DaylakeError):
-    """Staged rows broke a blocking audit, so nothing was published."""
-
-    def __init__(self, audit: str, message: str, days: set[date]) -> None:
+    def __init__(self, message: str, days: Collection[date]) -> None:
         super().__init__(message)
-        self.audit, self.days = audit, days
+        self.days = frozenset(days)
+
+
+class AuditError(BadDaysError):
+    """Staged rows broke a blocking audit, so they were not published."""
+
+    def __init__(self, audit: str, message: str, days: Collection[date]) -> None:
+        super().__init__(message, days)
+        self.audit = audit

@@ -1,10 +1,8 @@
 """Prints docs/reference.md from the declarations. `make reference` runs it."""
 
-from pathlib import Path
-
-from daylake.audits import list_audits
-from daylake.project import Project, find_pipelines, find_settings_model
+from daylake.project.loading import find_settings_model, load_project
 from daylake.settings.listing import list_settings, render_toml
+from daylake.tables.audits import list_audits
 
 
 def print_row(*cells: object) -> None:
@@ -18,9 +16,7 @@ for name, default, _, meaning in list_settings(model):
     print_row(f"`{name}`", "" if default in (None, (), {}, "") else f"`{render_toml(default)}`", meaning)
 
 print("\n## Tables\n\nThe asset key of `a.b` is `a/b`. Times are UTC instants.")
-for _, table in (
-    Project(model.model_construct(home=Path(".daylake")), find_pipelines()).list_tables().values()
-):
+for table in load_project(sample=True).shipped_tables.values():
     print(f"\n### {table.name}\n\n{table.description}")
     if table.name != "glue.logs":
         print("\n| Column | Type | Meaning |\n|---|---|---|")

@@ -1,31 +1,36 @@
 """The local crawler, and the catalog entry that it keeps."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import ClassVar
 
 from daylake.errors import DaylakeError
-from daylake.home import write_atomically
 from glue_flow.output import Manifest, Output
 
 
 @dataclass(frozen=True)
+class Crawled:
+    rows: int
+    schema: int
+    """Its index among the catalog's."""
+
+
+@dataclass(frozen=True)
 class Catalog:
+    KIND: ClassVar[str] = "glue_catalog"
     location: str = ""
     revision: int | None = None
     """That of the manifest when the output was crawled."""
     keys: Mapping[str, str] = field(default_factory=dict)
     """The partition keys, with their types."""
     schemas: Sequence[Mapping[str, str]] = ()
-    files: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """Each file's rows, and the index of its schema."""
+    files: Mapping[str, Crawled] = field(default_factory=dict)
 
     @property
     def columns(self) -> dict[str, str]:
         """Every file's columns, under their first spelling."""
         found: dict[str, tuple[str, str]] = {}
-        for index in sorted({index for _, index in self.files.values()}):
+        for index in sorted({file.schema for file in self.files.values()}):
             for name, kind in self.schemas[index].items():
                 first, known = found.setdefault(name.lower(), (name, kind))
                 if known != kind:
@@ -46,16 +51,7 @@ class Catalog:
 
     @property
     def rows(self) -> int:
-        return sum(rows for rows, _ in self.files.values())
-
-
-def load_catalog(path: Path, location: str) -> Catalog:
-    stored = Catalog(**json.loads(path.read_bytes())) if path.exists() else None
-    return stored if stored and stored.location == location else Catalog(location)
-
-
-def save_catalog(path: Path, catalog: Catalog) -> None:
-    write_atomically(path, json.dumps(vars(catalog), separators=(",", ":")).encode())
+        return sum(file.rows for file in self.files.values())
 
 
 def crawl(output: Output, manifest: Manifest, before: Catalog, names: Iterable[str] | None = None) -> Catalog:
@@ -78,7 +74,7 @@ def crawl(output: Output, manifest: Manifest, before: Catalog, names: Iterable[s
                 schema = {column.name: type_name(column.type) for column in footer.schema_arrow}
                 if schema not in schemas:
                     schemas.append(schema)
-                files[name] = [footer.metadata.num_rows, schemas.index(schema)]
+                files[name] = Crawled(footer.metadata.num_rows, schemas.index(schema))
     keys = read_folder(next(iter(files), "").rpartition("/")[0])
     return Catalog(
         output.url,

@@ -10,15 +10,16 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-import pyarrow as pa
 import pyarrow.parquet
 
 from daylake.errors import BadFileError, DaylakeError
-from daylake.files.layout import find_layout
-from daylake.files.listing import digest_file
-from daylake.folders import is_remote
-from glue_flow.columns import ARTICLE_KEYS, Declaration, name_columns
-from glue_flow.conversion import convert
+from daylake.ingest.formats.layout import find_layout
+from daylake.ingest.formats.typed import name_columns
+from daylake.ingest.listing import digest_file
+from daylake.ingest.rejects import tabulate_rejects
+from daylake.storage.folders import is_remote
+from glue_flow.columns import ARTICLE_KEYS, Declaration
+from glue_flow.csv_file import convert
 from glue_flow.inputs import list_inputs, open_input
 from glue_flow.output import Entry, Manifest, Output
 
@@ -104,11 +105,11 @@ def update(request: Request, home: Path, spread: Spread = spread_over_threads) -
             if isinstance(outcome, str):
                 refused[task.name] = outcome
             elif outcome.digest == task.digest:
-                entries[task.name] = replace(entries[task.name], stamp=task.stamp)
+                entries[task.name] = entries[task.name]._replace(stamp=task.stamp)
             elif outcome.digest in gone and task.digest is None and not outcome.rows:
                 # A renamed file. If it was also copied, the next run converts the copy.
                 if renamed := entries.pop(gone[outcome.digest], None):
-                    entries[task.name] = replace(renamed, stamp=task.stamp)
+                    entries[task.name] = renamed._replace(stamp=task.stamp)
             else:
                 entries[task.name] = outcome
         if redeclared and (stuck := sorted(name for name in refused if name in before.entries)):
@@ -142,12 +143,9 @@ def _stage(request: Request, declaration: Declaration, gone: Collection[str], ta
         except (BadFileError, PermissionError, FileNotFoundError) as error:
             return str(error)
         staged, rejects = [part.path for part in converted.parts], None
-        if lines := converted.reject_lines:
+        if converted.rejects:
             rejects = Path(scratch, f"{uuid4().hex}.parquet")
-            table = pa.table(
-                {"file": [task.name] * len(lines), "line": lines, "reason": converted.reject_reasons}
-            )
-            pyarrow.parquet.write_table(table, rejects)
+            pyarrow.parquet.write_table(tabulate_rejects(task.name, converted.rejects), rejects)
             staged.append(rejects)
         for file in staged:
             output.folder.take(file, f"{output.staging}/{file.name}")
@@ -157,6 +155,6 @@ def _stage(request: Request, declaration: Declaration, gone: Collection[str], ta
         digest,
         files,
         sum(part.rows for part in converted.parts),
-        len(lines),
+        len(converted.rejects),
         rejects.name if rejects else None,
     )

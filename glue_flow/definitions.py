@@ -1,18 +1,116 @@
-"""The Glue flow's part of the code location."""
+"""The Glue flow's declarations: an optional AppFlow flow, the conversion, the crawl, an optional Redshift load."""
 
-import dagster as dg
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from glue_flow.assets import define_assets, define_source_check
-from glue_flow.automation import define_schedule
-from glue_flow.pipeline import JOB, Glue
+from daylake import DaylakeError, Flow, Pipeline, Plugin, Setup, Step
+from daylake.build.calendars import Calendar
+from daylake.build.due import DueRun
+from daylake.build.graph import LakeState
+from daylake.build.status import Status, TableStatus
+from daylake.ingest.sources import name_some
+from daylake.storage.locks import lock
+from daylake.tables.days import NO_DAYS
+from glue_flow import steps
+from glue_flow.catalog import Catalog
+from glue_flow.settings import GlueSettings
+from glue_flow.sources import Places
+from glue_flow.tables import DESCRIPTION, REJECTED, declare_logs
+
+PARQUET = "The CSV files as Hive-partitioned Parquet. Only new or changed files are converted."
+REDSHIFT = "The rows in Redshift, with partition columns. Changed partitions are replaced in one transaction."
 
 
-def define(glue: Glue) -> dg.Definitions:
-    assets = define_assets(glue)
-    job = dg.define_asset_job(
-        JOB,
-        dg.AssetSelection.groups("glue"),
-        description="Converts CSV to Parquet, then crawls it into a catalog.",
+def declare(setup: Setup) -> Pipeline:
+    options = setup.section("glue", GlueSettings)
+    places = Places(setup, options)
+    chain = [
+        (
+            "appflow",
+            "The AppFlow flow that delivers the CSV files.",
+            "aws",
+            options.appflow and steps.run_flow,
+        ),
+        ("parquet", PARQUET, "aws" if options.job else "parquet", steps.convert_files),
+        ("logs", DESCRIPTION, "aws" if options.crawler else "python", steps.crawl_output),
+        ("redshift", REDSHIFT, "redshift", options.redshift.database and steps.load_redshift),
+    ]
+    flow = Flow(
+        [Step(name, text, kind, partial(run, places)) for name, text, kind, run in chain if callable(run)],
+        partial(_find_due, places),
+        partial(_explain, places),
+        options.schedule,
+        None if options.is_own_job else partial(_list_refusals, places),
     )
-    checks = [] if glue.options.is_own_job else [define_source_check(glue, assets[-1])]
-    return dg.Definitions(assets, asset_checks=checks, jobs=[job], schedules=[define_schedule(glue, job)])
+    return Pipeline(
+        "glue",
+        "demo_etl_job",
+        "Converts CSV to Parquet, then crawls it into a catalog.",
+        options.is_embedded and not setup.settings.storage,
+        tables=[
+            replace(declare_logs(Catalog()), locate=places.locate_logs),
+            replace(REJECTED, locate=places.locate_rejected),
+        ],
+        flow=flow,
+        result="glue.logs",
+        report=partial(_report, places),
+        tidy=partial(_tidy, places),
+        deploy=partial(_deploy, places),
+    )
+
+
+def _find_due(places: Places, calendar: Calendar) -> list[DueRun]:
+    """The flow has no days. What happens in AWS is known only by running."""
+    if places.options.is_embedded:
+        manifest = places.read_manifest()
+        is_crawled = places.read_catalog().revision == manifest.revision
+        if not (places.list_tasks() or manifest.refused) and places.output.is_tidy() and is_crawled:
+            return []
+    return [DueRun(NO_DAYS, False, "")]
+
+
+def _explain(places: Places, calendar: Calendar) -> list[str]:
+    if places.options.is_own_job:
+        return [f"glue.logs: the Glue job {places.options.job} would run"]
+    names = [task.name for task in places.list_tasks()]
+    return [f"glue.logs: {len(names):,} files are new or changed: {name_some(names)}"] if names else []
+
+
+def _list_refusals(places: Places) -> list[str]:
+    return [f"{name} was refused: {cause}." for name, cause in places.read_manifest().refused.items()]
+
+
+def _report(places: Places, state: LakeState) -> Status:
+    rows, rejected = (state.ledger(name).rows for name in ("glue.logs", REJECTED.name))
+    tables = [TableStatus("glue.logs", rows), TableStatus(REJECTED.name, rejected)]
+    if places.options.is_own_job:
+        return Status(tables)
+    partitions = {path.rpartition("/")[0] for path in state.files("glue.logs").paths}
+    remarks = [
+        f"{rows + rejected:,} rows read = {rows:,} published + {rejected:,} rejected",
+        f"{len(partitions):,} partitions in {places.output.url}",
+    ]
+    return Status(tables, remarks)
+
+
+def _tidy(places: Places) -> None:
+    """Only the embedded converter is known to be idle while this host holds the lock."""
+    if not places.options.job:
+        with lock(places.setup.store.root, "glue"):
+            places.output.tidy()
+
+
+def _deploy(places: Places) -> list[str]:
+    from glue_flow.aws.deployment import deploy
+
+    if not places.options.role:
+        raise DaylakeError("Set glue.role, glue.job, glue.input and glue.output before deploying.")
+    return deploy(places.options, places.request)
+
+
+def _has_source(settings: Any) -> bool:
+    return bool(settings.glue.input or settings.glue.job)
+
+
+PLUGIN = Plugin("glue", GlueSettings, _has_source, declare, position=40)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from daylake.files.listing import is_litter, list_files
-from daylake.folders import is_remote, open_folder
+from daylake.ingest.listing import is_litter, list_files
+from daylake.storage.folders import is_remote, open_folder
 
 
 def list_inputs(source: str, home: Path) -> dict[str, str]:
     """Each file's name, with a stamp that changes when the file does. Parquet files are never input."""
     if is_remote(source):
-        from daylake.buckets import Bucket
+        from daylake.storage.buckets import Bucket
 
         found = {
             one["path"]: f"{one['size']}:{one['e_tag']}"

@@ -7,14 +7,15 @@ looks. Writing the manifest is the commit. A journal names the files that a cras
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from daylake.errors import DaylakeError
-from daylake.folders import open_folder
-from daylake.home import FORMAT
+from daylake.storage.folders import open_folder
+from daylake.storage.home import FORMAT
+from daylake.storage.records import dump_records, load_records, name_fields
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     stamp: str
     digest: str
     files: Sequence[str] = ()
@@ -47,11 +48,12 @@ class Output:
         if (stored := self.folder.read(f"{self.work}/manifest.json")) is None:
             return Manifest()
         fields = json.loads(stored)
-        if fields.pop("format") > FORMAT:
+        if (found := fields.pop("format")) > FORMAT:
             raise DaylakeError(f"{self.url} was written by a newer release. Upgrade daylake.")
-        return Manifest(
-            **fields | {"entries": {name: Entry(*entry) for name, entry in fields["entries"].items()}}
-        )
+        entries = fields["entries"]
+        if found == 1:
+            entries = name_fields(("stamp", "digest", "files", "rows", "rejected", "rejects_file"), entries)
+        return Manifest(**fields | {"entries": load_records(Entry, entries)})
 
     def list_files(self, manifest: Manifest) -> set[str]:
         entries = manifest.entries.values()
@@ -63,7 +65,7 @@ class Output:
         old, new = self.list_files(before), self.list_files(after)
         self.folder.write(f"{self.work}/journal.json", json.dumps(sorted(old ^ new)).encode())
         self.folder.move([(f"{self.staging}/{name.rpartition('/')[2]}", name) for name in new - old])
-        entries = {name: [*vars(entry).values()] for name, entry in after.entries.items()}
+        entries = dump_records(after.entries)
         content = json.dumps({**vars(after), "entries": entries, "format": FORMAT}, separators=(",", ":"))
         self.folder.write(f"{self.work}/manifest.json", content.encode())
 

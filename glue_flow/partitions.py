@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from daylake.errors import BadFileError
+from daylake.ingest.formats.tidying import is_blank
 from glue_flow.columns import name_folder
-from glue_flow.tidying import is_blank
 
 MAX_PARTITIONS = 20_000
 """For one file. Past it, the keys are surely the wrong columns."""

@@ -1,22 +1,12 @@
 """The `[glue]` settings."""
 
-import re
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from daylake.settings import Cron, Names, Section
+from daylake.settings import Cron, Names, RelativePath, Section
+from daylake.settings.sections import check_type
 from daylake.settings.services import WaitingSection
-
-TYPES = "string|int|bigint|double|boolean|date|timestamp|decimal\\(\\d+,\\d+\\)"
-
-
-def _check_type(name: str) -> str:
-    name = name.lower().replace(" ", "")
-    name = {"integer": "int", "text": "string", "long": "bigint", "float": "double"}.get(name, name)
-    if not re.fullmatch(TYPES, name):
-        raise ValueError("a type is string, int, bigint, double, boolean, date, timestamp or decimal(p,s)")
-    return name
 
 
 class RedshiftSettings(Section):
@@ -41,11 +31,11 @@ class RedshiftSettings(Section):
 
 
 class GlueSettings(WaitingSection):
-    input: str | None = Field(None, examples=["csv/"])
-    """A folder or s3:// prefix of CSV files. With neither this nor job set, the flow runs on its sample."""
-    output: str | None = Field(None, examples=["s3://bucket/logs"])
-    """The folder or s3:// prefix of the Parquet files. Unset, it is in the home."""
-    types: dict[str, Annotated[str, AfterValidator(_check_type)]] | None = Field(
+    input: Annotated[str | None, RelativePath()] = Field(None, examples=["csv/"])
+    """A folder or s3:// prefix of CSV files."""
+    output: Annotated[str | None, RelativePath()] = Field(None, examples=["s3://bucket/logs"])
+    """The folder or s3:// prefix of the Parquet files. Unset, it is beside the tables."""
+    types: dict[str, Annotated[str, AfterValidator(check_type)]] | None = Field(
         None, examples=[{"price": "decimal(12,2)"}]
     )
     """The types of the columns that are not text."""

@@ -1,35 +1,38 @@
 """What each of the flow's assets does. Each returns what the UI shows about it."""
 
+from dataclasses import replace
 from typing import Any
 
-import dagster as dg
-
-from daylake.home import lock, prepare
-from daylake.orchestration.metadata import describe_columns, describe_preview
-from daylake.remote import Waiter
-from glue_flow.catalog import crawl, describe_changes, save_catalog
-from glue_flow.pipeline import Glue
+from daylake.services.remote import Waiter
+from daylake.storage.locks import lock
+from daylake.storage.snapshots import open_snapshot
+from daylake.tables.days import Window
+from glue_flow.catalog import crawl, describe_changes
+from glue_flow.sources import CATALOG, Places
 from glue_flow.tables import declare_logs
 
 Metadata = dict[str, Any]
 
 
-def run_flow(glue: Glue, waiter: Waiter) -> Metadata:
+def _open_waiter(glue: Places) -> Waiter:
+    return Waiter(glue.setup.store, glue.options.timeout_seconds, glue.options.poll_seconds)
+
+
+def run_flow(glue: Places, days: Window) -> Metadata:
     from glue_flow.aws.appflow import FlowRun
 
-    return {"result": waiter.run(FlowRun(str(glue.options.appflow))).message}
+    return {"result": _open_waiter(glue).run(FlowRun(str(glue.options.appflow))).message}
 
 
-def convert_files(glue: Glue, waiter: Waiter) -> Metadata:
+def convert_files(glue: Places, days: Window) -> Metadata:
     from glue_flow.converter import update
 
-    prepare(glue.settings.home)
-    with lock(glue.root, "glue"):
+    with lock(glue.setup.store.root, "glue"):
         before = glue.read_manifest()
         if glue.options.job:
-            metadata, after = _run_job(glue, glue.options.job, waiter), glue.read_manifest()
+            metadata, after = _run_job(glue, glue.options.job), glue.read_manifest()
         else:
-            metadata, after = {}, update(glue.request, glue.settings.home)
+            metadata, after = {}, update(glue.request, glue.setup.settings.home)
     if glue.options.is_own_job:
         return metadata
     known = {file for entry in before.entries.values() for file in entry.files}
@@ -42,41 +45,45 @@ def convert_files(glue: Glue, waiter: Waiter) -> Metadata:
     }
 
 
-def _run_job(glue: Glue, name: str, waiter: Waiter) -> Metadata:
+def _run_job(glue: Places, name: str) -> Metadata:
     from glue_flow.aws.jobs import GlueJob
 
+    waiter = _open_waiter(glue)
     job = GlueJob(name, None if glue.options.is_own_job else glue.request, waiter.say)
     try:
-        return {"Glue run": dg.MetadataValue.url(waiter.run(job).link)}
+        return {"Glue run": waiter.run(job).link}
     finally:
         if job.has_ended and not glue.options.is_own_job:
             glue.output.tidy()
 
 
-def crawl_output(glue: Glue, waiter: Waiter) -> Metadata:
+def crawl_output(glue: Places, days: Window) -> Metadata:
+    from daylake.build.reading import find_latest
+
     options, metadata = glue.options, Metadata()
-    with lock(glue.root, "glue"):
+    with lock(glue.setup.store.root, "glue"):
         before = glue.read_catalog()
         after = crawl(glue.output, glue.read_manifest(), before)
         if options.crawler:
             from glue_flow.aws.crawlers import Crawl
 
-            metadata["Glue crawl"] = dg.MetadataValue.url(waiter.run(Crawl(options.crawler)).link)
+            metadata["Glue crawl"] = _open_waiter(glue).run(Crawl(options.crawler)).link
         elif options.database:
             from glue_flow.aws.registration import register
 
             register(after, options.database, options.table)
         changes = describe_changes(before, after)
-        save_catalog(glue.catalog_file, after)
-        if latest := glue.find_latest():
-            metadata |= describe_columns(declare_logs(after)) | changes | {"dagster/row_count": after.rows}
-            metadata["preview"] = describe_preview(latest, glue.settings.memory_mb)
+        glue.setup.store.write_state(CATALOG, after)
+        if after.files:
+            preview = find_latest(
+                open_snapshot(glue.setup.store, replace(declare_logs(after), locate=glue.locate_logs))
+            )
+            metadata |= changes | {"dagster/row_count": after.rows, "preview": preview}
     return metadata
 
 
-def load_redshift(glue: Glue, waiter: Waiter) -> Metadata:
+def load_redshift(glue: Places, days: Window) -> Metadata:
     from glue_flow.aws.redshift import load
 
-    with lock(glue.root, "glue"):
-        state = glue.root / "glue" / "redshift.json"
-        return {"partitions loaded": load(glue.read_catalog(), glue.options, waiter, state)}
+    with lock(glue.setup.store.root, "glue"):
+        return {"partitions loaded": load(glue.read_catalog(), glue.options, _open_waiter(glue))}

@@ -1,6 +1,7 @@
 """The flow's tables. The columns of `glue.logs` are whatever the crawler found."""
 
-from daylake.tables import Column, Table, declare_rejected
+from daylake import Column, Table
+from daylake.tables.declarations import declare_rejected
 from glue_flow.catalog import Catalog
 
 REJECTED = declare_rejected("glue")
@@ -12,4 +13,4 @@ DESCRIPTION = (
 def declare_logs(catalog: Catalog) -> Table:
     columns = [Column(name, kind, "From the input.") for name, kind in catalog.columns.items()]
     columns += [Column(name, kind, "A partition key.") for name, kind in catalog.keys.items()]
-    return Table("glue.logs", DESCRIPTION, tuple(columns) or (Column("empty", "string", "No rows yet."),))
+    return Table("glue.logs", DESCRIPTION, tuple(columns))

@@ -1,17 +1,113 @@
-"""The ikyu pipeline's part of the code location."""
+"""The ikyu pipeline's declarations."""
 
-import dagster as dg
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from daylake.orchestration.assets import define_plain_assets
-from daylake.orchestration.checks import define_checks
-from daylake.orchestration.definitions import define_daily
-from ikyu_etl.checks import define_cross_checks
-from ikyu_etl.pipeline import Ikyu
+from daylake import Days, Export, Pipeline, Plugin, Setup, Table
+from daylake.build.exports import run_export
+from daylake.build.graph import LakeState
+from daylake.build.status import Status, describe_rows
+from daylake.project.databases import export_to_database
+from daylake.tables.declarations import Parameters, TableFiles
+from ikyu_etl import sample
+from ikyu_etl.checks import declare_checks
+from ikyu_etl.landed import LANDED, LANDED_BOOKINGS, LANDED_EVENTS, REJECTED
+from ikyu_etl.logs.notes import read_notes
+from ikyu_etl.settings import IkyuSettings
+from ikyu_etl.sources import declare_sources, find_person, tidy
+from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, BUILT, DWH, HOTELS, SESSIONS, USERS, WAREHOUSE_ACCESS_LOG
 
-DESCRIPTION = "Turns hotels, bookings, users and access logs into sessions and the DWH."
+if TYPE_CHECKING:
+    from daylake.services.bigquery.tables import BigQueryTable
 
 
-def define(ikyu: Ikyu) -> dg.Definitions:
-    return define_daily(
-        ikyu, DESCRIPTION, define_plain_assets(ikyu), [define_checks(ikyu), define_cross_checks(ikyu)]
+def declare(setup: Setup) -> Pipeline:
+    options = setup.section("ikyu", IkyuSettings)
+    parameters: Parameters = {
+        "gap_micros": options.session_gap_seconds * 1_000_000,
+        "hotel_pattern": options.hotel_pattern,
+    }
+    in_bigquery = (
+        {SESSIONS: partial(_compute_in_bigquery, setup, options)} if options.bigquery.dataset else {}
     )
+    return Pipeline(
+        "ikyu",
+        "ikyu_etl",
+        "Turns hotels, bookings, users and access logs into sessions and the DWH.",
+        setup.is_free and not options.bigquery.dataset,
+        tables=[
+            *LANDED,
+            *(replace(one, parameters=parameters, compute=in_bigquery.get(one)) for one in BUILT),
+        ],
+        sources=declare_sources(setup, options),
+        days=Days(options, sample.DAYS if setup.is_sample else None),
+        exports=_declare_exports(setup, options),
+        checks=declare_checks(setup.settings.memory_mb),
+        result=DWH.name,
+        watched=(LANDED_EVENTS if options.log_folder else LANDED_BOOKINGS).name,
+        report=_account_for_rows,
+        find_person=partial(find_person, setup, options),
+        tidy=partial(tidy, setup),
+    )
+
+
+def _declare_exports(setup: Setup, options: IkyuSettings) -> Sequence[Export]:
+    exports = []
+    if options.warehouse:
+        url = options.warehouse.get_secret_value()
+        exports.append(
+            export_to_database(setup, DWH.name, "warehouse", url, options.warehouse_table, "ikyu.warehouse")
+        )
+    if options.bigquery.dataset:
+        tables = [WAREHOUSE_ACCESS_LOG, SESSIONS, *([DWH] if options.bigquery.load_dwh else [])]
+        exports += [_export_to_bigquery(setup, options, table) for table in tables]
+    return exports
+
+
+def _export_to_bigquery(setup: Setup, options: IkyuSettings, table: Table) -> Export:
+    target = f"{options.bigquery.dataset}.{_name_in_bigquery(setup, table)}"
+    return Export(table.name, "bigquery", target, partial(_open_bigquery, setup, options))
+
+
+def _name_in_bigquery(setup: Setup, table: Table) -> str:
+    return table.name.partition(".")[2] + ("_sample" if setup.is_sample else "")
+
+
+def _open_bigquery(setup: Setup, options: IkyuSettings, table: Table) -> "BigQueryTable":
+    from daylake.services.bigquery.jobs import Dataset
+    from daylake.services.bigquery.tables import BigQueryTable
+
+    dataset = Dataset(options.bigquery, setup.store)
+    return BigQueryTable(dataset, _name_in_bigquery(setup, table), table, setup.settings.memory_mb)
+
+
+def _compute_in_bigquery(
+    setup: Setup, options: IkyuSettings, sql: str, inputs: Mapping[str, TableFiles], path: Path
+) -> TableFiles:
+    """The sessions, from the log's copy there."""
+    run_export(setup.store, _export_to_bigquery(setup, options, WAREHOUSE_ACCESS_LOG), WAREHOUSE_ACCESS_LOG)
+    events, copy = inputs[WAREHOUSE_ACCESS_LOG.name], _open_bigquery(setup, options, WAREHOUSE_ACCESS_LOG)
+    return copy.compute(sql, events.days or (), SESSIONS, path, repr(events.paths))
+
+
+def _account_for_rows(state: LakeState) -> Status:
+    loaded = (HOTELS, BOOKINGS, USERS, ACCESS_LOG)
+    published = sum(state.ledger(table.name).rows for table in loaded)
+    landed = sum(state.ledger(table.inputs[0].table).rows for table in loaded)
+    copies: dict[str | None, list[int]] = {}
+    for file in read_notes(state.ledger(LANDED_EVENTS.name).notes).files.values():
+        copies.setdefault(file.log, []).append(file.lines)
+    duplicates = sum(sum(lines) - max(lines) for lines in copies.values())
+    return Status(
+        remarks=[describe_rows(published, landed - published, state.ledger(REJECTED.name).rows, duplicates)]
+    )
+
+
+def has_source(settings: Any) -> bool:
+    return bool(settings.ikyu.database)
+
+
+PLUGIN = Plugin("ikyu", IkyuSettings, has_source, declare, position=20)

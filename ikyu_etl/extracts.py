@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from daylake.errors import DaylakeError
-from daylake.tables import Table
+from daylake.tables.declarations import Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_HOTELS, LANDED_USERS, MONEY
 from ikyu_etl.settings import Queries
-from ikyu_etl.tables import SQL
+from ikyu_etl.tables import read_sql
 
 # Hotels and users with no time of creation are older than any first day.
 _CREATED = "coalesce(created_at_day, date '1900-01-01')"
@@ -31,9 +31,9 @@ class Extract:
 
     def load_query(self, queries: Queries) -> str:
         given: str | None = getattr(queries, self.name)
-        if given and not given.lower().endswith(".sql"):
-            return given
-        path = Path(given).expanduser() if given else SQL / "extract" / f"{self.name}.sql"
+        if not given or not given.lower().endswith(".sql"):
+            return given or read_sql(f"extract/{self.name}")
+        path = Path(given).expanduser()
         if not path.is_file():
             raise DaylakeError(f"The setting ikyu.queries.{self.name} is {given}, but there is no such file.")
         return path.read_text("utf-8-sig")

@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from daylake.databases import connect
-from daylake.days import DAY, Window
 from daylake.errors import DaylakeError
+from daylake.ingest.extracts import stream_rows
+from daylake.tables.days import DAY, Window
 from ikyu_etl.extracts import Extract
 
-BATCH_ROWS = 50_000
 ALL_TIME = Window(date(1900, 1, 3), date(9000, 1, 1))
 SETTING = "ikyu.database"
 
@@ -32,18 +31,13 @@ def bind(query: str, days: Window | None) -> sa.TextClause:
 
 def stream(extract: Extract, url: sa.URL, query: str, days: Window | None) -> Iterator[dict[str, pa.Array]]:
     """Batches of text columns. The last is empty."""
-    with connect(url, SETTING, f"read {extract.name}") as connection:
-        result = connection.execution_options(yield_per=BATCH_ROWS).execute(bind(query, days))
-        names = [name.lower() for name in result.keys()] if result.returns_rows else []  # noqa: SIM118
-        if missing := [name for name in extract.columns if name not in names]:
+    for batch in stream_rows(url, SETTING, extract.name, bind(query, days)):
+        if missing := [name for name in extract.columns if name not in batch]:
             raise DaylakeError(
                 f"The extract of {extract.name} has no column {', '.join(missing)}. "
                 f"Select it, as null if need be, in ikyu.queries.{extract.name}."
             )
-        for rows in result.partitions(BATCH_ROWS):
-            columns = dict(zip(names, zip(*rows, strict=True), strict=True))
-            yield {name: _to_text(columns[name]) for name in extract.columns}
-    yield dict.fromkeys(extract.columns, pa.array([], pa.string()))
+        yield {name: _to_text(batch[name]) for name in extract.columns}
 
 
 def _to_text(values: Sequence[Any]) -> pa.Array:

@@ -1,6 +1,7 @@
 """The tables that the readers write: typed and masked source rows, whatever their day."""
 
-from daylake.tables import Column, Table, declare_rejected
+from daylake import Column, Table
+from daylake.tables.declarations import declare_rejected
 
 MONEY = "decimal(18,4)"
 
@@ -84,4 +85,5 @@ LANDED_EVENTS = Table(
     day="day",
 )
 
+LANDED = (LANDED_HOTELS, LANDED_BOOKINGS, LANDED_USERS, LANDED_EVENTS)
 REJECTED = declare_rejected("ikyu", LOG)

@@ -4,17 +4,20 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable, Collection
+from functools import cache
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import SecretStr
 
 from daylake.errors import DaylakeError
-from daylake.home import lock, write_atomically
-from daylake.store import Store
-from ikyu_etl.erasures import seal
+from daylake.storage.folders import open_folder
+from daylake.storage.store import Store
+from ikyu_etl.erasure_list import seal
 from ikyu_etl.settings import IkyuSettings
 
+KEY_FILE = "masking.key"
 KEY_LENGTH = 32
 """The hexadecimal digits of HMAC-SHA-256 that are kept."""
 
@@ -23,28 +26,28 @@ _NULL = pa.scalar(None, pa.string())
 _ADDRESS = r"^(?:[\d.]+|\[.*)$"
 
 
-def load_key(store: Store, options: IkyuSettings) -> bytes:
+def load_key(store: Store, given: SecretStr | None) -> bytes:
     """Another key would split every person in two, so only the one that built the tables is accepted."""
-    root, kept = store.root, store.root / "masking.key"
-    with lock(root, "masking"):
-        sealed = store.folder.read("masking.seal")
-        if options.masking_key:
-            key = options.masking_key.get_secret_value().encode()
-        elif kept.exists():
-            key = kept.read_bytes().strip()
-        elif sealed:
-            raise DaylakeError(
-                f"This home's masking key is missing. Set ikyu.masking_key, or restore {kept}."
-            )
-        else:
-            key = secrets.token_hex(32).encode()
-            write_atomically(kept, key, mode=0o600)
-        proof = hashlib.pbkdf2_hmac("sha256", key, b"daylake masking seal", 10_000).hex()
-        if not sealed:
-            store.folder.write("masking.seal", proof.encode())
-        elif not secrets.compare_digest(sealed.decode(), proof):
-            raise DaylakeError("ikyu.masking_key is not the masking key that this home was built with.")
+    sealed, own = store.folder.read("masking.seal"), open_folder(store.root)
+    key = given.get_secret_value().encode() if given else own.read(KEY_FILE) or store.folder.read(KEY_FILE)
+    if sealed and not key:
+        raise DaylakeError(
+            f"The masking key is missing. Set ikyu.masking_key, or restore {own.url}/{KEY_FILE}."
+        )
+    key = (
+        key
+        if given and key
+        else (key or store.folder.create(KEY_FILE, secrets.token_hex(32).encode())).strip()
+    )
+    proof = _prove(key)
+    if not secrets.compare_digest(sealed or store.folder.create("masking.seal", proof), proof):
+        raise DaylakeError("ikyu.masking_key is not the masking key that this home was built with.")
     return key
+
+
+@cache
+def _prove(key: bytes) -> bytes:
+    return hashlib.pbkdf2_hmac("sha256", key, b"daylake masking seal", 10_000).hex().encode()
 
 
 def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:

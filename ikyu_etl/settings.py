@@ -1,30 +1,32 @@
 """The `[ikyu]` settings."""
 
 import re
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from daylake.settings import DailySection, Names, Section, Zone
+from daylake.settings import DailySection, Names, RelativePath, Section, Zone
 from daylake.settings.services import BigQuerySettings
 
 NONE = "none"
 
 
 class Queries(Section):
-    hotels: str | None = Field(None, examples=["hotels.sql"])
+    hotels: Annotated[str | None, RelativePath(".sql")] = Field(None, examples=["hotels.sql"])
     """Your own extract of hotels: a SELECT, or the path of a .sql file."""
-    users: str | None = Field(None, examples=["users.sql"])
+    users: Annotated[str | None, RelativePath(".sql")] = Field(None, examples=["users.sql"])
     """Your own extract of users."""
-    bookings: str | None = Field(None, examples=["bookings.sql"])
+    bookings: Annotated[str | None, RelativePath(".sql")] = Field(None, examples=["bookings.sql"])
     """Your own extract of bookings."""
 
 
 class IkyuSettings(DailySection):
-    database: SecretStr | None = Field(None, examples=["postgresql://user:password@host/name"])
+    database: Annotated[SecretStr | None, RelativePath()] = Field(
+        None, examples=["postgresql://user:password@host/name"]
+    )
     """The SQLAlchemy URL of the hotels, users and bookings (SQL Server, PostgreSQL, SQLite), or "none"."""
-    logs: str | None = Field(None, examples=["logs/"])
-    """The folder of access logs, or "none". With neither source set, the pipeline runs on its sample."""
+    logs: Annotated[str | None, RelativePath()] = Field(None, examples=["logs/"])
+    """The folder of access logs, or "none"."""
     timezone: Zone = "Asia/Tokyo"
     """Where days turn, and the zone of source times that carry none."""
     session_gap_seconds: int = Field(1800, gt=0, lt=12 * 3600)
@@ -45,8 +47,10 @@ class IkyuSettings(DailySection):
     )
     """In a path, what follows one of these segments names a person and is stored as *."""
     masking_key: SecretStr | None = Field(None, min_length=16, examples=["at least 16 random characters"])
-    """The key of the hashes. Unset, one is generated and kept in the home."""
-    warehouse: SecretStr | None = Field(None, examples=["postgresql://user:password@host/name"])
+    """The key of the hashes. Unset, one is generated and kept with the tables."""
+    warehouse: Annotated[SecretStr | None, RelativePath()] = Field(
+        None, examples=["postgresql://user:password@host/name"]
+    )
     """The SQLAlchemy URL of a database that also gets the DWH."""
     warehouse_table: str = "dwh"
     """The table there, with its schema if needed."""

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from daylake.days import AllEarlier, Nearby, OlderOnFirstDay
-from daylake.tables import Audit, Column, Input, Table
+from daylake import Audit, Column, Input, Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_HOTELS, LANDED_USERS, MONEY, USER_KEY
 
-SQL = Path(__file__).with_name("sql")
+
+def read_sql(name: str) -> str:
+    return Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8")
+
 
 HOTELS = Table(
     "ikyu.hotels",
@@ -15,9 +17,8 @@ HOTELS = Table(
     day="day",
     key=("hotel_id",),
     files_by="month",
-    sql=SQL / "hotels.sql",
-    inputs=(Input(LANDED_HOTELS, OlderOnFirstDay()),),
-    moves_rows=True,
+    sql=read_sql("hotels"),
+    inputs=(Input(LANDED_HOTELS.name, backlog=True),),
 )
 
 BOOKINGS = Table(
@@ -27,9 +28,8 @@ BOOKINGS = Table(
     day="day",
     key=("booking_id",),
     files_by="month",
-    sql=SQL / "bookings.sql",
-    inputs=(Input(LANDED_BOOKINGS),),
-    moves_rows=True,
+    sql=read_sql("bookings"),
+    inputs=(Input(LANDED_BOOKINGS.name),),
 )
 
 USERS = Table(
@@ -39,9 +39,8 @@ USERS = Table(
     day="day",
     key=("user_key",),
     files_by="month",
-    sql=SQL / "users.sql",
-    inputs=(Input(LANDED_USERS, OlderOnFirstDay()),),
-    moves_rows=True,
+    sql=read_sql("users"),
+    inputs=(Input(LANDED_USERS.name, backlog=True),),
 )
 
 ACCESS_LOG = Table(
@@ -49,8 +48,8 @@ ACCESS_LOG = Table(
     "One row for each accepted log line, with ids and addresses hashed.",
     LANDED_EVENTS.columns,
     day="day",
-    sql=SQL / "access_log.sql",
-    inputs=(Input(LANDED_EVENTS),),
+    sql=read_sql("access_log"),
+    inputs=(Input(LANDED_EVENTS.name),),
 )
 
 HOTEL_ATTRIBUTES = (
@@ -69,13 +68,13 @@ HOTEL_BOOKINGS = Table(
     day="day",
     key=("booking_id",),
     files_by="month",
-    sql=SQL / "hotel_bookings.sql",
-    inputs=(Input(BOOKINGS), Input(HOTELS, AllEarlier())),
+    sql=read_sql("hotel_bookings"),
+    inputs=(Input(BOOKINGS.name), Input(HOTELS.name, before=None)),
     audits=(
         Audit(
             "all_bookings",
             "Each day has its bookings and their prices.",
-            SQL / "audits" / "hotel_bookings.sql",
+            read_sql("audits/hotel_bookings"),
         ),
         Audit(
             "known_hotels",
@@ -100,9 +99,8 @@ MASKED_USERS = Table(
     day="day",
     key=("user_key",),
     files_by="month",
-    sql=SQL / "masked_users.sql",
-    inputs=(Input(USERS),),
-    moves_rows=True,
+    sql=read_sql("masked_users"),
+    inputs=(Input(USERS.name),),
 )
 
 WAREHOUSE_ACCESS_LOG = Table(
@@ -110,8 +108,8 @@ WAREHOUSE_ACCESS_LOG = Table(
     "The access log in the warehouse, where sessions are computed.",
     ACCESS_LOG.columns,
     day="day",
-    sql=SQL / "warehouse_access_log.sql",
-    inputs=(Input(ACCESS_LOG),),
+    sql=read_sql("warehouse_access_log"),
+    inputs=(Input(ACCESS_LOG.name),),
 )
 
 PAGE_VIEWS = Column("page_views", "long", "The session's log lines.", required=True)
@@ -141,10 +139,11 @@ SESSIONS = Table(
     ),
     day="day",
     key=("session_id",),
-    sql=SQL / "sessions.sql",
-    inputs=(Input(WAREHOUSE_ACCESS_LOG, Nearby(2, 1)),),
+    key_fixes_day=True,
+    sql=read_sql("sessions"),
+    inputs=(Input(WAREHOUSE_ACCESS_LOG.name, before=2, after=1),),
     audits=(
-        Audit("all_page_views", "The sessions hold each day's page views.", SQL / "audits" / "sessions.sql"),
+        Audit("all_page_views", "The sessions hold each day's page views.", read_sql("audits/sessions")),
     ),
     totals=("page_views",),
 )
@@ -155,13 +154,12 @@ SESSION_USERS = Table(
     (*SESSIONS.columns[:-1], *USER_ATTRIBUTES),
     day="day",
     key=("session_id",),
-    sql=SQL / "session_users.sql",
+    key_fixes_day=True,
+    sql=read_sql("session_users"),
     # A visitor can sign up after midnight, in a session of the day before.
-    inputs=(Input(SESSIONS), Input(MASKED_USERS, AllEarlier(after=1))),
+    inputs=(Input(SESSIONS.name), Input(MASKED_USERS.name, before=None, after=1)),
     audits=(
-        Audit(
-            "all_page_views", "Each day has its sessions' page views.", SQL / "audits" / "session_users.sql"
-        ),
+        Audit("all_page_views", "Each day has its sessions' page views.", read_sql("audits/session_users")),
     ),
 )
 
@@ -185,13 +183,13 @@ SESSION_FACTS = Table(
         *VISIT,
     ),
     day="day",
-    sql=SQL / "session_facts.sql",
-    inputs=(Input(SESSION_USERS, Nearby(2, 2)), Input(HOTEL_BOOKINGS, Nearby(2, 2))),
+    sql=read_sql("session_facts"),
+    inputs=(Input(SESSION_USERS.name, before=2, after=2), Input(HOTEL_BOOKINGS.name, before=2, after=2)),
     audits=(
         Audit(
             "totals_match_inputs",
             "Each day's revenue, bookings and page views equal those of the input rows attributed to it.",
-            SQL / "audits" / "session_facts.sql",
+            read_sql("audits/session_facts"),
         ),
     ),
 )
@@ -201,13 +199,13 @@ DWH = Table(
     "The table for analysts: sessions and bookings with hotel and masked user attributes.",
     SESSION_FACTS.columns,
     day="day",
-    sql=SQL / "dwh.sql",
-    inputs=(Input(SESSION_FACTS),),
+    sql=read_sql("dwh"),
+    inputs=(Input(SESSION_FACTS.name),),
     audits=(
         Audit(
             "totals_match_inputs",
             "Each day's revenue, bookings and page views equal those of the session facts.",
-            SQL / "audits" / "dwh.sql",
+            read_sql("audits/dwh"),
         ),
     ),
     totals=("page_views", "bookings", "revenue"),

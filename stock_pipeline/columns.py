@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from daylake.errors import BadFileError
-from daylake.files.headers import Synonyms, normalize
-from daylake.files.layout import Layout
+from daylake.ingest.formats.headers import Synonyms, normalize
+from daylake.ingest.formats.layout import Layout
 from stock_pipeline.settings import StockSettings
 
 NUMBERS = ("open", "high", "low", "close", "adjusted_close", "volume")

@@ -1,16 +1,71 @@
-"""The stock pipeline's part of the code location."""
+"""The stock pipeline's declarations."""
 
-import dagster as dg
+from datetime import date
+from functools import partial
+from typing import Any
 
-from daylake.orchestration.checks import define_checks
-from daylake.orchestration.definitions import define_daily
-from stock_pipeline.assets import define_assets, define_job_assets
-from stock_pipeline.pipeline import Stocks
+from daylake import Days, Pipeline, Plugin, Setup, Source
+from daylake.build.graph import LakeState
+from daylake.build.status import Status, describe_rows
+from daylake.ingest.sources import Reader
+from daylake.tables.days import Window
+from stock_pipeline import existing_jobs, sample
+from stock_pipeline.settings import StockSettings
+from stock_pipeline.tables import BRONZE, GOLD, LANDED, REJECTED, SILVER
 
+JOB = "monthly_highest_stock_price"
 DESCRIPTION = "Loads daily prices, cleans them, and finds each month's highest open."
 
 
-def define(stocks: Stocks) -> dg.Definitions:
-    if stocks.options.databricks_jobs:
-        return define_daily(stocks, DESCRIPTION, define_job_assets(stocks), [])
-    return define_daily(stocks, DESCRIPTION, define_assets(stocks), [define_checks(stocks)])
+def declare(setup: Setup) -> Pipeline:
+    options = setup.section("stocks", StockSettings)
+    if options.databricks_jobs and options.start:
+        jobs = existing_jobs.ExistingJobs(setup, options)
+        days = Days(options, Window(options.start, date.max))
+        return Pipeline(
+            "stocks", JOB, DESCRIPTION, False, days=days, flow=jobs.declare_flow(), report=jobs.report
+        )
+    return Pipeline(
+        "stocks",
+        JOB,
+        DESCRIPTION,
+        setup.is_free,
+        tables=[BRONZE, SILVER, GOLD],
+        sources=[
+            Source(LANDED, REJECTED, partial(_open_prices, setup, options), hides_changes=options.is_url)
+        ],
+        days=Days(options, sample.DAYS if setup.is_sample else None),
+        result=GOLD.name,
+        watched=LANDED.name,
+        report=_account_for_rows,
+        illustrate=partial(_illustrate, setup.settings.memory_mb),
+    )
+
+
+def _open_prices(setup: Setup, options: StockSettings) -> Reader:
+    from stock_pipeline.landing import PriceLanding
+
+    return PriceLanding(setup, options)
+
+
+def _account_for_rows(state: LakeState) -> Status:
+    published, rejected = (state.ledger(table.name).rows for table in (BRONZE, REJECTED))
+    standings = state.ledger(LANDED.name).notes.get("standings", {})
+    waiting = standings.get("kept", 0) + standings.get("disputed", 0) - published
+    return Status(remarks=[describe_rows(published, waiting, rejected, standings.get("duplicate", 0))])
+
+
+def _illustrate(memory_mb: int, state: LakeState, table: str) -> dict[str, Any]:
+    if table != GOLD.name:
+        return {}
+    from stock_pipeline.chart import draw_highest_opens
+
+    chart = draw_highest_opens(state.files(GOLD.name), memory_mb)
+    return {"chart": chart} if chart else {}
+
+
+def _has_source(settings: Any) -> bool:
+    return bool(settings.stocks.source or settings.stocks.databricks_jobs)
+
+
+PLUGIN = Plugin("stocks", StockSettings, _has_source, declare, position=10)

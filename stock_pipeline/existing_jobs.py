@@ -1,64 +1,74 @@
 """The article's way: three Databricks jobs of the user's own, recorded as bronze, silver and gold.
 
-Their tables stay in Databricks. The home notes only which days each job has done.
+Their tables stay in Databricks. The store notes only which days each job has done.
 """
 
-import json
-from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import ClassVar
 
-from daylake.days import WholeMonth, Window, stretches
-from daylake.home import lock, prepare, write_atomically
-from daylake.pipeline import Status, TableStatus
-from daylake.planner import Outstanding
-from daylake.remote import Waiter
-from daylake.tables import Table
+from daylake import Flow, Setup, Step, Table
+from daylake.build.calendars import Calendar, lay_out
+from daylake.build.due import DueRun
+from daylake.build.graph import LakeState, read_clock
+from daylake.build.status import Status, TableStatus
+from daylake.services.remote import Waiter
+from daylake.storage.locks import lock
+from daylake.tables.days import Window, month_of, to_ranges
+from stock_pipeline.settings import StockSettings
+from stock_pipeline.tables import BRONZE, GOLD, SILVER
 
-if TYPE_CHECKING:
-    import dagster as dg
 
-    from stock_pipeline.pipeline import Stocks
+@dataclass(frozen=True)
+class Done:
+    KIND: ClassVar[str] = "databricks_jobs"
+    days: frozenset[date] = frozenset()
 
 
 class ExistingJobs:
-    def __init__(self, stocks: "Stocks") -> None:
-        self.stocks = stocks
-        self.jobs = dict(zip(stocks.built, map(int, stocks.options.databricks_jobs), strict=True))
+    def __init__(self, setup: Setup, options: StockSettings) -> None:
+        self.setup, self.options = setup, options
+        self.jobs = dict(zip((BRONZE, SILVER, GOLD), options.databricks_jobs, strict=True))
 
-    def _read_done(self, table: Table) -> set[date]:
-        path = self.stocks.root / "databricks_jobs" / f"{self.jobs[table]}.json"
-        return set(map(date.fromisoformat, json.loads(path.read_text()))) if path.exists() else set()
+    def declare_flow(self) -> Flow:
+        steps = [
+            Step(table.name.partition(".")[2], table.description, "databricks", partial(self._run, table))
+            for table in self.jobs
+        ]
+        return Flow(steps, self._find_due, self._explain)
 
-    def find_outstanding(self) -> Outstanding:
-        done = set.intersection(*map(self._read_done, self.jobs))
-        return Outstanding(stretches(day for day in self.stocks.calendar().partitions if day not in done), [])
+    def _read_done(self, table: Table) -> frozenset[date]:
+        return (self.setup.store.read_state(Done, self.jobs[table]) or Done()).days
 
-    def status(self) -> Status:
-        days = set(self.stocks.calendar().partitions)
-        done = {table: self._read_done(table) for table in self.jobs}
+    def _find_due(self, calendar: Calendar) -> list[DueRun]:
+        done = frozenset.intersection(*map(self._read_done, self.jobs))
+        return [DueRun(days, False, "") for days in to_ranges(set(calendar.partitions) - done)]
+
+    def _explain(self, calendar: Calendar) -> list[str]:
+        return [f"the Databricks jobs: {run.window}: never run" for run in self._find_due(calendar)]
+
+    def report(self, state: LakeState) -> Status:
+        days, done = (
+            set(state.calendars["stocks"].partitions),
+            {one: self._read_done(one) for one in self.jobs},
+        )
         tables = [
             TableStatus(table.name, None, len(found), len(days - found)) for table, found in done.items()
         ]
         return Status(tables, ["The rows are in Databricks."])
 
-    def run(self, context: "dg.AssetExecutionContext", table: Table) -> Mapping[str, Any]:
+    def _run(self, table: Table, asked: Window) -> dict[str, str]:
         """The window is widened to whole months, or a month's highest open would be that of a part."""
-        from daylake.databricks.client import connect
-        from daylake.databricks.runs import JobRun
+        from daylake.services.databricks.client import connect
+        from daylake.services.databricks.runs import JobRun
 
-        options = self.stocks.settings.databricks
-        root = self.stocks.root
-        partitions = self.stocks.calendar().partitions
-        first, last = (
-            WholeMonth().of(date.fromisoformat(key), partitions.first) for key in context.partition_key_range
-        )
-        window = Window(first.first, last.last) & partitions
+        store, service, job = self.setup.store, self.setup.settings.databricks, self.jobs[table]
+        partitions = lay_out(self.options, None, read_clock(self.options.timezone).date()).partitions
+        window = Window(month_of(asked.first).first, month_of(asked.last).last) & partitions
         parameters = {"first_day": str(window.first), "last_day": str(window.last)}
-        prepare(root)
-        waiter = Waiter(root, options.timeout_seconds, options.poll_seconds, context.log.info)
-        state = waiter.run(JobRun(connect(options), self.jobs[table], str(window), parameters))
-        with lock(root, "databricks_jobs"):
-            done = sorted(map(str, self._read_done(table).union(window)))
-            write_atomically(root / "databricks_jobs" / f"{self.jobs[table]}.json", json.dumps(done).encode())
+        waiter = Waiter(store, service.timeout_seconds, service.poll_seconds)
+        state = waiter.run(JobRun(connect(service), int(job), str(window), parameters))
+        with lock(store.root, "databricks_jobs"):
+            store.write_state(job, Done(self._read_done(table).union(window)))
         return {"Databricks run": state.link, "days built": str(window)}

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.files.cells import Cells, Misfit, read_cells
-from daylake.files.dates import parse_dates
-from daylake.files.layout import Layout, find_layout
-from daylake.files.numbers import Clues, Mark, Numbers, parse_numbers
-from daylake.files.streams import open_bytes
+from daylake.ingest.formats.cells import Cells, Misfit, read_cells
+from daylake.ingest.formats.dates import parse_dates
+from daylake.ingest.formats.layout import Layout, find_layout
+from daylake.ingest.formats.numbers import Clues, Mark
+from daylake.ingest.formats.streams import open_bytes
+from daylake.ingest.formats.values import Spelling, Values, convert_columns
+from daylake.ingest.rejects import Reject, refuse_mostly_bad, require_mostly_valid
 from stock_pipeline.columns import NUMBERS, Series, load_synonyms, read_header
-from stock_pipeline.repeats import Reject, settle_repeats
+from stock_pipeline.repeats import settle_repeats
 from stock_pipeline.settings import StockSettings
 
 EARLIEST = date(1900, 1, 1)
@@ -44,6 +46,7 @@ class Prices:
 class PriceReader:
     def __init__(self, options: StockSettings, latest: date) -> None:
         self.options, self.latest = options, latest
+        self.spelling = Spelling("stocks.{}", None, options.date_order, options.decimal_mark)
         self.synonyms = load_synonyms(options)
 
     def read(self, path: Path, ticker: str) -> Prices:
@@ -62,10 +65,13 @@ class PriceReader:
         misfits = [m for m in misfits if not last or m.line < last or _starts_like_a_date(m.text)]
         rows, repeats = settle_repeats(rows)
         rejects = sorted(
-            [*(r for part in parts for r in part.rejects), *((m.line, m.reason) for m in misfits), *repeats]
+            [
+                *(r for part in parts for r in part.rejects),
+                *(Reject(m.line, m.reason) for m in misfits),
+                *repeats,
+            ]
         )
-        if len(rejects) > len(rows):
-            raise _mostly_bad(len(rejects), len(rejects) + len(rows), rejects[0])
+        require_mostly_valid(rejects, len(rows))
         return Prices(rows, rejects)
 
     def _rate_header(self, cells: Sequence[str]) -> int:
@@ -85,9 +91,9 @@ class PriceReader:
         if not (count := len(lines)):
             return Prices(SCHEMA.empty_table(), [])
         others = [column for at, column in enumerate(table.columns[:20]) if at not in series.columns.values()]
-        clues = Clues(layout.delimiter, others, _guess_custom(layout, cells["date"][0].as_py()))
+        clues = Clues(layout.delimiter, others, _guess_custom(layout, cells["date"][0].as_py()), {"volume"})
         numeric = {field: cells[field] for field in NUMBERS if field in cells}
-        numbers = parse_numbers(numeric, {"volume"}, clues, self.options.decimal_mark, "stocks.decimal_mark")
+        numbers = convert_columns(numeric, dict.fromkeys(numeric, "double"), self.spelling, clues)
         found = {
             field: numbers[field].values if field in cells else pa.nulls(count, pa.float64())
             for field in NUMBERS
@@ -116,7 +122,7 @@ class PriceReader:
         bad = reduce(pc.or_, (mask.fill_null(False) for mask, _ in faults))
         return Prices(rows.filter(pc.invert(bad)).cast(SCHEMA), _explain(bad, faults, cells, lines))
 
-    def _list_faults(self, found: Mapping[str, pa.Array], numbers: Mapping[str, Numbers]) -> list[Fault]:
+    def _list_faults(self, found: Mapping[str, pa.Array], numbers: Mapping[str, Values]) -> list[Fault]:
         return [
             (pc.is_null(found["date"]), "{date} is not a date"),
             (pc.less(found["date"], EARLIEST), f"{{date}} is before {EARLIEST.year}"),
@@ -136,10 +142,6 @@ class PriceReader:
         ]
 
 
-def _mostly_bad(bad: int, count: int, first: Reject) -> BadFileError:
-    return BadFileError(f"{bad:,} of its {count:,} rows are bad; the first is line {first[0]}: {first[1]}")
-
-
 def _read_whole(path: Path, layout: Layout, skip: int) -> Cells:
     parts = [[pa.array([], pa.string())] for _ in range(layout.width)] + [[pa.array([], pa.int64())]]
     rows, misfits = 0, list[Misfit]()
@@ -149,7 +151,9 @@ def _read_whole(path: Path, layout: Layout, skip: int) -> Cells:
         rows += len(batch.lines)
         misfits += batch.misfits
         if len(misfits) > rows + 10_000:
-            raise _mostly_bad(len(misfits), len(misfits) + rows, (misfits[0].line, misfits[0].reason))
+            raise refuse_mostly_bad(
+                len(misfits), len(misfits) + rows, Reject(misfits[0].line, misfits[0].reason)
+            )
         if rows * max(1, layout.width // 8) > MAX_ROWS:
             raise BadFileError(f"it has more than the limit of {MAX_ROWS:,} price rows; split it")
     # Each column's parts are let go as it is joined.
@@ -181,14 +185,13 @@ def _explain(
 ) -> list[Reject]:
     def explain(at: int) -> Reject:
         reason = next(reason for mask, reason in faults if mask[at].as_py())
-        return lines[at].as_py(), reason.format_map(
-            {name: repr(text[at].as_py()[:40]) for name, text in cells.items()}
-        )
+        texts = {name: repr(text[at].as_py()[:40]) for name, text in cells.items()}
+        return Reject(lines[at].as_py(), reason.format_map(texts))
 
     places, end = pc.indices_nonzero(bad).to_pylist(), len(bad)
     if len(places) > end // 2 + 1000:
-        raise _mostly_bad(len(places), end, explain(places[0]))
-    # A total or a note after the last sound row is no row.
+        raise refuse_mostly_bad(len(places), end, explain(places[0]))
+    # A total or a note after the last valid row is no row.
     while (
         bad.false_count
         and places

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
+from daylake.ingest.rejects import Reject
 from stock_pipeline.columns import NUMBERS
 
 KEY = ["ticker", "date"]
-
-Reject = tuple[int, str]
 
 
 def settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
@@ -38,10 +37,10 @@ def settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
     for group in groups.values():
         if stray := _find_live_quote(group, [*edges] if group[0]["date"] == latest and len(rows) > 2 else []):
             kept += [row for row in group if row is not stray]
-            rejects.append((stray["line"], f"is a live quote beside the daily row of {stray['date']}"))
+            rejects.append(Reject(stray["line"], f"is a live quote beside the daily row of {stray['date']}"))
         else:
             rejects += [
-                (row["line"], f"the file gives {row['ticker']} different prices on {row['date']}")
+                Reject(row["line"], f"the file gives {row['ticker']} different prices on {row['date']}")
                 for row in group
             ]
     others = rows.join(torn, KEY, join_type="left anti", use_threads=False)

@@ -1,17 +1,17 @@
 """The `[stocks]` settings."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from daylake.settings import DailySection, Names, Zone
+from daylake.settings import DailySection, Names, RelativePath, Zone
 
 PriceField = Literal["date", "open", "high", "low", "close", "adjusted_close", "volume", "ticker"]
 
 
 class StockSettings(DailySection):
-    source: str | None = Field(None, examples=["prices/"])
-    """A file, a folder, or a URL with {ticker} in it. Unset, the pipeline runs on its sample."""
+    source: Annotated[str | None, RelativePath()] = Field(None, examples=["prices/"])
+    """A file, a folder, or a URL with {ticker} in it."""
     tickers: Names = Field((), examples=[["AAPL", "CVX", "FOX"]])
     """The tickers to fetch from a URL."""
     timezone: Zone = "America/New_York"

@@ -1,160 +1,61 @@
-"""Landing price files. A file only adds or corrects ticker-days, so a short download erases nothing."""
+"""Where price files come from: a file, a folder or a URL."""
 
-import logging
-import os
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from datetime import date
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
 
-import pyarrow as pa
-import pyarrow.dataset
-
-from daylake.days import Window
-from daylake.draft import Draft, open_draft
-from daylake.engines.embedded import Embedded, open_embedded
-from daylake.errors import BadFileError, DaylakeError
-from daylake.files.listing import SourceFile, digest_file
-from daylake.rejects import SCHEMA as REJECTS
-from daylake.rejects import make_rejects, replace_rejects
-from daylake.settings import Settings
-from daylake.sources import Landing, Source
-from daylake.sql import render
-from daylake.store import Store
-from stock_pipeline.origins import Offer
-from stock_pipeline.prices import SCHEMA, PriceReader, Prices
+from daylake import Setup
+from daylake.errors import DaylakeError
+from daylake.ingest.listing import SourceFile, list_files
+from stock_pipeline import sample
+from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.settings import StockSettings
-from stock_pipeline.tables import LANDED, REJECTED, SQL
-
-INCOMING = SCHEMA.append(pa.field("file", pa.string()))
-SPOOL_ROWS = 50_000
-"""The engine reads several batches of the scratch file at once."""
-
-log = logging.getLogger("daylake.stocks")
 
 
 @dataclass(frozen=True)
-class _Read:
-    file: SourceFile
-    record: Mapping[str, str]
-    prices: Prices | None = None
-    """None when the content is as it was landed."""
+class Offer:
+    """What the source holds now."""
+
+    files: Sequence[SourceFile]
+    tickers: Mapping[str, str]
+    """For each file, the ticker of the rows that name none."""
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """The files that could not be fetched, with the cause."""
 
 
-class PriceSource(Source):
-    landed = LANDED
+def find_offer(setup: Setup, options: StockSettings) -> Offer:
+    if options.is_url:
+        return offer_downloads(options, setup.store.root / "downloads")
+    folder = setup.store.root / "sources" / "stocks"
+    if setup.is_sample:
+        sample.write_prices(folder)
+    return offer_files(options.source or folder, setup.settings.home)
 
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings,
-        options: StockSettings,
-        latest: date,
-        find: Callable[[], Offer],
-    ) -> None:
-        self.store, self.settings, self.find = store, settings, find
-        self.hides_changes = options.is_url
-        self.reader = PriceReader(options, latest)
-        self.rules = options.model_dump_json(include={"date_order", "decimal_mark", "headers"})
 
-    def probe(self) -> str:
-        """Asking a URL may use up a quota, so only a new day counts as a change."""
-        return (
-            str(self.reader.latest)
-            if self.hides_changes
-            else repr([(f.name, f.stamp()) for f in self.find().files])
-        )
+def offer_files(source: str | Path, home: Path) -> Offer:
+    files = list_files(source, "stocks.source", home)
+    return Offer(files, {file.name: ticker_from_name(file.name) for file in files})
 
-    def land(self, days: Window | None) -> Landing:
-        with open_draft(self.store, LANDED) as draft:
-            offer = self.find()
-            notes = draft.base.ledger.notes
-            known: Mapping[str, Any] = notes.get("files", {})
-            if not offer.files and not offer.failures and not notes:
-                raise DaylakeError("The folder in the setting stocks.source has no files.")
-            refused = dict(offer.failures)
-            current = known if notes.get("rules") == self.rules else {}
-            fresh = [file for file in offer.files if current.get(file.name, {}).get("stamp") != file.stamp()]
-            records, changed, rejects = self._spool(draft, offer, fresh, current, refused)
-            present = {file.name for file in offer.files} | set(refused)
-            files = {name: record for name, record in known.items() if name in present} | records
-            notes = {**notes, "files": files, "rules": self.rules}
-            if changed or files.keys() != known.keys():
-                digests = {record["digest"] for record in records.values()}
-                renamed = {name for name in known.keys() - present if known[name]["digest"] in digests}
-                with open_embedded(self.settings.memory_mb, draft.scratch / "spill") as engine:
-                    notes |= self._merge(draft, engine, files.keys() - changed, changed | renamed, rejects)
-            draft.publish(notes=notes)
-        problems = [f"{name} was refused: {cause}." for name, cause in sorted(refused.items())]
-        counts = {"files": len(present), "files read": len(changed), "files refused": len(refused)}
-        return Landing([*problems, *notes.get("disputes", ())], counts)
 
-    def _spool(
-        self,
-        draft: Draft,
-        offer: Offer,
-        fresh: Sequence[SourceFile],
-        known: Mapping[str, Any],
-        refused: dict[str, str],
-    ) -> tuple[dict[str, Mapping[str, str]], set[str], pa.Table]:
-        """Read the files into one scratch file, so that memory does not grow with their number."""
+def offer_downloads(options: StockSettings, cache: Path) -> Offer:
+    import httpx
 
-        def read(file: SourceFile) -> _Read | None:
-            try:
-                record = {"stamp": file.stamp(), "digest": digest_file(file.path)}
-                if record["digest"] == known.get(file.name, {}).get("digest"):
-                    return _Read(file, record)
-                return _Read(file, record, self.reader.read(file.path, offer.tickers[file.name]))
-            except (BadFileError, OSError) as error:
-                refused[file.name] = str(error)
-                return None
+    from daylake.ingest.download import download, redact
 
-        records, changed, rejects = {}, set(), [REJECTS.empty_table()]
-        spool = pa.ipc.new_file(draft.scratch / "incoming.arrow", INCOMING)
-        with spool, ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            for number, found in enumerate(filter(None, pool.map(read, fresh)), 1):
-                name = found.file.name
-                records[name] = found.record
-                if number % 50 == 0:
-                    log.info("stocks: read %d of %d files", number, len(fresh))
-                if prices := found.prices:
-                    changed.add(name)
-                    rows = prices.rows.append_column("file", pa.repeat(name, len(prices.rows)))
-                    spool.write_table(rows, SPOOL_ROWS)
-                    if prices.rejects:
-                        rejects.append(make_rejects(name, *zip(*prices.rejects, strict=True)))
-        return records, changed, pa.concat_tables(rejects)
-
-    def _merge(
-        self, draft: Draft, engine: Embedded, unchanged: set[str], replaced: set[str], rejects: pa.Table
-    ) -> dict[str, Any]:
-        log.info("stocks: landing the rows")
-        connection = engine.connection
-        engine.bind("earlier", draft.base.rows())
-        connection.register(
-            "incoming", pyarrow.dataset.dataset(draft.scratch / "incoming.arrow", format="ipc")
-        )
-        connection.register("unchanged", pa.table({"file": pa.array(unchanged, pa.string())}))
-        connection.register("rejects", rejects)
-        connection.execute(f"create table cut_off as {render(SQL / 'cut_off.sql', {})}")
-        connection.execute(
-            "create view offered as "
-            "select * exclude (unterminated, timed) from incoming anti join cut_off using (file, line)"
-        )
-        draft.stage(engine, render(SQL / "land.sql", {}), None)
-        standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))
-        disputes = engine.fetch(render(SQL / "disputes.sql", {})) if "disputed" in standings else []
-        connection.register("replaced", pa.table({"file": pa.array(replaced, pa.string())}))
-        replace_rejects(
-            self.store, engine, REJECTED, "file not in (from replaced)", "from rejects union all from cut_off"
-        )
-        return {
-            "standings": standings,
-            "disputes": [
-                f"{' and '.join(files)} disagree on {ticker} on {day}"
-                + (f" and {count - 1:,} more ticker-days" if count > 1 else "")
-                + ". What was published stays. Correct or remove one of the files."
-                for files, ticker, day, count in disputes
-            ],
-        }
+    assert options.source
+    urls, tickers = {}, {}
+    for ticker in options.tickers or [""]:
+        # A ticker of dots alone would otherwise climb the URL's path.
+        text = quote(ticker, safe="") if ticker.strip(".") else "%2E" * len(ticker)
+        url = options.source.replace("{ticker}", text)
+        try:
+            name = redact(url)
+        except httpx.InvalidURL as error:
+            raise DaylakeError(f"The setting stocks.source is not a valid URL: {error}.") from None
+        if ticker and "{ticker}" not in options.source.partition("?")[0]:
+            name += f"#{ticker}"
+        urls[name], tickers[name] = url, ticker or ticker_from_name(unquote(name))
+    fetched = dict(zip(urls, download([*urls.values()], cache, options.timeout_seconds), strict=True))
+    files = [SourceFile(name, path) for name, path in fetched.items() if isinstance(path, Path)]
+    return Offer(files, tickers, {name: str(e) for name, e in fetched.items() if not isinstance(e, Path)})

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
-from daylake.days import WholeMonth
-from daylake.tables import Audit, Column, Input, Table, declare_rejected
+from daylake import Audit, Column, Input, Table
+from daylake.tables.declarations import declare_rejected
 
-SQL = Path(__file__).with_name("sql")
+
+def read_sql(name: str) -> str:
+    return Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8")
+
 
 PRICE_COLUMNS = (
     Column("ticker", "string", "The stock's symbol.", required=True),
@@ -39,9 +42,9 @@ BRONZE = Table(
     day="date",
     key=("ticker", "date"),
     files_by="month",
-    sql=SQL / "bronze.sql",
+    sql=read_sql("bronze"),
     views=("ticker", "bronze_{}_data"),
-    inputs=(Input(LANDED),),
+    inputs=(Input(LANDED.name),),
     audits=(
         Audit(
             "open_within_range",
@@ -54,28 +57,28 @@ BRONZE = Table(
 
 SILVER = Table(
     "stocks.silver",
-    "The clean daily open and volume of each ticker.",
-    BRONZE.pick("ticker", "date", "open", "volume"),
+    "The clean daily prices and volume of each ticker.",
+    BRONZE.pick("ticker", "date", "open", "volume", "high", "low", "close", "adjusted_close"),
     day="date",
     key=("ticker", "date"),
     files_by="month",
-    sql=SQL / "silver.sql",
+    sql=read_sql("silver"),
     views=("ticker", "silver_{}_data"),
-    inputs=(Input(BRONZE),),
+    inputs=(Input(BRONZE.name),),
 )
 
 GOLD = Table(
     "stocks.gold",
     "The day of each ticker's highest open in each calendar month. Ties are all kept. "
     "Building any day builds its whole month.",
-    SILVER.columns,
+    SILVER.pick("ticker", "date", "open", "volume"),
     day="date",
     key=("ticker", "date"),
     files_by="month",
-    sql=SQL / "gold.sql",
+    sql=read_sql("gold"),
     views=("ticker", "gold_{}_data"),
-    inputs=(Input(SILVER, WholeMonth()),),
-    widens_to=WholeMonth(),
+    inputs=(Input(SILVER.name, month=True),),
+    builds_months=True,
 )
 
 REJECTED = declare_rejected("stocks")

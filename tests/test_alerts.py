@@ -60,7 +60,7 @@ def test_a_failure_alerts_once_on_each_channel_and_a_broken_channel_stops_no_oth
 
 
 def test_a_password_is_never_sent_without_tls(failing, inbox):
-    server = failing.pipeline("glue").settings.alerts.mail_server.get_secret_value()
+    server = failing.project.settings.alerts.mail_server.get_secret_value()
     failing.set(alerts__mail_server=server.replace("//", "//me:hunter2@"))
     assert "STARTTLS" in failing.fails("run", "glue") and inbox == []
 
@@ -73,6 +73,7 @@ def test_ses(failing, aws):
     assert "was refused" in sent.raw_data
 
 
+@pytest.mark.slow
 def test_the_daemon_alerts_on_a_failed_run_with_a_link_to_it(failing, inbox):
     with serve(failing, "daylake", "dev") as server:
         wait_for(lambda: server.has_ticked("failure_alert"), "the sensor")

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from daylake.bigquery import tables
+from daylake.services.bigquery import tables
 from tests.support.bigquery import use_bigquery
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import wait_for
@@ -47,7 +47,7 @@ def test_sessions_computed_in_bigquery_give_the_same_tables(lake):
 
 
 def test_more_days_than_one_job_may_change_go_in_parts(lake, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_PARTITIONS", 4)
+    monkeypatch.setattr(tables, "MAX_PARTITIONS", 4)
     use_site(lake, [Event(at(f"03-{day:02} 10:00"), "v") for day in range(1, 10)])
     with use_bigquery(lake) as fake:
         lake.ok("run", "ikyu")

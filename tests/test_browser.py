@@ -26,6 +26,7 @@ def page(chromium):
         browser.close()
 
 
+@pytest.mark.slow
 def test_a_users_way_through_the_ui(lake, page):
     use_site(
         lake,

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from daylake.project import find_settings_model
+from daylake.project.loading import find_settings_model
 from daylake.settings.listing import list_settings
 from ikyu_etl import generator
 from tests.support.prices import JANUARY
@@ -21,13 +21,15 @@ from tests.support.prices import JANUARY
         ({"stocks__source": "."}, ["stocks"], "has no files"),
         ({"stocks__source": "http://127.0.0.1/{ticker}"}, [], "set stocks.tickers"),
         ({}, ["stocks", "--from", "2023-02-02", "--to", "2023-02-01"], "reversed"),
+        ({}, [], "No source is set"),
+        ({"glue__input": "in"}, ["stocks"], "No source is set for stocks"),
         (
             {},
-            ["stocks", "--from", "1999-02-02", "--to", "1999-02-03"],
+            ["stocks", "--sample", "--from", "1999-02-02", "--to", "1999-02-03"],
             "Its days are 2023-01-02 to 2023-12-29",
         ),
         ({}, ["stocks", "--from", "soon"], "YYYY-MM-DD"),
-        ({}, ["bonds"], "no pipeline 'bonds'"),
+        ({}, ["bonds", "--sample"], "no pipeline 'bonds'"),
     ],
 )
 def test_a_mistake_gets_one_line(lake, settings, arguments, message):
@@ -39,7 +41,7 @@ def test_a_mistake_gets_one_line(lake, settings, arguments, message):
 def test_the_environment_outranks_the_file(lake):
     lake.write("daylake.toml", '\ufeff[stocks]\r\nsource = "a"\r\ntimezone = "Asia/Tokyo"\r\n')
     lake.set(stocks__source="007")
-    options = lake.pipeline("stocks").options
+    options = lake.project.settings.stocks
     assert (options.source, options.timezone) == ("007", "Asia/Tokyo")
 
 
@@ -108,11 +110,11 @@ def test_status_tells_missing_from_stale(lake):
 
 
 def test_a_run_keeps_dagsters_debug_lines_off_the_terminal(lake):
-    output = lake.execute("daylake", "run", "stocks")
+    output = lake.execute("daylake", "run", "stocks", "--sample")
     assert "DEBUG" not in output and "Warning" not in output and len(output.splitlines()) < 30
 
 
 def test_a_full_disk_while_the_sample_is_written_gives_a_message(lake, monkeypatch):
     # SQLite reports its page limit as it does a full disk.
     monkeypatch.setattr(generator, "SCHEMA", "pragma max_page_count = 8;" + generator.SCHEMA)
-    assert "database or disk is full" in lake.fails("run", "ikyu")
+    assert "database or disk is full" in lake.fails("run", "ikyu", "--sample")

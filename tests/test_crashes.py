@@ -8,7 +8,7 @@ import signal
 import dagster as dg
 import pytest
 
-from daylake.orchestration.liveness import is_running
+from daylake.project.upkeep import keep_up
 from tests.support.prices import HEADER
 from tests.support.site import Booking, Event, at, use_site
 
@@ -44,6 +44,7 @@ def build_aside(lake, name):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHOWN)
 def test_after_a_kill_readers_see_whole_tables_and_the_next_run_finishes(lake, name):
     def crash(point):
@@ -64,14 +65,10 @@ def test_after_a_kill_readers_see_whole_tables_and_the_next_run_finishes(lake, n
         lake.ok("run", name)
         assert read(lake, name) == new != old
         old = new
+    # Each later run of a job closes those that were killed.
     with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
-        assert not is_running(
-            instance,
-            {
-                run.job_name
-                for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]))
-            },
-        )
+        statuses = [run.status for run in instance.get_runs()]
+    assert dg.DagsterRunStatus.STARTED not in statuses and dg.DagsterRunStatus.SUCCESS in statuses
 
 
 @pytest.mark.parametrize("most_bytes", [500, 3_000, 40_000])
@@ -93,6 +90,7 @@ def test_a_disk_that_takes_no_more_gives_a_message_and_loses_nothing(lake, most_
     )
 
 
+@pytest.mark.slow
 def test_four_runs_at_once_with_upkeep_never_show_a_reader_half_a_write(lake):
     use_site(lake, [Event(at(f"03-{day:02} 10:00"), f"v{n}") for day in range(1, 21) for n in range(50)])
     lake.ok("run", "ikyu")
@@ -104,7 +102,7 @@ def test_four_runs_at_once_with_upkeep_never_show_a_reader_half_a_write(lake):
     seen = set()
     while any(process.poll() is None for process in processes):
         seen.update(lake.rows("select count(*), count(distinct session_id) from ikyu.dwh"))
-        lake.pipeline("ikyu").keep_up()
+        keep_up(lake.project)
     assert [process.returncode for process in processes] == [0] * 4, [
         process.communicate()[0] for process in processes
     ]

@@ -9,8 +9,8 @@ from dagster._core.pipes import utils
 from databricks.sdk import config, environments
 from databricks.sdk.service import jobs
 
-from daylake.databricks import client
-from daylake.databricks.entry import name_views
+from daylake.services.databricks import client
+from daylake.services.databricks.entry import name_views
 from tests.support.databricks import SECRET, TOKEN, use_databricks
 from tests.support.leaks import find_leaks
 from tests.support.prices import JANUARY
@@ -138,6 +138,7 @@ def test_both_ways_of_signing_in_work_and_show_no_secret(existing, workspace, mo
     )
 
 
+@pytest.mark.slow
 def test_the_engine_builds_the_same_tables_and_registers_them(lake, workspace, java, shared):
     lake.use_sample_site()
     lake.set(stocks__source=shared / "stocks" / "sp500", home="duckdb")

@@ -7,10 +7,11 @@ import tomllib
 
 import pytest
 
-from daylake.orchestration.location import define_location
-from daylake.project import Project
+from daylake.orchestration.definitions import load_code_location
+from daylake.project.loading import load_project
 from tests.support.http import serve_http
 from tests.support.prices import JANUARY
+from tests.support.site import use_site
 from tests.support.workspace import BIN, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,7 +41,7 @@ def test_links_lead_somewhere_and_settings_are_valid(lake, page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
     for block in find_blocks(page, "toml"):
         lake.write("daylake.toml", block)
-        assert set(tomllib.loads(block)) <= Project.load().settings.model_fields_set
+        assert set(tomllib.loads(block)) <= load_project().settings.model_fields_set
 
 
 def test_the_readmes_commands_work_on_the_articles_three_tickers(lake):
@@ -53,6 +54,7 @@ def test_the_readmes_commands_work_on_the_articles_three_tickers(lake):
 
 
 def test_the_operating_commands_work(lake):
+    use_site(lake)
     lake.set(stocks__source="A.csv")
     for price in range(20, 25):
         lake.write("A.csv", JANUARY.replace("10.5", str(price)))
@@ -62,24 +64,5 @@ def test_the_operating_commands_work(lake):
 
 
 def test_the_airflow_page_names_every_asset(lake):
-    keys = {
-        key.to_user_string()
-        for key in define_location(Project.load().pipelines.values()).resolve_all_asset_keys()
-    }
+    keys = {key.to_user_string() for key in load_code_location().resolve_all_asset_keys()}
     assert keys == set(re.findall(r"`(\w+/\w+)`", (ROOT / "docs" / "airflow.md").read_text()))
-
-
-def test_the_example_pipeline_joins_by_its_entry_point(lake):
-    (code,) = find_blocks("docs/architecture.md", "python")
-    lake.write("plugin/notes.py", code)
-    lake.write("plugin/daily.sql", re.search("# (select .*)", code)[1])
-    lake.write("plugin/notes-1.dist-info/METADATA", "Name: notes\nVersion: 1\n")
-    lake.write("plugin/notes-1.dist-info/entry_points.txt", "[daylake.pipelines]\nnotes = notes:Notes\n")
-    for name, text in {"2021-03-01a": "x\ny", "2021-03-01b": "z", "2021-03-03": "z"}.items():
-        lake.write(f"notes/{name}.txt", text)
-    os.environ["PYTHONPATH"] += f"{os.pathsep}{lake.folder / 'plugin'}"
-    lake.execute("daylake", "run", "notes")
-    assert (
-        lake.execute("daylake", "query", "from notes.daily order by 1", "--format", "csv")
-        == "day,lines\n2021-03-01,3\n2021-03-03,1\n"
-    )

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from daylake.files import download
+from daylake.ingest import download
 from tests.support.http import serve_http
 from tests.support.prices import FEBRUARY, GOLD, JANUARY
 

@@ -11,9 +11,11 @@ from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._daemon import controller
 from dagster._daemon.backfill import execute_backfill_iteration_loop
 
+from daylake.orchestration.compat import OWN_DAEMON
 from daylake.orchestration.event_log import FastEventLog
 from daylake.orchestration.instance import find_dagster_home
 from tests.support import eventful
+from tests.support.prices import JANUARY
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT
 
@@ -73,8 +75,9 @@ def test_it_stores_the_same_rows_as_the_stock_class(lake, outcome):
         assert found[table] == expected[table], table
 
 
+@pytest.mark.slow
 def test_several_processes_write_at_once_under_a_live_daemon_and_stock_dagster_reads_it(lake):
-    home = find_dagster_home(lake.home)
+    home = find_dagster_home(lake.project)
     os.environ.update(DAGSTER_HOME=str(home), PYTHONPATH=str(ROOT))
     lake.write("location.py", "from tests.support.eventful import first, second\n")
     work = [
@@ -104,7 +107,7 @@ def test_several_processes_write_at_once_under_a_live_daemon_and_stock_dagster_r
 
 def test_a_watcher_sees_a_run_as_it_goes(lake):
     seen = []
-    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))) as instance:
+    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.project))) as instance:
         instance.watch_event_logs(RUNS[0], None, lambda event, _: seen.append(event.dagster_event_type))
         eventful.materialize(instance, "2020-01-01", "2020-01-10", "success", RUNS[0])
         wait_for(lambda: dg.DagsterEventType.RUN_SUCCESS in seen, "the watcher", 30)
@@ -114,21 +117,27 @@ def test_a_watcher_sees_a_run_as_it_goes(lake):
 def test_a_users_own_dagster_home_is_used_and_not_rewritten(lake):
     config = lake.write("own/dagster.yaml", STOCK)
     os.environ["DAGSTER_HOME"] = str(config.parent)
-    lake.ok("run", "stocks", "--to", "2023-01-03")
+    lake.ok("run", "stocks", "--sample", "--to", "2023-01-03")
+    lake.set(stocks__source=lake.write("A.csv", JANUARY))
+    lake.ok("run", "stocks")
     assert config.read_text() == STOCK and not (lake.home / "dagster").exists()
     with dg.DagsterInstance.get() as instance:
         assert [run.job_name for run in instance.get_runs()] == ["monthly_highest_stock_price"]
 
 
 def test_the_checkout_and_the_home_configure_dagster_alike(lake):
-    assert (find_dagster_home(lake.home) / "dagster.yaml").read_text() == (ROOT / "dagster.yaml").read_text()
+    assert (find_dagster_home(lake.project) / "dagster.yaml").read_text() == (
+        ROOT / "dagster.yaml"
+    ).read_text()
 
 
-def test_the_daemon_waits_only_briefly_between_looks_at_backfills(lake, monkeypatch):
+@pytest.mark.parametrize("is_own", [True, False])
+def test_only_the_daemon_of_daylake_dev_looks_at_backfills_more_often(lake, monkeypatch, is_own):
+    os.environ.update({OWN_DAEMON: "1"} if is_own else {})
     monkeypatch.setattr(controller, "DEFAULT_DAEMON_INTERVAL_SECONDS", 30)
     stop = mock.Mock(**{"wait.side_effect": InterruptedError})
-    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))) as instance:
+    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.project))) as instance:
         loop = execute_backfill_iteration_loop(mock.Mock(instance=instance), mock.Mock(), stop)
         with pytest.raises(InterruptedError):
             list(loop)
-    assert stop.wait.call_args.args[0] <= 3
+    assert (stop.wait.call_args.args[0] <= 3) == is_own

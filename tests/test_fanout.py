@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daylake import retries
 from daylake.fanout import FanOut, planning
 from daylake.fanout.names import file_name, partition_key
+from daylake.orchestration import retries
 from daylake.orchestration.fanout.runs import run_fan_out
 from daylake.orchestration.instance import find_dagster_home
 from tests.support.fans import one, take_calls, three, two
@@ -52,7 +52,7 @@ class Rig:
 
 @pytest.fixture
 def rig(lake):
-    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))) as instance:
+    with dg.DagsterInstance.from_config(str(find_dagster_home(lake.project))) as instance:
         yield Rig(instance)
 
 
@@ -189,12 +189,8 @@ def test_old_keys_are_pruned_while_results_stay_and_the_day_can_come_back(rig):
 def test_a_few_ranges_cover_the_wanted_keys_and_exactly_those_where_they_can(wanted):
     ranges = planning.choose_ranges([*map(str, range(100))], set(map(str, wanted)))
     covered = [at for first, last in ranges for at in range(int(first), int(last) + 1)]
-    assert (
-        len(ranges) <= planning.MOST_STRETCHES
-        and wanted <= set(covered)
-        and len(covered) == len(set(covered))
-    )
-    assert len(wanted) > planning.MOST_STRETCHES or set(covered) == wanted
+    assert len(ranges) <= planning.MAX_RANGES and wanted <= set(covered) and len(covered) == len(set(covered))
+    assert len(wanted) > planning.MAX_RANGES or set(covered) == wanted
 
 
 def test_a_sensor_retries_a_bounded_number_of_times_until_the_work_changes():
@@ -205,9 +201,10 @@ def test_a_sensor_retries_a_bounded_number_of_times_until_the_work_changes():
     assert requested == [0, 300, 2100, 99_900]
 
 
+@pytest.mark.slow
 def test_the_docs_example_under_the_real_daemon_reruns_exactly_the_ids_that_failed(lake):
     lake.write("words.py", (ROOT / "docs" / "fan-out.md").read_text().split("```python")[1].split("```")[0])
-    os.environ["DAGSTER_HOME"] = str(find_dagster_home(lake.home))
+    os.environ["DAGSTER_HOME"] = str(find_dagster_home(lake.project))
     ids, broken = [f"n{number}" for number in range(1000)], ["n17", "n500", "n998"]
     for id in set(ids) - set(broken):
         lake.write(f"texts/{id}.txt", "two words")

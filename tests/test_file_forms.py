@@ -17,7 +17,7 @@ from openpyxl import Workbook
 
 from daylake.errors import BadFileError
 from glue_flow.columns import Declaration
-from glue_flow.conversion import convert
+from glue_flow.csv_file import convert
 from ikyu_etl.logs import events, formats, lines
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
@@ -230,7 +230,7 @@ def test_damage_gives_rows_or_a_clean_refusal_and_never_another_error(tmp_path, 
         converted = convert(
             path, Declaration({"open": "decimal(6,2)", "date": "date", "time": "timestamp"}, []), tmp_path
         )
-        assert len(converted.reject_lines) == len(set(converted.reject_lines))
+        assert len(converted.rejects) == len({reject.line for reject in converted.rejects})
 
 
 def read_prices(tmp_path, content):

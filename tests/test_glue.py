@@ -7,8 +7,9 @@ import dagster as dg
 import pyarrow.dataset
 import pytest
 
+from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
-from glue_flow import conversion, converter, partitions
+from glue_flow import converter, csv_file, partitions
 from glue_flow.output import Output
 from tests.support.workspace import ROOT
 
@@ -35,20 +36,21 @@ def last_metadata(lake, asset):
 
 
 def test_the_articles_rows_come_out_as_they_went_in_and_only_once(lake):
-    lake.ok("run", "glue")
+    lake.ok("run", "glue", "--sample")
     assert lake.rows(APPS) == NINETEEN
     assert lake.rows("select * from glue.logs where uuid = '11118'") == [
         ("pc", "11118", "001", "FR", 2017, 12, 1, 1)
     ]
     files = {path: path.stat().st_mtime_ns for path in (lake.home / "sample" / "glue").rglob("*.*")}
     assert any("logs/year=2017/month=12/day=1/hour=1/" in str(path) for path in files)
-    lake.ok("run", "glue")
+    lake.ok("run", "glue", "--sample")
     assert {path: path.stat().st_mtime_ns for path in (lake.home / "sample" / "glue").rglob("*.*")} == files
 
 
 def test_csv_spectrum_round_trips(lake, shared):
     cases = list((shared / "csv-spectrum" / "csvs").iterdir())
     assert len(cases) == 11
+    lake.skip_dagster()
     for case in cases:
         lake.set(glue__input=case, glue__output=case.stem)
         lake.ok("run", "glue")
@@ -114,12 +116,12 @@ def test_a_refused_file_keeps_its_rows_and_the_others_get_through(flow):
     flow.ok("run", "glue")
     flow.write("in/a.csv", ARTICLE.replace("2017", "MMXVII"))
     flow.write("in/b.csv", ARTICLE.replace("111", "222"))
-    assert "a.csv was refused: most of its rows are bad; the first is line 2" in flow.fails("run", "glue")
+    assert "a.csv was refused: 19 of its 19 rows are bad; the first is line 2" in flow.fails("run", "glue")
     assert flow.one("select count(distinct uuid) from glue.logs") == 38
 
 
 def test_a_large_file_is_written_in_parts_without_losing_a_row(flow, monkeypatch):
-    monkeypatch.setattr(conversion, "FLUSH_BYTES", 1)
+    monkeypatch.setattr(csv_file, "FLUSH_BYTES", 1)
     monkeypatch.setattr(partitions, "PIECE_ROWS", 7_000)
     flow.write(
         "in/a.csv",
@@ -147,6 +149,7 @@ def test_a_failure_while_publishing_leaves_the_output_as_it_was(flow, monkeypatc
     assert sorted((flow.home / "glue").rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_killing_a_conversion_anywhere_and_running_again_gives_the_rows_once(flow):
     def edit(version):
         flow.write("in/a.csv", f"v,year,month,day,hour\n{version},2017,1,1,1\n{version},2017,1,1,2\n")
@@ -170,20 +173,20 @@ def test_killing_a_conversion_anywhere_and_running_again_gives_the_rows_once(flo
 
 def test_the_schedule_is_hourly_and_never_overlaps_or_runs_for_nothing(lake):
     lake.set(automation="auto")
-    definitions = lake.pipeline("glue").definitions()
+    definitions = load_code_location()
     schedule, instance = (
         definitions.resolve_schedule_def("glue_schedule"),
-        dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))),
+        dg.DagsterInstance.from_config(str(find_dagster_home(lake.project))),
     )
     assert (
         schedule.cron_schedule == "0 * * * *" and schedule.default_status == dg.DefaultScheduleStatus.RUNNING
     )
-    assert isinstance(schedule(dg.build_schedule_context(instance)), dg.RunRequest)
+    assert len(schedule(dg.build_schedule_context(instance))) == 1
     run = instance.create_run_for_job(definitions.resolve_job_def("demo_etl_job"))
     assert "under way" in schedule(dg.build_schedule_context(instance)).skip_message
     instance.report_run_canceled(run)
-    lake.ok("run", "glue")
-    assert "No input file" in schedule(dg.build_schedule_context(instance)).skip_message
+    lake.ok("run", "glue", "--sample")
+    assert "Nothing is new" in schedule(dg.build_schedule_context(instance)).skip_message
 
 
 @pytest.mark.parametrize(

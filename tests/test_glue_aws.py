@@ -93,6 +93,7 @@ def test_the_crawl_that_counts_is_ours_and_not_an_earlier_or_running_one(named, 
     assert [crawl["State"] for crawl in aws.crawls] == ["COMPLETED", "COMPLETED", "FAILED"]
 
 
+@pytest.mark.slow
 def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in_s3, aws, java):
     in_s3.set(
         glue__job="ours",
@@ -117,7 +118,7 @@ def test_the_script_imports_only_what_the_job_installs():
     code = """
 import sys, pyspark, pyarrow.compute, pyarrow.parquet, charset_normalizer, obstore, python_calamine, numpy.typing
 before = set(sys.modules)
-import glue_flow.aws.script, daylake.buckets, daylake.files.workbooks
+import glue_flow.aws.script, daylake.storage.buckets, daylake.ingest.formats.workbooks
 print(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"pyarrow", "obstore"}))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['daylake', 'glue_flow']\n"

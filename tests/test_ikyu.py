@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import os
 import sqlite3
@@ -12,8 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daylake.errors import AuditError
-from daylake.orchestration.location import define_location
+from daylake.orchestration.definitions import load_code_location
 from ikyu_etl import tables
 from tests.support.site import TOTALS, Booking, Event, at, read_tables, reference, use_site
 from tests.support.webserver import serve
@@ -70,7 +68,7 @@ def test_sessions_and_dwh_match_the_reference_in_any_order_of_runs(far_host, zon
         lake.set(ikyu__timezone=zone, ikyu__session_gap_seconds=GAP, home="range")
         lake.build("ikyu")
         assert read_tables(lake) == reference(events, bookings, ZoneInfo(zone), timedelta(seconds=GAP))
-        expected, whole = lake.dump("ikyu"), lake.pipeline("ikyu").calendar().data
+        expected, whole = lake.dump("ikyu"), lake.project.graph.read().calendars["ikyu"].data
         lake.build("ikyu", whole)
         assert lake.dump("ikyu") == expected
         lake.set(home="shuffled")
@@ -80,7 +78,7 @@ def test_sessions_and_dwh_match_the_reference_in_any_order_of_runs(far_host, zon
 
 
 def test_the_sample_matches_the_reference(lake):
-    lake.ok("run", "ikyu")
+    lake.ok("run", "ikyu", "--sample")
     site = lake.home / "sample" / "sources" / "ikyu"
     lines = [line for path in (site / "logs").iterdir() for line in path.read_text().splitlines()]
     rows = [json.loads(line) for line in lines if line.endswith("}")]
@@ -98,8 +96,13 @@ def test_the_sample_matches_the_reference(lake):
 
 
 def test_the_job_has_the_articles_ten_edges_and_declares_its_reach(lake):
-    graph = define_location([lake.pipeline("ikyu")]).resolve_asset_graph()
-    edges = {(parent.path[1], node.key.path[1]) for node in graph.asset_nodes for parent in node.parent_keys}
+    graph = load_code_location().resolve_asset_graph()
+    edges = {
+        (parent.path[1], node.key.path[1])
+        for node in graph.asset_nodes
+        for parent in node.parent_keys
+        if node.key.path[0] == "ikyu" and "landed" not in parent.path[1]
+    }
     assert edges == {
         *[("hotels", "hotel_bookings"), ("bookings", "hotel_bookings"), ("users", "masked_users")],
         *[("access_log", "warehouse_access_log"), ("warehouse_access_log", "sessions")],
@@ -171,7 +174,7 @@ def test_building_a_day_corrects_the_neighbours_that_it_changes(lake):
     lake.ok("run", "ikyu")
     late = Event(at("03-02 00:05"), "v")
     lake.write("logs/late.log", late.line())
-    job = define_location([lake.pipeline("ikyu")]).resolve_job_def("ikyu_etl")
+    job = load_code_location().resolve_job_def("ikyu_etl")
     assert job.execute_in_process(partition_key="2021-03-02").success
     assert read_tables(lake) == reference([*events, late], bookings, TOKYO)
     assert len(read_tables(lake)[1]) == 2
@@ -186,7 +189,7 @@ def test_unknown_hotels_and_users_keep_their_revenue_and_warn(lake):
         ],
     )
     warnings = lake.ok("run", "ikyu").err
-    assert "fails known_hotels in 1 rows" in warnings and "fails known_users in 1 rows" in warnings
+    assert "fails known_hotels: 1 bad rows" in warnings and "fails known_users: 1 bad rows" in warnings
     assert lake.rows(TOTALS) == [(0, 2, 12)]
 
 
@@ -201,7 +204,7 @@ def test_unknown_hotels_and_users_keep_their_revenue_and_warn(lake):
     ],
     ids=range(5),
 )
-def test_audits_block_a_transform_that_loses_or_moves_anything(lake, table, sound, broken):
+def test_audits_block_a_transform_that_loses_or_moves_anything(lake, table, sound, broken, monkeypatch):
     bookings = [
         Booking("a", "u1", at("03-02 00:10")),
         Booking("b", "u1", at("03-01 09:00"), status="cancelled"),
@@ -209,21 +212,20 @@ def test_audits_block_a_transform_that_loses_or_moves_anything(lake, table, soun
     use_site(lake, [Event(at("03-01 23:50"), "v", "u1")] * 2, bookings)
     lake.build("ikyu")
     before = lake.dump("ikyu")
-    changed = dataclasses.replace(
-        table, sql=lake.write("broken.sql", table.sql.read_text().replace(sound, broken))
-    )
-    with pytest.raises(AuditError, match="2021-03-01"):
-        lake.build_table("ikyu", changed)
+    monkeypatch.setitem(vars(table), "sql", table.sql.replace(sound, broken))
+    (problem,) = lake.build("ikyu", days("2021-03-01", "2021-03-02"))
+    assert f"{table.name} was not published: the audit" in problem and "2021-03-01" in problem
     assert lake.dump("ikyu") == before
 
 
 def test_totals_that_differ_from_the_sources_fail_the_run(lake, monkeypatch):
     use_site(lake, bookings=[Booking("a", "u1", at("03-01 10:00"), 5)])
     doubled = "select * replace (total_price * 2 as total_price) from ikyu.landed_bookings"
-    monkeypatch.setitem(tables.BOOKINGS.__dict__, "sql", lake.write("bookings.sql", doubled))
+    monkeypatch.setitem(tables.BOOKINGS.__dict__, "sql", doubled)
     assert "revenue: 10.0000 in the DWH, 5.0000 in the sources" in lake.fails("run", "ikyu")
 
 
+@pytest.mark.slow
 def test_a_backfill_of_some_days_from_the_ui_is_right_in_an_empty_home(lake):
     events = [
         Event(at(f"03-{day:02} 23:50") + timedelta(minutes=m), "v", "u1")

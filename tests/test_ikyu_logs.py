@@ -3,6 +3,7 @@ import gzip
 import pytest
 from pyarrow.parquet import ParquetFile
 
+from daylake.ingest import ingestion
 from ikyu_etl.logs import events, lines
 from tests.support.site import KEY, Event, at, key
 
@@ -21,7 +22,7 @@ def logs(lake):
             path = lake.write(f"logs/{name}", content or "")
             if content is None:
                 path.unlink()
-        lake.problems, rows = lake.land("ikyu", "ikyu.access_log", columns)
+        lake.problems, rows = lake.land("ikyu.landed_events", columns)
         return "".join(page[1:] for (page,) in rows) if columns == "page" else rows
 
     return land
@@ -170,15 +171,13 @@ def test_a_bad_file_is_refused_and_the_others_land(lake, logs, content, cause):
 def test_a_crash_before_the_commit_doubles_no_rejected_line(lake, logs, monkeypatch):
     logs(log=A + "{}\n" + B)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        from ikyu_etl.logs import source
-
-        keep = source.replace_rejects
+        keep = ingestion._replace_rejects
 
         def crash(*arguments):
             keep(*arguments)
             raise KeyboardInterrupt
 
-        patch.setattr(source, "replace_rejects", crash)
+        patch.setattr(ingestion, "_replace_rejects", crash)
         logs(log=A + "{}\n" + B + "{}\n" + C)
     assert logs() == "abc"
     assert lake.rows("select line from ikyu.rejected order by 1") == [(2,), (4,)]

@@ -68,7 +68,7 @@ def test_each_home_makes_its_own_key_and_refuses_another(lake):
     keys = set()
     for home in ("one", "two"):
         lake.set(home=home)
-        keys.add(lake.land("ikyu", "ikyu.access_log", "visitor_key")[1][0])
+        keys.add(lake.land("ikyu.landed_events", "visitor_key")[1][0])
     assert len(keys) == 2
     assert stat.S_IMODE((lake.folder / "two" / "masking.key").stat().st_mode) == 0o600
     lake.set(ikyu__masking_key=KEY)

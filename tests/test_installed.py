@@ -21,6 +21,7 @@ def build_wheel(source, folder):
     return next(folder.glob("*.whl"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_run_and_dev_work_in_another_environment(lake, way):
     if way == "git" and not (ROOT / ".git").exists():
@@ -37,21 +38,22 @@ def test_run_and_dev_work_in_another_environment(lake, way):
     assert str(packages) in subprocess.check_output(
         [python, "-c", "import ikyu_etl; print(ikyu_etl.__file__)"], text=True
     )
-    output = lake.execute(python.with_name("daylake"), "run")
+    output = lake.execute(python.with_name("daylake"), "run", "--sample")
     assert output.count(": done after") == 4 and list(lake.home.glob("sample/reports/*/index.html"))
     with serve(lake, python.with_name("daylake"), "dev") as server:
         assert server.partitions("ikyu.dwh") == (72, 0)
     assert "Warning" not in (lake.folder / "webserver.log").read_text()
 
 
+@pytest.mark.slow
 def test_the_databricks_wheel_has_the_entry_point_and_brings_no_spark(tmp_path):
     with zipfile.ZipFile(build_wheel(ROOT / "deploy" / "databricks", tmp_path)) as wheel:
-        assert "daylake/databricks/entry.py" in wheel.namelist()
+        assert "daylake/services/databricks/entry.py" in wheel.namelist()
         (metadata,) = [wheel.read(name).decode() for name in wheel.namelist() if name.endswith("METADATA")]
     assert [line for line in metadata.splitlines() if line.startswith("Requires-Dist")] == [
         "Requires-Dist: dagster-pipes==1.13.27"
     ]
-    code = "import sys; before = set(sys.modules); import daylake.databricks.entry; print(sorted({m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names))"
+    code = "import sys; before = set(sys.modules); import daylake.services.databricks.entry; print(sorted({m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names))"
     assert (
         subprocess.check_output([sys.executable, "-c", code], text=True) == "['dagster_pipes', 'daylake']\n"
     )

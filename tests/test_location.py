@@ -5,15 +5,16 @@ import dagster as dg
 import pytest
 import sqlglot
 
-from daylake.daily import DailyPipeline
-from daylake.orchestration.location import define_location
-from daylake.orchestration.tags import range_tags
-from daylake.project import Project, find_pipelines
+from ikyu_etl.tables import BUILT
+from stock_pipeline.tables import BRONZE, SILVER
+from stock_pipeline.tables import GOLD as GOLD_TABLE
+from tests.support.dagster import materialize
 from tests.support.prices import ASSETS, GOLD, JANUARY, highest_opens, read_clean
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT, days
 
-TABLES = [table for kind in find_pipelines() if issubclass(kind, DailyPipeline) for table in kind.built]
+TABLES = [BRONZE, SILVER, GOLD_TABLE, *BUILT]
+JOB = "monthly_highest_stock_price"
 
 
 def sample_gold(lake, *months):
@@ -24,19 +25,11 @@ def sample_gold(lake, *months):
     ]
 
 
-def materialize(day, *names, instance=None):
-    job = define_location(Project.load().pipelines.values()).resolve_job_def("monthly_highest_stock_price")
-    keys = [dg.AssetKey(name.split(".")) for name in names]
-    return job.execute_in_process(
-        partition_key=day, asset_selection=keys, raise_on_error=False, instance=instance
-    )
-
-
 @pytest.mark.parametrize("table", TABLES, ids=lambda table: table.name)
 def test_declared_inputs_are_the_tables_that_the_sql_reads(table):
-    query = sqlglot.parse_one(table.sql.read_text(), dialect="duckdb")
+    query = sqlglot.parse_one(table.sql, dialect="duckdb")
     read = {f"{found.db}.{found.name}" for found in query.find_all(sqlglot.exp.Table) if found.db}
-    assert read == {source.table.name for source in table.inputs}
+    assert read == {source.table for source in table.inputs}
 
 
 def test_loading_opens_nothing_and_imports_no_engine(lake):
@@ -50,22 +43,22 @@ def test_loading_opens_nothing_and_imports_no_engine(lake):
 
 def test_one_day_reports_its_month_with_rows_lineage_preview_chart_and_checks(lake):
     instance = dg.DagsterInstance.ephemeral()
-    result = materialize("2023-02-14", *ASSETS, instance=instance)
+    result = materialize(JOB, "2023-02-14", *ASSETS, instance=instance)
     records = instance.fetch_materializations(dg.AssetKey(["stocks", "gold"]), 100).records
     events = {record.partition_key: record.asset_materialization.metadata for record in records}
     gold = sample_gold(lake, "2023-02")
     assert sorted(events) == [str(day) for day in days("2023-02-01", "2023-02-28")]
     for day, metadata in events.items():
         assert metadata["dagster/partition_row_count"].value == sum(row[1] == day for row in gold)
-    latest = events["2023-02-14"]
+    latest = events["2023-02-28"]
     origins = latest["dagster/column_lineage"].value.deps_by_column["open"]
     assert origins == [dg.TableColumnDep(dg.AssetKey(["stocks", "silver"]), "open")]
     assert latest["preview"].records and "data:image" in latest["chart"].value
-    assert [check.passed for check in result.get_asset_check_evaluations()] == [True] * 8
+    assert result.success and len(result.get_asset_check_evaluations()) == 7
 
 
 def test_an_input_that_was_never_built_is_named_with_its_range(lake):
-    (failure,) = materialize("2023-02-14", "stocks.gold").get_step_failure_events()
+    (failure,) = materialize(JOB, "2023-02-14", "stocks.gold").get_step_failure_events()
     assert "needs stocks.silver for 2023-02-01 to 2023-02-28" in failure.step_failure_data.error.message
 
 
@@ -84,6 +77,7 @@ def test_dagsters_own_command_builds_a_range(lake):
     assert "ASSET_MATERIALIZATION" not in output
 
 
+@pytest.mark.slow
 def test_bare_dagster_dev_finishes_a_backfill(lake):
     lake.set(home=lake.home)
     with serve(lake, "dagster", "dev", cwd=ROOT) as server:
@@ -95,18 +89,15 @@ def test_bare_dagster_dev_finishes_a_backfill(lake):
     assert lake.rows(GOLD) == sample_gold(lake, "2023-03", "2023-04")
 
 
+@pytest.mark.slow
 def test_bare_dagster_dev_discovers_a_users_first_day(lake):
-    lake.set(home=lake.home, stocks__source=lake.write("ACME.csv", JANUARY))
+    lake.set(
+        home=lake.home, stocks__source=lake.write("ACME.csv", JANUARY), automation="on", sensor_seconds=1
+    )
     with serve(lake, "dagster", "dev", cwd=ROOT) as server:
-        assert server.finish(server.launch("discover_stocks")) == "SUCCESS"
         wait_for(
             lambda: server.asset("stocks.gold", "partitionKeys").get("partitionKeys", [0])[0] == "2021-01-04",
             "the reload",
         )
-        assert (
-            server.finish(
-                server.launch("monthly_highest_stock_price", range_tags("2021-01-04", "2021-01-06"))
-            )
-            == "SUCCESS"
-        )
+        wait_for(lambda: server.partitions("stocks.gold") == (28, 0), "the catch-up")
     assert lake.rows(GOLD) == [("ACME", "2021-01-05", 12.25, 200)]

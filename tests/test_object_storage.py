@@ -5,10 +5,11 @@ from datetime import date
 import dagster as dg
 import pytest
 
-from daylake.draft import open_draft
-from daylake.engines.embedded import open_embedded
+from daylake.engines.duckdb import open_duckdb
 from daylake.errors import ConflictError
-from daylake.store import Store
+from daylake.storage.snapshots import open_snapshot
+from daylake.storage.store import Store
+from daylake.storage.transaction import open_transaction
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.test_store import TABLE
@@ -46,29 +47,29 @@ def test_tables_on_s3_equal_local_ones_and_another_host_carries_on(lake, aws):
 
 @pytest.mark.parametrize("exists", [False, True])
 def test_of_two_hosts_that_write_at_once_the_later_is_refused(lake, aws, exists):
-    def stage(draft, day):
-        with open_embedded(200, None) as engine:
-            draft.stage(
+    def stage(transaction, day):
+        with open_duckdb(200, None) as engine:
+            transaction.stage(
                 engine, f"select date '2021-{day:02}-01' as day, 'id{day}' as id", [date(2021, day, 1)]
             )
 
     one, other = (Store(lake.folder / name, "s3://lake/x") for name in ("one", "other"))
     if exists:
-        with open_draft(one, TABLE) as draft:
-            stage(draft, 9)
-            draft.publish()
-    with open_draft(one, TABLE) as first, open_draft(other, TABLE) as second:
+        with open_transaction(one, TABLE) as transaction:
+            stage(transaction, 9)
+            transaction.publish()
+    with open_transaction(one, TABLE) as first, open_transaction(other, TABLE) as second:
         stage(first, 1)
         stage(second, 2)
         first.publish()
         with pytest.raises(ConflictError):
             second.publish()
-    assert one.snapshot(TABLE).ledger.rows == len(one.snapshot(TABLE).files) == 1 + exists
+    assert open_snapshot(one, TABLE).ledger.rows == len(open_snapshot(one, TABLE).periods) == 1 + exists
 
 
 def test_a_bucket_that_is_missing_is_named(lake, aws):
     lake.set(storage="s3://nowhere/lake")
-    assert "Could not use s3://nowhere/lake" in lake.fails("run", "stocks")
+    assert "Could not use s3://nowhere/lake" in lake.fails("run", "stocks", "--sample")
 
 
 def test_dagsters_instance_can_be_on_postgres(lake, postgres):
@@ -79,9 +80,10 @@ def test_dagsters_instance_can_be_on_postgres(lake, postgres):
     ).parent
     os.environ.update(DAGSTER_HOME=str(home), DAGSTER_EVENT_BATCH_SIZE="1000")
     use_site(lake, [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in "ab"])
+    lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.execute("daylake", "run", "stocks", "reports")
     with dg.DagsterInstance.get() as instance:
         keys = [dg.AssetKey(name.split(".")) for name in ("stocks.gold", "reports.activity", "reports.page")]
-        assert [len(instance.get_materialized_partitions(key)) for key in keys] == [362, 2, 2]
+        assert [len(instance.get_materialized_partitions(key)) for key in keys] == [28, 2, 2]
         assert all(instance.get_latest_materialization_events(keys).values())
     assert not (home / "history").exists()

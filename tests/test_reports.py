@@ -8,7 +8,7 @@ DAILY = "select day, hotel_id, page_views, sessions, bookings, revenue from repo
 
 
 def test_the_samples_latest_week_reconciles_with_the_bookings_and_the_log(lake):
-    lake.ok("run", "reports")
+    lake.ok("run", "reports", "--sample")
     site = lake.home / "sample" / "sources" / "ikyu"
     rows = [
         json.loads(line)

@@ -4,16 +4,14 @@ from datetime import date, timedelta
 from unittest import mock
 from zoneinfo import ZoneInfo
 
-import dagster as dg
 import pytest
 
-from daylake import draft
-from daylake.freshness import describe_gap
+from daylake.build.freshness import describe_gap
 from daylake.orchestration import automation
-from daylake.orchestration.instance import find_dagster_home
-from daylake.orchestration.location import define_location
-from daylake.project import Project
+from daylake.orchestration.definitions import load_code_location
+from daylake.storage import commits
 from ikyu_etl import tables
+from tests.support.dagster import Daemon
 from tests.support.http import serve_http
 from tests.support.prices import FEBRUARY, GOLD, HEADER, JANUARY
 from tests.support.site import TOTALS, Booking, Event, at, read_tables, reference, use_site, write_database
@@ -83,9 +81,9 @@ class World:
 
 
 def failing_commit(after):
-    commit, calls = draft.commit, iter(range(99))
+    commit, calls = commits.commit, iter(range(99))
     return mock.patch.object(
-        draft, "commit", lambda *given: 1 / 0 if next(calls) == after else commit(*given)
+        commits, "commit", lambda *given: 1 / 0 if next(calls) == after else commit(*given)
     )
 
 
@@ -94,8 +92,8 @@ def test_after_any_changes_partial_runs_and_failures_the_planner_settles_on_the_
     chance = random.Random(seed)
     world = World(lake, chance)
     use_site(lake)
-    # The first day only ever moves earlier, so a home that has seen a since deleted row would start earlier.
-    lake.set(stocks__source="A.csv", ikyu__start="2021-02-27")
+    lake.set(stocks__source="A.csv")
+    lake.skip_dagster()
     for _ in range(12):
         for _ in range(chance.randrange(1, 4)):
             world.change()
@@ -144,7 +142,7 @@ def test_a_dry_run_and_status_see_a_source_change_and_commit_nothing(lake):
 def test_a_day_that_fails_holds_up_no_other_and_is_built_once_mended(lake, monkeypatch, broken):
     use_site(lake, [Event(at(f"03-{day:02} 10:00"), "v") for day in range(1, 21)])
     with monkeypatch.context() as patch:
-        patch.setitem(tables.DWH.__dict__, "sql", lake.write("dwh.sql", broken))
+        patch.setitem(tables.DWH.__dict__, "sql", broken)
         assert "2021-03-10" in lake.fails("run", "ikyu")
         assert lake.rows("select count(*), count(*) filter (day = '2021-03-10') from ikyu.dwh") == [(19, 0)]
         assert "ikyu.dwh failed on 2021-03-10" in lake.ok("status", "ikyu").out
@@ -155,43 +153,8 @@ def test_a_day_that_fails_holds_up_no_other_and_is_built_once_mended(lake, monke
     assert "failed on" not in lake.ok("run", "ikyu").out and lake.rows(TOTALS) == [(20, 0, 0)]
 
 
-class Daemon:
-    """Evaluates a sensor or schedule, and executes what it asks for in this process."""
-
-    def __init__(self, lake):
-        self.instance, self.cursors = dg.DagsterInstance.from_config(str(find_dagster_home(lake.home))), {}
-
-    def tick(self, name):
-        definitions = define_location(Project.load().pipelines.values())
-        if name.endswith("schedule"):
-            with dg.build_schedule_context(
-                self.instance, repository_def=definitions.get_repository_def()
-            ) as context:
-                result = definitions.resolve_schedule_def(name).evaluate_tick(context)
-        else:
-            with dg.build_sensor_context(
-                self.instance, self.cursors.get(name), definitions=definitions
-            ) as context:
-                result = definitions.resolve_sensor_def(name).evaluate_tick(context)
-            self.cursors[name] = result.cursor
-        ran = []
-        for request in result.run_requests:
-            job = definitions.resolve_job_def(request.job_name)
-            success = job.execute_in_process(
-                instance=self.instance, tags=request.tags, raise_on_error=False
-            ).success
-            ran.append(
-                (
-                    request.job_name,
-                    *(value for key, value in sorted(request.tags.items(), reverse=True) if "range" in key),
-                    success,
-                )
-            )
-        return ran or result.skip_message
-
-
 def test_the_sensor_catches_up_in_bounded_runs_and_then_rests(lake, monkeypatch):
-    monkeypatch.setattr(automation, "MOST_DAYS", 20)
+    monkeypatch.setattr(automation, "MAX_DAYS_PER_RUN", 20)
     lake.set(stocks__source=lake.write("A.csv", JANUARY + FEBRUARY), stocks__end="2021-12-31")
     daemon, job = Daemon(lake), "monthly_highest_stock_price"
     assert daemon.tick("stocks_sensor") == [("discover_stocks", True)]
@@ -202,7 +165,7 @@ def test_the_sensor_catches_up_in_bounded_runs_and_then_rests(lake, monkeypatch)
     assert daemon.tick("stocks_sensor") == daemon.tick("stocks_schedule") == "Every day is up to date."
     lake.write("A.csv", "<html>")
     assert daemon.tick("stocks_sensor") == [("discover_stocks", False)]
-    assert daemon.tick("stocks_sensor") == "Every day is up to date."
+    assert "A.csv was refused" in daemon.tick("stocks_sensor")
 
 
 def test_the_schedule_alone_takes_in_new_and_late_data(lake):
@@ -232,7 +195,7 @@ def test_late_data_alerts_once_but_samples_do_not(lake):
     posts = []
     with serve_http(lambda request: (posts.append(request.body()), request.answer(200))) as url:
         lake.set(alerts__webhook=url)
-        assert lake.pipeline("stocks").find_gap() is None
+        assert "No rows" not in lake.ok("status").out
         lake.set(stocks__source=lake.write("A.csv", JANUARY))
         lake.ok("run", "stocks")
         daemon = Daemon(lake)
@@ -244,7 +207,7 @@ def test_late_data_alerts_once_but_samples_do_not(lake):
     assert len(posts) == 1
     policies = {
         spec.key.to_user_string()
-        for spec in define_location(Project.load().pipelines.values()).resolve_all_asset_specs()
+        for spec in load_code_location().resolve_all_asset_specs()
         if spec.freshness_policy
     }
     assert policies == {"stocks/gold"}
@@ -272,7 +235,12 @@ def test_a_gap_is_a_fault_only_beyond_the_quiet_days(last_days, quiet, word):
     [
         ({}, set()),
         (
-            {"ikyu__bigquery__dataset": "p.d", "glue__job": "j"},
+            {
+                "ikyu__bigquery__dataset": "p.d",
+                "glue__job": "j",
+                "ikyu__database": "none",
+                "ikyu__logs": "logs",
+            },
             {"ikyu_sensor", "ikyu_schedule", "glue_schedule"},
         ),
         (
@@ -283,7 +251,7 @@ def test_a_gap_is_a_fault_only_beyond_the_quiet_days(last_days, quiet, word):
 )
 def test_automation_starts_on_unless_it_would_cost_money(lake, settings, off):
     lake.set(automation="auto", **settings)
-    repository = define_location(Project.load().pipelines.values()).get_repository_def()
+    repository = load_code_location().get_repository_def()
     assert {
         one.name
         for one in [*repository.sensor_defs, *repository.schedule_defs]
@@ -291,19 +259,17 @@ def test_automation_starts_on_unless_it_would_cost_money(lake, settings, off):
     } == off
 
 
-def test_a_new_instance_learns_the_built_days_and_the_samples_are_forgotten(lake):
-    def known(daemon):
-        return len(daemon.instance.get_materialized_partitions(dg.AssetKey(["stocks", "gold"])))
-
+def test_a_new_instance_learns_the_built_days_and_never_the_samples(lake):
     lake.build("stocks")
-    daemon = Daemon(lake)
-    assert (daemon.tick("lake_sync"), known(daemon)) == ("Reported 1,086 built days.", 362)
-    assert daemon.tick("lake_sync") == "Dagster knows every built day."
+    sample = Daemon(lake)
+    assert sample.tick("lake_sync") == "Reported 1,087 built days." and len(sample.days("stocks.gold")) == 362
+    assert sample.tick("lake_sync") == "Dagster knows every built day."
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.ok("run", "stocks")
-    assert known(daemon) == 28
+    assert (len(Daemon(lake).days("stocks.gold")), len(sample.days("stocks.gold"))) == (28, 362)
 
 
+@pytest.mark.slow
 def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_help(lake):
     events = [
         Event(at("03-01 23:40"), "v", "u1"),
@@ -321,7 +287,7 @@ def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_he
             lambda: read_tables(lake) == reference(events, bookings, TOKYO) and lake.one(revenue) == 507,
             "the catch-up",
         )
-        files = lake.pipeline("ikyu").store.snapshot(tables.DWH).files
+        files = lake.snapshot("ikyu.dwh").periods
         events.append(Event(at("03-02 00:05"), "v"))
         lake.write("logs/late.log", events[-1].line())
         bookings[0] = bookings[0]._replace(status="cancelled")
@@ -331,7 +297,7 @@ def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_he
             "the corrections",
         )
     assert lake.rows("select count(*) from ikyu.sessions") == [(2,)]
-    now = lake.pipeline("ikyu").store.snapshot(tables.DWH).files
+    now = lake.snapshot("ikyu.dwh").periods
     assert [day for day in files if files[day] != now.get(day)] and {
         day for day in files if files[day] == now.get(day)
     } == {"2021-03-15", "2021-03-20"}

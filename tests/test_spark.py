@@ -3,12 +3,15 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.prices import JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.spark import serve_spark
 from tests.support.webserver import free_port, wait_for
 
 
+@pytest.mark.slow
 def test_two_workers_build_the_same_tables_as_duckdb(lake, java, shared):
     lake.use_sample_site()
     odd = [
@@ -31,6 +34,7 @@ def test_two_workers_build_the_same_tables_as_duckdb(lake, java, shared):
         assert len(list((lake.folder / "cluster").glob("work*/app-*"))) == 2 and ask()["aliveworkers"] == 2
 
 
+@pytest.mark.slow
 def test_a_master_that_is_gone_or_a_cancel_leaves_the_tables_as_they_were(lake, java):
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.build("stocks")
@@ -51,8 +55,8 @@ def test_the_default_engine_needs_no_java_spark_or_cloud_sdk(lake):
     use_site(lake, [Event(at("03-01 10:00"), "v")], [Booking("a", "u1", at("03-01 10:00"))])
     code = """
 import sys
-from daylake import cli
-cli.app(["run"], standalone_mode=False)
+from daylake.cli.main import app
+app(["run"], standalone_mode=False)
 print({"pyspark", "boto3", "botocore", "databricks", "google.cloud.bigquery", "obstore"} & set(sys.modules))
 """
     assert subprocess.check_output(
@@ -60,4 +64,4 @@ print({"pyspark", "boto3", "botocore", "databricks", "google.cloud.bigquery", "o
     ).endswith("set()\n")
     lake.set(engine="spark")
     os.environ.update(PATH="", JAVA_HOME="")
-    assert "needs Java" in lake.fails("run", "stocks", "--to", "2023-01-03")
+    assert "needs Java" in lake.fails("run", "stocks", "--sample", "--to", "2023-01-03")

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daylake
-from daylake.days import Window
-from tests.support.prices import FEBRUARY, GOLD, HEADER, JANUARY, SILVER, highest_opens, read_clean
+from daylake.tables.days import Window
+from tests.support.prices import ASSETS, FEBRUARY, GOLD, HEADER, JANUARY, SILVER, highest_opens, read_clean
 from tests.support.workspace import Workspace, days
 
 
@@ -15,7 +15,7 @@ from tests.support.workspace import Workspace, days
 def prices(lake):
     lake.set(stocks__source="prices")
     lake.write("prices/ACME.csv", JANUARY + FEBRUARY)
-    return lake
+    return lake.skip_dagster()
 
 
 def test_real_prices_give_the_expected_gold(lake, shared):
@@ -31,7 +31,7 @@ def test_real_prices_give_the_expected_gold(lake, shared):
 
 
 def test_the_sample_is_right_and_never_meets_a_users_rows(lake):
-    assert "sample data" in lake.ok("run", "stocks").out
+    assert "sample data" in lake.ok("run", "stocks", "--sample").out
     assert lake.rows(GOLD) == highest_opens(read_clean(lake.home / "sample" / "sources" / "stocks"))
     lake.set(stocks__source=lake.write("ACME.csv", JANUARY))
     lake.ok("run", "stocks")
@@ -96,12 +96,11 @@ def test_a_run_with_nothing_to_do_commits_nothing(prices):
 
 def test_a_correction_moves_its_months_gold_row_and_leaves_other_months_files(prices):
     prices.ok("run", "stocks")
-    pipeline = prices.pipeline("stocks")
-    files = [pipeline.store.snapshot(table).files["2021-02"] for table in pipeline.built]
+    files = [prices.snapshot(table).periods["2021-02"] for table in ASSETS]
     prices.write("prices/ACME.csv", JANUARY.replace("12.25", "1.25") + FEBRUARY)
     prices.ok("run", "stocks")
     assert prices.rows(GOLD) == [("ACME", "2021-01-06", 11.0, 300), ("ACME", "2021-02-01", 9.0, 400)]
-    assert [pipeline.store.snapshot(table).files["2021-02"] for table in pipeline.built] == files
+    assert [prices.snapshot(table).periods["2021-02"] for table in ASSETS] == files
 
 
 def test_earlier_prices_move_the_first_day(prices):
@@ -175,9 +174,11 @@ def test_files_that_agree_are_counted_as_duplicates(prices):
     assert prices.rows(SILVER)[0] == ("ACME", "2021-01-04", 10.5, 100)
 
 
-def test_an_open_outside_its_range_is_kept_and_flagged(prices):
+def test_an_open_outside_its_range_is_kept_and_flagged(lake):
+    prices = lake
+    lake.set(stocks__source="prices")
     prices.write("prices/ACME.csv", "date,open,high,low\n2021-01-04,20,12,9\n2021-01-05,10,12,9\n")
-    assert "fails open_within_range in 1 rows, on 2021-01-04" in prices.ok("run", "stocks").err
+    assert "fails open_within_range: 1 bad rows on 2021-01-04" in prices.ok("run", "stocks").err
     assert prices.rows(GOLD) == [("ACME", "2021-01-04", 20.0, None)]
 
 

@@ -6,6 +6,8 @@ from typing import Literal
 import sqlglot
 from sqlglot import exp
 
+from daylake.errors import DaylakeError
+
 Dialect = Literal["spark", "bigquery"]
 
 
@@ -13,13 +15,16 @@ def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
     """`tables` gives, in DuckDB's dialect, what to read in place of each table."""
 
     def replace_table(node: exp.Table) -> exp.Expr:
-        name = f"{node.db}.{node.name}" if node.db else node.name
+        name = (f"{node.db}.{node.name}" if node.db else node.name).lower()
         if name not in tables:
             return node
         source = sqlglot.parse_one(f"select * from {tables[name]}", dialect="duckdb").args["from_"].this
         return exp.alias_(source, node.alias_or_name, table=True)
 
     query = sqlglot.parse_one(sql, dialect="duckdb")
+    for column in query.find_all(exp.Column):
+        if f"{column.db}.{column.table}".lower() in tables:
+            column.set("db", None)
     for table in list(query.find_all(exp.Table)):
         table.replace(replace_table(table))
     for node in reversed(list(query.walk())):
@@ -27,7 +32,10 @@ def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
             node.set("this", "unix_micros")
         elif (changed := _REWRITES[dialect](node)) is not node:
             node.replace(changed)
-    return query.sql(dialect=dialect, comments=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+    try:
+        return query.sql(dialect=dialect, comments=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+    except sqlglot.UnsupportedError as error:
+        raise DaylakeError(f"The SQL cannot be translated for {dialect}: {error}") from None
 
 
 def _for_spark(node: exp.Expr) -> exp.Expr:

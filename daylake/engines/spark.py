@@ -7,11 +7,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from daylake.engines import Answers, Files, Order, spark_task
-from daylake.engines.spark_orders import describe_order, read_result
+from daylake.engines import spark_task
+from daylake.engines.spark_requests import describe_request, read_result
 from daylake.errors import DaylakeError
-from daylake.folders import is_remote
 from daylake.settings.services import SparkSettings
+from daylake.storage.folders import is_remote
+from daylake.storage.snapshots import PeriodFiles
+from daylake.storage.staging import StageRequest
+from daylake.tables.audits import Results
 
 
 def locate(path: str) -> str:
@@ -20,7 +23,7 @@ def locate(path: str) -> str:
     return "s3a" + path.removeprefix("s3") if path.startswith("s3://") else path
 
 
-class Spark:
+class SparkEngine:
     writes_to_storage = True
 
     def __init__(self, options: SparkSettings) -> None:
@@ -43,8 +46,8 @@ class Spark:
             builder = SparkSession.builder.appName("daylake").master(self.options.master)
             return builder.config(map={**config, **self.options.config}).getOrCreate()
 
-    def stage(self, order: Order, folder: str) -> tuple[Files, Answers]:
-        described = describe_order(order, lambda rows: [*map(locate, rows.files)])
+    def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        described = describe_request(request, lambda files: [*map(locate, files.paths)])
         outcome: list[Any] = []
         sessions: list[Any] = []
 
@@ -71,5 +74,5 @@ class Spark:
             raise outcome[0]
         if isinstance(outcome[0], Exception):
             cause = " ".join(line for line in str(outcome[0]).splitlines()[:3] if not line.startswith("\t"))
-            raise DaylakeError(f"Spark failed on {order.table.name}: {cause[:1000]}") from outcome[0]
+            raise DaylakeError(f"Spark failed on {request.table.name}: {cause[:1000]}") from outcome[0]
         return read_result(outcome[0], folder)

@@ -1,4 +1,4 @@
-"""Carrying out an order on a Spark session. This also runs on Databricks, so it needs only PySpark."""
+"""Carrying out a stage request on a Spark session. This also runs on Databricks, so it needs only PySpark."""
 
 import re
 from collections.abc import Mapping
@@ -33,31 +33,33 @@ def _literal_path(path: str) -> str:
 def read(spark: Any, rows: Mapping[str, Any]) -> Any:
     if not rows["files"]:
         return spark.createDataFrame([], rows["schema"])
-    frame = (
-        spark.read.schema(rows["schema"])
-        .option("recursiveFileLookup", "true")
-        .parquet(*map(_literal_path, rows["files"]))
-    )
-    return frame.where(rows["where"])
+    reader = spark.read.schema(rows["schema"])
+    if levels := rows.get("hive_levels"):
+        reader = reader.option("basePath", rows["files"][0].rsplit("/", levels + 1)[0])
+    else:
+        reader = reader.option("recursiveFileLookup", "true")
+    return reader.parquet(*map(_literal_path, rows["files"])).where(rows["where"])
 
 
-def carry_out(spark: Any, order: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    """Return the files written, inside `folder`, and the answers as text.
+def carry_out(spark: Any, request: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """Return the files written, inside `folder`, and the audit queries' results as text.
 
     No other row leaves the executors.
     """
     configure(spark)
-    for name, rows in order["inputs"].items():
+    for name, rows in request["inputs"].items():
         read(spark, rows).createOrReplaceTempView(name)
-    period = order["period"]
-    spark.sql(order["query"]).repartition(period).write.mode("overwrite").partitionBy(period).parquet(folder)
-    written = read(spark, {"files": [folder], "schema": order["schema"], "where": "true"})
-    counts = written.selectExpr("_metadata.file_path as file").groupBy("file").count().collect()
-    written.where(order["where"]).createOrReplaceTempView("staged")
+    counts = []
+    if query := request["query"]:
+        period = request["period"]
+        spark.sql(query).repartition(period).write.mode("overwrite").partitionBy(period).parquet(folder)
+        written = read(spark, {"files": [folder], "schema": request["schema"], "where": "true"})
+        counts = written.selectExpr("_metadata.file_path as file").groupBy("file").count().collect()
+        written.where(request["where"]).createOrReplaceTempView("staged")
     return {
         "files": {unquote("/".join(file.split("/")[-2:])): count for file, count in counts},
-        "answers": {
+        "results": {
             name: [list(map(str, row)) for row in spark.sql(sql).collect()]
-            for name, sql in order["questions"].items()
+            for name, sql in request["audit_queries"].items()
         },
     }

@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import Any
 
 from daylake.errors import DaylakeError
 from daylake.fanout.names import file_name
-
-if TYPE_CHECKING:
-    import dagster as dg
 
 MAX_KEYS = 90_000
 
@@ -61,6 +59,8 @@ class FanOut:
     """How many ids stay in Dagster as partitions, and so the most that one day may list."""
     root: Path | None = None
     """Results are kept under here. The default is daylake's home."""
+    key_prefix: tuple[str, ...] = ()
+    """Before the name in every asset key."""
 
     def __post_init__(self) -> None:
         names = ["ids", *self.step_names, self.closing_name]
@@ -92,15 +92,17 @@ class FanOut:
 
     @cached_property
     def home(self) -> Path:
-        from daylake.project import Project
+        from daylake.settings.loading import find_home
 
-        return self.root or Project.load().settings.home
+        return self.root or find_home()
+
+    def key(self, name: str) -> list[str]:
+        return [*self.key_prefix, self.name, name]
 
     def folder(self, day: date) -> Path:
         return self.home / self.name / str(day)
 
-    def definitions(self, days: "dg.DailyPartitionsDefinition") -> "dg.Definitions":
-        """The assets, the three jobs, and the sensor that chains them."""
-        from daylake.orchestration.fanout.definitions import define
-
-        return define(self, days)
+    def definitions(self, days: Any) -> Any:
+        """Dagster's `Definitions` for a `DailyPartitionsDefinition`: the assets, three jobs and a sensor."""
+        # This public name is served by a higher layer, and like those in `daylake` it is loaded on first use.
+        return resolve_name("daylake.orchestration.fanout.definitions:define_fan_out")(self, days)

@@ -4,18 +4,18 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from datetime import date
 from itertools import pairwise
 
-from daylake.fanout.book import DayState
+from daylake.fanout.store import DayState
 
 BATCH_IDS = 5_000
-MOST_STRETCHES = 8
+MAX_RANGES = 8
 
 
-def choose_kept_days(states: Iterable[DayState], working: Container[date], most_keys: int) -> list[date]:
+def choose_kept_days(states: Iterable[DayState], working: Container[date], max_keys: int) -> list[date]:
     """Days with work to run come first, then the most recently listed, while their keys fit."""
     kept, keys = [], 0
     for state in sorted(states, key=lambda state: (state.day not in working, -state.listed_at)):
         keys += state.ids
-        if keys > most_keys:
+        if keys > max_keys:
             break
         kept.append(state.day)
     return sorted(kept)
@@ -28,7 +28,7 @@ def choose_ranges(keys: Sequence[str], wanted: Collection[str]) -> list[tuple[st
     """
     places = [at for at, key in enumerate(keys) if key in wanted]
     gaps = sorted(((a, b) for a, b in pairwise(places) if b > a + 1), key=lambda gap: gap[0] - gap[1])
-    cuts = {after for _, after in gaps[: MOST_STRETCHES - 1]}
+    cuts = {after for _, after in gaps[: MAX_RANGES - 1]}
     ranges: list[list[int]] = []
     for at in places:
         if not ranges or at in cuts or at - ranges[-1][0] >= BATCH_IDS:

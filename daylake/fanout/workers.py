@@ -16,8 +16,8 @@ import cloudpickle
 import pebble
 
 from daylake.fanout import values
-from daylake.fanout.book import Book, Entry
 from daylake.fanout.declaration import FanOut, Item, Step
+from daylake.fanout.store import Entry, FanOutStore
 
 RETRY_SECONDS = 0.5
 """The wait before an id's second attempt. It doubles for each further one."""
@@ -31,7 +31,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class _Worker:
-    book: Book
+    store: FanOutStore
     steps: Sequence[Step]
     output: Path
 
@@ -43,7 +43,7 @@ def _start(path: Path, code: str, steps: bytes, output: Path) -> None:
     global _worker
     try:
         functions = cloudpickle.loads(steps)
-        _worker = _Worker(Book(path, code, len(functions)), functions, output)
+        _worker = _Worker(FanOutStore(path, code, len(functions)), functions, output)
     except Exception as error:
         _worker = Fault(f"the steps could not be loaded in a worker: {error!r}", traceback.format_exc())
 
@@ -52,14 +52,14 @@ def _work(key: str, stop: int) -> Fault | None:
     """Do the id's steps that are not done, up to `stop`. Each is recorded as it finishes."""
     if isinstance(_worker, Fault):
         return _worker
-    book = _worker.book
+    store = _worker.store
     try:
-        for entry in book.read_entries("key", [key]):
-            stored = book.read_value(key, entry.done - 1)
+        for entry in store.read_entries("key", [key]):
+            stored = store.read_value(key, entry.done - 1)
             for step in range(entry.done, stop):
                 item = Item(entry.day, entry.id, values.load(stored), _worker.output / str(entry.day))
                 stored = values.dump(_worker.steps[step](item))
-                book.record_step(entry, step, stored)
+                store.record_step(entry, step, stored)
     except (Exception, SystemExit) as error:
         return Fault(f"{type(error).__name__}: {error}", traceback.format_exc())
     return None
@@ -75,13 +75,13 @@ def _pack(steps: Sequence[Step]) -> bytes:
 
 
 def run_ids(
-    fan: FanOut, book: Book, entries: Sequence[Entry], stop: int
+    fan: FanOut, store: FanOutStore, entries: Sequence[Entry], stop: int
 ) -> Iterator[tuple[Entry, Fault | None]]:
     """Yield each id as it succeeds or uses up its attempts."""
     if not entries:
         return
     workers = min(fan.workers, len(entries))
-    arguments = [book.path, fan.code, _pack(fan.steps), fan.home / fan.name]
+    arguments = [store.path, fan.code, _pack(fan.steps), fan.home / fan.name]
     # Forking is unsafe here: the engines and gRPC have threads running.
     pool = pebble.ProcessPool(
         workers, initializer=_start, initargs=arguments, context=multiprocessing.get_context("spawn")

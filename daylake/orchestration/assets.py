@@ -1,77 +1,205 @@
-"""Dagster declarations for a daily pipeline's assets: their partitions, dependencies and metadata."""
+"""A pipeline's assets: its sources and tables, its exports, its steps, and its broken models."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
-from daylake.daily import DailyPipeline
-from daylake.days import DAY, AllEarlier, Nearby, Reach
-from daylake.freshness import GRACE
-from daylake.orchestration.lake import Lake, Results
-from daylake.orchestration.metadata import asset_key, describe_columns
-from daylake.tables import Table
+from daylake.build.checks import list_checks
+from daylake.build.exports import Export, run_export
+from daylake.build.freshness import GRACE
+from daylake.build.planner import write_recipe
+from daylake.orchestration.events import SOURCE_CHECK
+from daylake.orchestration.failures import RETRIES, run_step
+from daylake.orchestration.lake import Lake
+from daylake.orchestration.location import Location, read_window
+from daylake.orchestration.metadata import convert_metadata, describe_columns
+from daylake.orchestration.table_runs import BuildConfig, Results, TableRun
+from daylake.project.models.files import Broken
+from daylake.project.pipelines import Flow, Pipeline, Step
+from daylake.tables.days import DAY, describe
+from daylake.tables.declarations import Table
+
+SINGLE_RUN = dg.BackfillPolicy.single_run()
 
 
-def define_partitions(pipeline: DailyPipeline) -> dg.DailyPartitionsDefinition:
-    days = pipeline.calendar().partitions
-    ends = pipeline.is_sample or pipeline.options.end
-    return dg.DailyPartitionsDefinition(
-        start_date=str(days.first),
-        end_date=str((pipeline.options.end or days.last) + DAY) if ends else None,
-        timezone=pipeline.options.timezone,
+class ExportConfig(dg.Config):
+    only_stale: bool = False
+    """Load only the days that the destination lacks, and not the run's days besides."""
+
+
+def name_build_op(pipeline: Pipeline) -> str:
+    return f"build_{pipeline.name}"
+
+
+def name_export_op(export: Export) -> str:
+    return f"export_{export.name.replace('.', '_')}"
+
+
+def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefinition]:
+    """One step serves the whole schema, so that its tables share one plan under any executor."""
+    graph = location.project.graph
+    sources, tables = graph.list_sources(pipeline.name), graph.list_built(pipeline.name)
+    if not sources and not tables:
+        return []
+    days = location.define_partitions(pipeline.name)
+    specs = [_specify(location, graph.tables[source.table.name], source.kind) for source in sources]
+    specs += [_specify_built(location, pipeline, table, days) for table in tables]
+    checks = [
+        dg.AssetCheckSpec(
+            SOURCE_CHECK, asset=location.key(one.table.name), description="Nothing in the source was refused."
+        )
+        for one in sources
+    ]
+    checks += [
+        dg.AssetCheckSpec(
+            audit.name, asset=location.key(table.name), description=audit.description, blocking=audit.blocking
+        )
+        for table in tables
+        for audit in list_checks(table)
+    ]
+    checks += [
+        dg.AssetCheckSpec(c.name, asset=location.key(c.table), description=c.description)
+        for c in pipeline.checks
+    ]
+
+    @dg.multi_asset(
+        name=name_build_op(pipeline),
+        description=pipeline.description,
+        specs=specs,
+        check_specs=checks,
+        can_subset=True,
+        backfill_policy=SINGLE_RUN,
+        retry_policy=RETRIES,
     )
+    def build(context: dg.AssetExecutionContext, config: BuildConfig, lake: Lake) -> Results:
+        with run_step():
+            yield from TableRun(context, config, location, lake.open(), pipeline.name).run()
+
+    return [build]
 
 
-def _map_partitions(reach: Reach) -> dg.PartitionMapping | None:
-    if isinstance(reach, Nearby) and (reach.before or reach.after):
-        return dg.TimeWindowPartitionMapping(-reach.before, reach.after, True)
-    if isinstance(reach, AllEarlier):
-        # Dagster clips an offset at the first partition.
-        return dg.TimeWindowPartitionMapping(-36_500, reach.after, True)
-    return None
-
-
-def _expect_freshness(pipeline: DailyPipeline) -> dg.FreshnessPolicy | None:
-    """A day is built when its data arrives, so a long pause in building is a pause in the data."""
-    if pipeline.is_sample or pipeline.options.end:
-        return None
-    return dg.FreshnessPolicy.time_window(fail_window=(pipeline.options.quiet_days + 1) * DAY + GRACE)
-
-
-def daily_asset(
-    pipeline: DailyPipeline, table: Table, partitions: dg.DailyPartitionsDefinition
-) -> Callable[[Callable[..., Results]], dg.AssetsDefinition]:
-    """`@dg.asset`, with the arguments that follow from the table's declaration."""
-    key = asset_key(table)
-    label = "**Sample data.** " if pipeline.is_sample else ""
-    query = f"\n\n```sql\n{table.sql.read_text('utf-8')}```" if table.sql else ""
-    return dg.asset(
-        key=key,
-        description=label + table.description + query,
-        group_name=pipeline.name,
-        kinds={pipeline.settings.engine, "deltalake"},
-        tags={"data": "sample"} if pipeline.is_sample else {},
+def _specify(location: Location, table: Table, kind: str, **more: Any) -> dg.AssetSpec:
+    query = f"\n\n```sql\n{table.sql.strip()}\n```" if table.sql else ""
+    return dg.AssetSpec(
+        location.key(table.name),
+        description=location.label(table.description + query),
+        group_name=table.schema,
+        kinds={kind, "deltalake"},
+        tags=location.describe_tags(),
         metadata=describe_columns(table),
-        partitions_def=partitions,
-        freshness_policy=_expect_freshness(pipeline) if table is pipeline.built[-1] else None,
-        backfill_policy=dg.BackfillPolicy.single_run(),
-        deps=[
-            dg.AssetDep(asset_key(source.table), partition_mapping=_map_partitions(source.reach))
-            for source in table.inputs
-            if source.table.sql
-        ],
+        skippable=True,
+        **more,
     )
 
 
-def define_plain_assets(pipeline: DailyPipeline) -> list[dg.AssetsDefinition]:
-    """An asset for each of the pipeline's tables, where none needs anything of its own."""
-    days = define_partitions(pipeline)
+def _specify_built(
+    location: Location, pipeline: Pipeline, table: Table, days: dg.DailyPartitionsDefinition
+) -> dg.AssetSpec:
+    project = location.project
+    return _specify(
+        location,
+        table,
+        project.settings.engine if table.sql else "pandas",
+        deps=[
+            dg.AssetDep(location.key(source.table), partition_mapping=location.map_partitions(table, source))
+            for source in table.inputs
+            if location.is_asset(project.graph.tables[source.table])
+        ],
+        partitions_def=days if table.day else None,
+        code_version=write_recipe(table, location.calendars[table.schema].partitions.first),
+        freshness_policy=_expect_freshness(location, pipeline) if table.name == pipeline.result else None,
+    )
 
-    def define(table: Table) -> dg.AssetsDefinition:
-        @daily_asset(pipeline, table, days)
-        def build(context: dg.AssetExecutionContext, lake: dg.ResourceParam[Lake]) -> Results:
-            yield from lake.materialize(context, pipeline, table)
 
-        return build
+def _expect_freshness(location: Location, pipeline: Pipeline) -> dg.FreshnessPolicy | None:
+    """A day is built when its data arrives, so a long pause in building is a pause in the data."""
+    if location.project.is_sample or not pipeline.days or pipeline.days.options.end:
+        return None
+    return dg.FreshnessPolicy.time_window(fail_window=(pipeline.days.options.quiet_days + 1) * DAY + GRACE)
 
-    return [define(table) for table in pipeline.built]
+
+def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
+    spec = dg.AssetSpec(
+        location.key(export.name),
+        description=location.label(
+            f"The copy of {export.table} in {export.target}. Only days that it lacks are loaded."
+        ),
+        deps=[location.key(export.table)],
+        group_name=export.table.partition(".")[0],
+        kinds={"sql"},
+        tags=location.describe_tags(),
+    )
+
+    @dg.multi_asset(
+        name=name_export_op(export), specs=[spec], backfill_policy=SINGLE_RUN, retry_policy=RETRIES
+    )
+    def load(
+        context: dg.AssetExecutionContext, config: ExportConfig, lake: Lake
+    ) -> dg.MaterializeResult[Any]:
+        with run_step():
+            project, rebuilt = lake.open(), () if config.only_stale else read_window(context.run.tags)
+            table = project.graph.find(export.table)
+            days = run_export(project.store, export, table, rebuilt)
+        loaded = (describe(days) if table.day else "all") if days else "none: all were up to date"
+        return dg.MaterializeResult(metadata={"days loaded": loaded})
+
+    return load
+
+
+def define_flow(location: Location, pipeline: Pipeline, flow: Flow) -> list[dg.AssetsDefinition]:
+    assets: list[dg.AssetsDefinition] = []
+
+    def define(step: Step) -> dg.AssetsDefinition:
+        @dg.asset(
+            key=location.key(f"{pipeline.name}.{step.name}"),
+            deps=assets[-1:],
+            description=location.label(step.description),
+            group_name=pipeline.name,
+            kinds={step.kind},
+            tags=location.describe_tags(),
+            partitions_def=location.define_partitions(pipeline.name) if pipeline.days else None,
+            backfill_policy=SINGLE_RUN,
+        )
+        def run(context: dg.AssetExecutionContext, lake: Lake) -> dg.MaterializeResult[Any]:
+            with run_step():
+                (project := lake.open()).prepare()
+                metadata = step.run(read_window(context.run.tags))
+                return dg.MaterializeResult(metadata=convert_metadata(metadata, project.settings.memory_mb))
+
+        return run
+
+    for step in flow.steps:
+        assets.append(define(step))
+    return assets
+
+
+def define_flow_check(pipeline: Pipeline, flow: Flow, last: dg.AssetKey) -> dg.AssetChecksDefinition:
+    """A refused file fails the run only after the other files have reached the end of the flow."""
+    spec = dg.AssetCheckSpec(SOURCE_CHECK, asset=last, description="No input file was refused.")
+
+    @dg.multi_asset_check(name=f"{pipeline.name}_checks", specs=[spec])
+    def check() -> Iterator[dg.AssetCheckResult]:
+        with run_step():
+            refused = "\n\n".join(flow.list_refusals() if flow.list_refusals else ())
+        yield dg.AssetCheckResult(passed=not refused, description=refused or None)
+        if refused:
+            raise dg.Failure(refused, allow_retries=False)
+
+    return check
+
+
+def define_broken(location: Location, name: str, broken: Broken) -> dg.AssetsDefinition:
+    """It shows in the UI with its cause, and is in no job."""
+
+    @dg.asset(
+        key=location.key(name),
+        description=f"**This model is broken.** Mend it, then reload the definitions.\n\n```text\n{broken}\n```",
+        group_name=name.partition(".")[0],
+        tags={"broken": ""},
+        backfill_policy=SINGLE_RUN,
+    )
+    def refuse() -> None:
+        raise dg.Failure(str(broken), allow_retries=False)
+
+    return refuse

@@ -1,134 +1,134 @@
-"""A daily pipeline's schedule and sensor. Both ask the planner what is missing or stale."""
+"""A pipeline's schedule and sensor. Both ask which runs are due, as the command does."""
 
-import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
-from daylake.daily import DailyPipeline
-from daylake.days import DAY, Window
+from daylake.build.due import DueRun
 from daylake.errors import DaylakeError
-from daylake.orchestration.discovery import FIRST_DAY
-from daylake.orchestration.lake import CATCH_UP, ONLY_STALE
+from daylake.ingest.ingestion import find_change
 from daylake.orchestration.liveness import is_running
-from daylake.orchestration.tags import range_tags
-from daylake.pipeline import Pipeline
-from daylake.retries import choose_due
-from daylake.sql import render_transform
+from daylake.orchestration.location import Location
+from daylake.orchestration.requests import name_discovery, request_build, request_exports
+from daylake.orchestration.retries import choose_due
+from daylake.project.loading import Project
+from daylake.project.pipelines import Pipeline
+from daylake.project.status import find_gap, list_problems
+from daylake.project.work import find_due_exports, find_due_runs
+from daylake.tables.days import ALL_DAYS, Window
 
-MOST_DAYS = 1_000
-"""In one run of a catch-up."""
-NEAR = 31 * DAY
-"""No table reads new rows from further away than this, but for hotels and users."""
-
-
-def schedule_status(pipeline: Pipeline) -> dg.DefaultScheduleStatus:
-    return dg.DefaultScheduleStatus["RUNNING" if pipeline.starts_automated else "STOPPED"]
+MAX_DAYS_PER_RUN = 1_000
+UP_TO_DATE = "Every day is up to date."
 
 
-def sensor_status(pipeline: Pipeline) -> dg.DefaultSensorStatus:
-    return dg.DefaultSensorStatus[schedule_status(pipeline).name]
+def _find_due(loaded: Location, project: Project, pipeline: Pipeline) -> list[DueRun]:
+    """Days before the loaded first partition wait for the definitions to be reloaded."""
+    runs = find_due_runs(project, pipeline, max_days=MAX_DAYS_PER_RUN)
+    known = Window(loaded.calendars[pipeline.name].partitions.first, ALL_DAYS.last)
+    return [
+        DueRun(run.window & known, run.is_retry, run.state)
+        for run in runs
+        if run.window & known or not run.window
+    ]
 
 
-def _bound(windows: list[Window]) -> Iterator[Window]:
-    for window in windows:
-        for first in list(window)[::MOST_DAYS]:
-            yield window & Window(first, first + (MOST_DAYS - 1) * DAY)
+def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.ScheduleDefinition:
+    options = declared.days.options if declared.days else None
+    cron = (declared.flow and declared.flow.schedule) or (options.schedule if options else "0 3 * * *")
 
-
-def _request(pipeline: DailyPipeline, window: Window, *flags: str) -> dg.RunRequest:
-    tags = range_tags(window.first, window.last) | dict.fromkeys([ONLY_STALE, *flags], "true")
-    return dg.RunRequest(job_name=pipeline.job, tags=tags)
-
-
-def define_schedule(pipeline: DailyPipeline, job: Any) -> dg.ScheduleDefinition:
     @dg.schedule(
-        name=f"{pipeline.name}_schedule",
-        description="Reads the sources and builds every day that is missing or stale, however old.",
+        name=f"{declared.name}_schedule",
+        description="Reads the sources and builds whatever is missing or stale, however old.",
         job=job,
-        cron_schedule=pipeline.options.schedule,
-        execution_timezone=pipeline.options.timezone,
-        default_status=schedule_status(pipeline),
+        cron_schedule=cron,
+        execution_timezone=loaded.calendars[declared.name].timezone,
+        default_status=dg.DefaultScheduleStatus[loaded.starts_running(declared)],
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        from daylake.intake import Intake
-
-        if is_running(context.instance, [pipeline.job]):
+        if is_running(context.instance, [declared.job]):
             return dg.SkipReason("A run is under way.")
-        _alert_on_gap(pipeline, context.log)
-        intake, calendar = Intake(pipeline), pipeline.calendar()
-        windows = list(_bound(pipeline.find_outstanding().clear))
-        if intake.find_change() or any(source.hides_changes for source in intake.sources):
+        project = loaded.lake.open()
+        (pipeline,) = project.select([declared.name])
+        _alert_on_gap(project, pipeline, context.log)
+        windows = [run.window for run in _find_due(loaded, project, pipeline) if not run.is_retry]
+        requests = [request_build(loaded, declared, window, retry_failed=False) for window in windows]
+        if any(source.hides_changes or find_change(project.store, source) for source in pipeline.sources):
             # What has changed is known only after reading it, so that run finds its further days itself.
+            calendar = loaded.calendars[pipeline.name]
             last = (calendar.data or calendar.partitions).last
-            latest = _request(pipeline, windows.pop() if windows else Window(last, last), CATCH_UP)
-            return [*(_request(pipeline, window) for window in windows), latest]
-        return [_request(pipeline, window) for window in windows] or dg.SkipReason("Every day is up to date.")
+            window = windows[-1] if windows else Window(last, last)
+            return [*requests[:-1], request_build(loaded, declared, window, read_sources=True, catch_up=True)]
+        if not requests and (exports := find_due_exports(project, pipeline, ask=True)):
+            return [request_exports(loaded, declared, exports)]
+        return requests or dg.SkipReason(
+            UP_TO_DATE if pipeline.days or not pipeline.flow else "Nothing is new."
+        )
 
     return schedule
 
 
-def define_sensor(pipeline: DailyPipeline, job: Any, discovery: dg.JobDefinition) -> dg.SensorDefinition:
-    first_day = pipeline.calendar().partitions.first
-
+def define_sensor(loaded: Location, declared: Pipeline, jobs: Sequence[Any]) -> dg.SensorDefinition:
     @dg.sensor(
-        name=f"{pipeline.name}_sensor",
-        description=(
-            "Notices changed sources, SQL and settings, and rebuilds exactly the days that they affect."
-        ),
-        jobs=[job, discovery],
-        minimum_interval_seconds=pipeline.settings.sensor_seconds,
-        default_status=sensor_status(pipeline),
+        name=f"{declared.name}_sensor",
+        description="Notices changed sources, SQL and settings, and rebuilds exactly the days that they affect.",
+        jobs=jobs,
+        minimum_interval_seconds=loaded.project.settings.sensor_seconds,
+        default_status=dg.DefaultSensorStatus[loaded.starts_running(declared)],
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        from daylake.intake import Intake
-
-        if is_running(context.instance, [pipeline.job, discovery.name]):
+        if is_running(context.instance, [job.name for job in jobs]):
             return dg.SensorResult(skip_reason="A run is under way.")
-        change, outstanding = Intake(pipeline).find_change(), pipeline.find_outstanding()
-        moved = pipeline.calendar().partitions.first != first_day
-        windows = {} if moved else {str(w): w for w in _bound(outstanding.clear + outstanding.held_up)}
-        work = _describe_states(pipeline, windows) | (
-            {"sources": f"{change} {moved}"} if change or moved else {}
-        )
-        due, cursor = choose_due(work, context.cursor, time.time())
-        requests = [_request(pipeline, window) for name, window in windows.items() if name in due]
-        if "sources" in due:
-            requests.append(dg.RunRequest(job_name=discovery.name, tags={FIRST_DAY: str(first_day)}))
-        if requests:
-            return dg.SensorResult(requests, cursor=cursor)
-        gap = None if change else _alert_on_gap(pipeline, context.log)
-        idle = (
-            f"Waiting after a failure on: {', '.join(work)}." if work else gap or "Every day is up to date."
-        )
-        return dg.SensorResult(skip_reason=idle, cursor=cursor)
+        project = loaded.lake.open()
+        (pipeline,) = project.select([declared.name])
+        work = _list_work(loaded, project, pipeline)
+        states = {name: f"{state} {loaded.outline}" for name, (state, _) in work.items()}
+        due, cursor = choose_due(states, context.cursor, time.time())
+        if due:
+            return dg.SensorResult(
+                [request for name, (_, request) in work.items() if name in due], cursor=cursor
+            )
+        notes = [f"Waiting after a failure on: {', '.join(work)}."] if work else []
+        notes += [
+            *list_problems(project, pipeline, {}),
+            *filter(None, [_alert_on_gap(project, pipeline, context.log)]),
+        ]
+        return dg.SensorResult(skip_reason=" ".join(notes)[:2000] or UP_TO_DATE, cursor=cursor)
 
     return sensor
 
 
-def _describe_states(pipeline: DailyPipeline, windows: dict[str, Window]) -> dict[str, str]:
-    """For each window, text that changes when another attempt could end differently."""
-    if not windows:
-        return {}
-    ledgers, parameters = pipeline.read_ledgers(), pipeline.parameters(pipeline.calendar())
-    recipes = [render_transform(table, parameters) for table in pipeline.built]
-    states = {}
-    for name, window in windows.items():
-        near = Window(window.first - NEAR, window.last + NEAR)
-        contents = [ledgers[table].content_in(near) for table in pipeline.landed]
-        states[name] = hashlib.sha256(repr([recipes, contents]).encode()).hexdigest()[:16]
-    return states
+def _list_work(
+    loaded: Location, project: Project, pipeline: Pipeline
+) -> dict[str, tuple[str, dg.RunRequest]]:
+    """Each piece of work with its state, and the run that would do it."""
+    declared = loaded.project.pipelines[pipeline.name]
+    work = {
+        f"{run.window}{' again' if run.is_retry else ''}": (
+            run.state,
+            request_build(loaded, declared, run.window, retry_failed=run.is_retry),
+        )
+        for run in _find_due(loaded, project, pipeline)
+    }
+    names = {export.name for export in declared.exports}
+    exports = [export for export in find_due_exports(project, pipeline, ask=False) if export.name in names]
+    if exports and all(name.endswith("again") for name in work):
+        contents = [project.graph.read().ledger(export.table).content for export in exports]
+        work["exports"] = (str(contents), request_exports(loaded, declared, exports))
+    changes = [find_change(project.store, source) for source in pipeline.sources]
+    if any(changes) and declared.sources:
+        work["sources"] = (str(changes), dg.RunRequest(job_name=name_discovery(pipeline)))
+    return work
 
 
-def _alert_on_gap(pipeline: DailyPipeline, log: Any) -> str | None:
-    from daylake.alerts import Alert, send
+def _alert_on_gap(project: Project, pipeline: Pipeline, log: Any) -> str | None:
+    from daylake.services.alerts import Alert, send
 
-    if gap := pipeline.find_gap():
+    if gap := find_gap(project, pipeline, project.graph.read()):
         try:
             alert = Alert(f"{pipeline.name} is short of data", gap, f"/assets/{pipeline.name}")
-            send(alert, pipeline.settings.alerts, pipeline.settings.home)
+            send(alert, project.settings.alerts, project.store)
         except DaylakeError as error:
             log.warning(str(error))
     return gap

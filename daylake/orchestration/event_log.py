@@ -20,7 +20,7 @@ from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._serdes import ConfigurableClassData, serialize_value
 
-from daylake.orchestration.pace import quicken_backfills
+from daylake.orchestration.compat import quicken_backfills
 
 
 @lru_cache(maxsize=32)

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from daylake.orchestration.compat import is_on_this_host
+
 _STARTING = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
 _WORKING = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 START_SECONDS = 120
@@ -15,12 +17,12 @@ START_SECONDS = 120
 
 
 def close_dead_runs(instance: dg.DagsterInstance, job: str) -> None:
-    """Process ids mean something only when every run is on this host, as they are with SQLite."""
+    """Process ids mean something only when every run is on this host."""
     import psutil
-    from dagster._core.storage.event_log import SqliteEventLogStorage
 
-    local = isinstance(instance.event_log_storage, SqliteEventLogStorage)
-    for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=_WORKING)) if local else ():
+    for run in (
+        instance.get_runs(dg.RunsFilter(job_name=job, statuses=_WORKING)) if is_on_this_host(instance) else ()
+    ):
         for event in instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[-1:]:
             try:
                 process = psutil.Process(event.get_dagster_event().pid)

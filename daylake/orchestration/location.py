@@ -1,28 +1,122 @@
-"""Policy for the whole code location, applied once at its root."""
+"""A project as Dagster has loaded it: its asset keys and partitions."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
 
 import dagster as dg
 
-from daylake.orchestration.failures import define_failure_alert
+from daylake.build.graph import Calendars
+from daylake.errors import DaylakeError
 from daylake.orchestration.lake import Lake
-from daylake.orchestration.sync import define_sync
-from daylake.orchestration.upkeep import define_upkeep
-from daylake.pipeline import Pipeline
+from daylake.project.loading import Project
+from daylake.project.pipelines import Pipeline
+from daylake.tables.days import DAY, NO_DAYS, Window
+from daylake.tables.declarations import Input, Table
+
+_FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
 
-def define_location(pipelines: Collection[Pipeline]) -> dg.Definitions:
-    settings = next(iter(pipelines)).settings
-    shared = dg.Definitions(
-        resources={
-            "lake": dg.ResourceDefinition(lambda _: Lake(), description="Builds and publishes tables.")
-        },
-        sensors=[
-            define_sync(pipelines),
-            *([define_failure_alert(settings)] if settings.alerts.is_on else []),
-        ],
-        schedules=[define_upkeep(pipelines, settings)],
-        # The engine uses every core already, and a process per step would cost 1.5 s each.
-        executor=dg.in_process_executor,
-    )
-    return dg.Definitions.merge(shared, *(pipeline.definitions() for pipeline in pipelines))
+@dataclass(frozen=True)
+class Location:
+    project: Project
+    prefix: tuple[str, ...] = ()
+    """Before every asset key. It keeps the sample's history apart in an instance that is not the sample's own."""
+
+    @cached_property
+    def calendars(self) -> Calendars:
+        return self.project.graph.read_calendars()
+
+    @cached_property
+    def lake(self) -> Lake:
+        config = self.project.config
+        return Lake(settings_file=str(config) if config else None, sample=self.project.is_sample)
+
+    @cached_property
+    def outline(self) -> str:
+        """Changes when the definitions would: with an asset, a column, a check or a first day."""
+        project = self.project
+        tables = [
+            (
+                table.name,
+                table.shape,
+                table.key,
+                table.inputs,
+                table.sql,
+                [audit.name for audit in table.audits],
+            )
+            for table in project.graph.tables.values()
+        ]
+        days = [
+            (self.calendars[name].partitions.first, self.calendars[name].end)
+            for name in project.pipelines
+            if self.calendars[name].data
+        ]
+        exports = [export.name for pipeline in project.pipelines.values() for export in pipeline.exports]
+        return hashlib.sha256(repr([tables, days, exports, dict(project.broken)]).encode()).hexdigest()[:16]
+
+    def reopen(self) -> "Location":
+        """As it would be loaded now."""
+        return Location(self.lake.open(), self.prefix)
+
+    def key(self, name: str) -> dg.AssetKey:
+        return dg.AssetKey([*self.prefix, *name.split(".")])
+
+    def is_asset(self, table: Table) -> bool:
+        """Tables of rejected rows, and those of a source that is set to none, are not."""
+        graph, flow = self.project.graph, self.project.pipelines[table.schema].flow
+        steps = [f"{table.schema}.{step.name}" for step in flow.steps] if flow else []
+        return table.is_built or bool(table.inputs) or table.name in graph.sources or table.name in steps
+
+    def is_partitioned(self, name: str) -> bool:
+        table = self.project.graph.tables[name]
+        return bool(table.day and table.inputs)
+
+    def define_partitions(self, schema: str) -> dg.DailyPartitionsDefinition:
+        calendar = self.calendars[schema]
+        return dg.DailyPartitionsDefinition(
+            start_date=str(calendar.partitions.first),
+            end_date=str(calendar.end + DAY) if calendar.end else None,
+            timezone=calendar.timezone,
+        )
+
+    def map_partitions(self, table: Table, source: Input) -> dg.PartitionMapping | None:
+        if not (self.is_partitioned(table.name) and self.is_partitioned(source.table)):
+            return None
+        if source.is_whole:
+            return dg.AllPartitionMapping()
+        ours, theirs = (self.calendars[name.partition(".")[0]] for name in (table.name, source.table))
+        if ours.timezone != theirs.timezone:
+            return dg.IdentityPartitionMapping()
+        # Dagster clips an offset at the first and last partition.
+        before, after = (36_500 if days is None else days for days in (source.before, source.after))
+        if before or after or ours.partitions != theirs.partitions:
+            return dg.TimeWindowPartitionMapping(-before, after, True)
+        return None
+
+    def describe_tags(self) -> dict[str, str]:
+        return {"data": "sample"} if self.project.is_sample else {}
+
+    def label(self, description: str) -> str:
+        return ("**Sample data.** " if self.project.is_sample else "") + description
+
+    def starts_running(self, pipeline: Pipeline) -> str:
+        """The name of the status that the pipeline's schedule and sensor start in."""
+        return "RUNNING" if self.project.starts_automated(pipeline) else "STOPPED"
+
+
+def range_tags(first: object, last: object) -> dict[str, str]:
+    """The tags that make a run cover a range of partitions."""
+    return {_FIRST: str(first), _LAST: str(last)}
+
+
+def read_window(tags: Mapping[str, str]) -> Window:
+    """A run's days. It has none if its assets are not partitioned."""
+    one = tags.get("dagster/partition")
+    if not (first := tags.get(_FIRST, one)) or not (last := tags.get(_LAST, one)):
+        return NO_DAYS
+    if not (window := Window(date.fromisoformat(first), date.fromisoformat(last))):
+        raise DaylakeError(f"The range is reversed: {window.first} is after {window.last}.")
+    return window

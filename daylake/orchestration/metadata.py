@@ -1,26 +1,33 @@
-"""What the UI shows about a table: columns, lineage, a preview and the audits' findings."""
+"""What the UI shows about a table: columns, lineage, a preview and figures."""
 
+from base64 import b64encode
+from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 
-from daylake.days import Window, stretches
-from daylake.ledger import Day, Ledger
-from daylake.output import to_text
-from daylake.pipeline import Pipeline
-from daylake.tables import Rows, Table
+from daylake.build.graph import LakeState
+from daylake.orchestration.location import Location
+from daylake.storage.ledger import Day
+from daylake.tables.declarations import Origin, Table, TableFiles
+from daylake.tables.values import to_text
 
-
-def asset_key(table: Table) -> dg.AssetKey:
-    return dg.AssetKey(table.name.split("."))
+DATA_VERSION = "dagster/data_version"
 
 
 def describe_columns(table: Table) -> dict[str, Any]:
+    """The open-source UI draws no column lineage, so a model's is in its descriptions."""
+
+    def describe(name: str, description: str) -> str:
+        origins = [".".join(origin) for origin in (table.lineage or {}).get(name, ())]
+        more = f" and {len(origins) - 4} more" if len(origins) > 4 else ""
+        return f"{description} From {', '.join(origins[:4])}{more}.".strip() if origins else description
+
     columns = [
         dg.TableColumn(
             column.name,
             column.type,
-            column.description,
+            describe(column.name, column.description),
             dg.TableColumnConstraints(nullable=not column.required),
             {"personal": column.personal} if column.personal else None,
         )
@@ -36,27 +43,59 @@ def describe_day(day: Day) -> dict[str, Any]:
     }
 
 
-def describe_preview(rows: Rows, memory_mb: int) -> dg.MetadataValue[Any]:
+def describe_preview(files: TableFiles, memory_mb: int) -> dg.MetadataValue[Any]:
     """As a table of plain values, which the UI does not read as Markdown."""
-    from daylake.query import preview
+    from daylake.build.reading import preview
 
-    names, found = preview(rows, memory_mb)
+    names, found = preview(files, memory_mb)
     records = [dg.TableRecord(dict(zip(names, map(to_text, row), strict=True))) for row in found]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
 
 
-def describe_table(pipeline: Pipeline, table: Table, ledger: Ledger, asked: Window) -> dict[str, Any]:
-    from daylake.lineage import trace_columns
+def convert_metadata(metadata: Mapping[str, Any], memory_mb: int) -> dict[str, Any]:
+    """A pipeline's plain values as Dagster's."""
+    converted: dict[str, Any] = {}
+    for name, value in metadata.items():
+        if isinstance(value, TableFiles):
+            converted |= {name: describe_preview(value, memory_mb), **describe_columns(value.table)}
+        elif isinstance(value, str) and value.startswith("<svg"):
+            converted[name] = dg.MetadataValue.md(
+                f"![{name}](data:image/svg+xml;base64,{b64encode(value.encode()).decode()})"
+            )
+        elif isinstance(value, str) and value.startswith(("https://", "http://")):
+            converted[name] = dg.MetadataValue.url(value)
+        else:
+            converted[name] = value
+    return converted
 
-    snapshot = pipeline.store.snapshot(table)
-    latest = [day for day in ledger.filled if day <= asked.last][-(1 if table.files_by == "day" else 10) :]
+
+def describe_table(location: Location, state: LakeState, table: Table) -> dict[str, Any]:
+    from daylake.build.reading import find_latest
+
+    snapshot, graph = state.snapshot(table.name), state.graph
     lineage = {
-        name: [dg.TableColumnDep(asset_key(source), column) for source, column in origins if source.sql]
-        for name, origins in trace_columns(table).items()
+        name: [dg.TableColumnDep(location.key(source), column) for source, column in origins]
+        for name, origins in _trace(table, graph.tables).items()
     }
+    illustrate = location.project.pipelines[table.schema].illustrate
+    shown = {"preview": find_latest(snapshot), **(illustrate(state, table.name) if illustrate else {})}
     return {
-        "dagster/row_count": ledger.rows,
+        "dagster/row_count": snapshot.ledger.rows,
+        **convert_metadata(shown, location.project.settings.memory_mb),
+        **describe_columns(table),
         "dagster/uri": snapshot.url,
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
-        "preview": describe_preview(snapshot.rows(stretches(latest)), pipeline.settings.memory_mb),
     }
+
+
+def _trace(table: Table, tables: Mapping[str, Table]) -> Mapping[str, tuple[Origin, ...]]:
+    if table.lineage is not None or not table.sql:
+        return table.lineage or {}
+    from daylake.tables.lineage import trace_columns
+    from daylake.tables.queries import list_outputs, parse_query, resolve_columns
+
+    inputs = {source.table: tables[source.table].column_names for source in table.inputs}
+    scope = resolve_columns(parse_query(table.sql), inputs)
+    names = list_outputs(scope) if scope else table.column_names
+    traces = zip(names, trace_columns(scope, len(names), inputs), strict=True)
+    return {name: trace.origins for name, trace in traces if name in table.column_names}

@@ -1,64 +1,57 @@
-"""Real Dagster runs in this process, for `daylake run`."""
+"""Real Dagster runs in this process, for the command."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from datetime import date
 
 import dagster as dg
 import sqlalchemy as sa
 
-from daylake.days import Window
+from daylake.build.exports import Export
 from daylake.errors import DaylakeError
-from daylake.orchestration.failures import explain_steps
-from daylake.orchestration.instance import find_dagster_home
-from daylake.orchestration.lake import ONLY_STALE, Lake
-from daylake.orchestration.liveness import close_dead_runs
-from daylake.orchestration.location import define_location
-from daylake.orchestration.sync import forget_sample
-from daylake.orchestration.tags import range_tags
-from daylake.pipeline import Pipeline
-
-if TYPE_CHECKING:
-    from daylake.build import Build
+from daylake.orchestration import compat
+from daylake.orchestration.definitions import define_pipeline
+from daylake.orchestration.execution import execute
+from daylake.orchestration.fanout.runs import run_fan_out
+from daylake.orchestration.instance import open_instance
+from daylake.orchestration.location import Location
+from daylake.orchestration.requests import request_build, request_exports
+from daylake.project.loading import Project
+from daylake.project.pipelines import Pipeline
+from daylake.tables.days import Window
 
 log = logging.getLogger(__name__)
 
 
+def build(project: Project, pipeline: Pipeline, window: Window, force: bool, retry: bool) -> list[str]:
+    location = Location(project)
+    log.info("%s: starting a run%s", pipeline.name, f" for {window} ({len(window):,} days)" if window else "")
+    with _open(location, pipeline) as (definitions, instance):
+        return execute(
+            definitions,
+            instance,
+            request_build(location, pipeline, window, only_stale=not force, retry_failed=retry),
+        )
+
+
+def export(project: Project, pipeline: Pipeline, exports: Sequence[Export]) -> list[str]:
+    location = Location(project)
+    with _open(location, pipeline) as (definitions, instance):
+        return execute(definitions, instance, request_exports(location, pipeline, exports))
+
+
+def fan_out(project: Project, pipeline: Pipeline, days: Collection[date], afresh: bool) -> list[str]:
+    assert pipeline.fan_out
+    with _open(Location(project), pipeline) as (definitions, instance):
+        return run_fan_out(pipeline.fan_out, definitions, instance, days, afresh)
+
+
 @contextmanager
-def open_instance(pipeline: Pipeline) -> Iterator[dg.DagsterInstance]:
-    settings = pipeline.settings
+def _open(location: Location, pipeline: Pipeline) -> Iterator[tuple[dg.Definitions, dg.DagsterInstance]]:
     try:
-        with dg.DagsterInstance.from_config(str(find_dagster_home(settings.home))) as instance:
-            forget_sample(instance, pipeline)
-            yield instance
+        with compat.hide_notices(), open_instance(location.project) as instance:
+            shared = dg.Definitions(resources={"lake": location.lake})
+            yield dg.Definitions.merge(shared, define_pipeline(location, pipeline)), instance
     except sa.exc.OperationalError as error:
         raise DaylakeError(f"Dagster could not keep its records: {error.orig}") from error
-
-
-def execute(
-    job: dg.JobDefinition, instance: dg.DagsterInstance, tags: Mapping[str, str], resources: Mapping[str, Any]
-) -> list[str]:
-    """Run the job with nothing on the console, and return why it failed."""
-    close_dead_runs(instance, job.name)
-    result = job.execute_in_process(
-        {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
-        instance,
-        tags=tags,
-        resources=resources,
-        raise_on_error=False,
-    )
-    problems = explain_steps(result.get_step_failure_events())
-    return problems or ([] if result.success else [f"The run {result.run_id} did not finish."])
-
-
-def run_daily(build: "Build", windows: Sequence[Window], force: bool) -> list[str]:
-    pipeline = build.pipeline
-    job = define_location([pipeline]).resolve_job_def(pipeline.job)
-    problems = []
-    with open_instance(pipeline) as instance:
-        for window in windows:
-            log.info("%s: starting a run for %s (%s days)", pipeline.name, window, f"{len(window):,}")
-            tags = range_tags(window.first, window.last) | ({} if force else {ONLY_STALE: "true"})
-            problems += execute(job, instance, tags, {"lake": Lake(build)})
-    return problems

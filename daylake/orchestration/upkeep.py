@@ -1,24 +1,28 @@
 """The nightly job that compacts files and removes old versions."""
 
-from collections.abc import Collection
-
 import dagster as dg
 
-from daylake.orchestration.lake import explain_failures
-from daylake.pipeline import Pipeline
+from daylake.orchestration.failures import run_step
+from daylake.orchestration.lake import Lake
 from daylake.settings import Settings
 
 
-def define_upkeep(pipelines: Collection[Pipeline], settings: Settings) -> dg.ScheduleDefinition:
-    @dg.op
-    def tidy_tables(context: dg.OpExecutionContext) -> None:
-        with explain_failures():
-            for pipeline in pipelines:
-                context.log.info(pipeline.keep_up())
+@dg.op
+def tidy_daylake_tables(context: dg.OpExecutionContext, lake: Lake) -> None:
+    from daylake.project.upkeep import keep_up
 
-    @dg.job(description="Compacts small files, and removes old versions and abandoned staging.")
+    with run_step():
+        for line in keep_up(lake.open()):
+            context.log.info(line)
+
+
+def define_upkeep(settings: Settings) -> dg.ScheduleDefinition:
+    @dg.job(
+        description="Compacts small files, and removes old versions and abandoned staging.",
+        executor_def=dg.in_process_executor,
+    )
     def upkeep() -> None:
-        tidy_tables()
+        tidy_daylake_tables()
 
     status = dg.DefaultScheduleStatus["STOPPED" if settings.automation == "off" else "RUNNING"]
     return dg.ScheduleDefinition(

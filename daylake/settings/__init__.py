@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from daylake.settings.sections import Cron, DailySection, Names, Section, Zone
+from daylake.settings.sections import Cron, DailySection, Names, RelativePath, Section, Zone
 from daylake.settings.services import AlertSettings, DatabricksSettings, SparkSettings
 
-__all__ = ["Cron", "DailySection", "Names", "Section", "Settings", "Zone"]
+__all__ = ["Cron", "DailySection", "Names", "RelativePath", "Section", "Settings", "Zone"]
 
 PREFIX = "DAYLAKE_"
 
@@ -30,12 +30,18 @@ class Settings(BaseSettings):
         frozen=True,
     )
 
-    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path(".daylake")
+    home: Annotated[Path, RelativePath(), AfterValidator(lambda path: path.expanduser().resolve())] = Path(
+        ".daylake"
+    )
     """The folder for tables and Dagster's instance."""
+    models: Annotated[Path, RelativePath(), AfterValidator(lambda path: path.expanduser().absolute())] = Path(
+        "models"
+    )
+    """The folder of your own tables."""
     storage: Annotated[str, AfterValidator(_check_storage)] | None = Field(
         None, examples=["s3://bucket/lake"]
     )
-    """An s3://, abfss:// or gs:// prefix for the tables. Unset, they are in the home."""
+    """An s3://, abfss:// or gs:// prefix for the tables and all other state. Unset, they are in the home."""
     engine: Literal["duckdb", "spark", "databricks"] = "duckdb"
     """What runs the transforms: "duckdb", "spark" or "databricks"."""
     memory_mb: int = Field(1000, ge=200)

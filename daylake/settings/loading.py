@@ -1,21 +1,23 @@
-"""Reading `daylake.toml` in the current folder, overridden by `DAYLAKE_<SECTION>__<KEY>`."""
+"""Reading `daylake.toml`, overridden by `DAYLAKE_<SECTION>__<KEY>`."""
 
 import os
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import BaseModel, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
 from daylake.errors import DaylakeError
 from daylake.settings import PREFIX, Section, Settings
 from daylake.settings.listing import list_settings
+from daylake.settings.sections import RelativePath, resolve_path
 
-FILE = Path("daylake.toml")
+FILE_NAME = "daylake.toml"
+CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 
 
 def settings_model(sections: Mapping[str, type[Section]]) -> type[Settings]:
@@ -23,15 +25,61 @@ def settings_model(sections: Mapping[str, type[Section]]) -> type[Settings]:
     return create_model("Settings", __base__=Settings, **fields)
 
 
-def load_settings(model: type[Settings]) -> Settings:
-    for variable in os.environ:
+def find_config(given: str | Path | None = None) -> Path | None:
+    """The file given, or named in the environment, or else the nearest one here or in a parent folder."""
+    if named := given or os.environ.get(CONFIG_VARIABLE):
+        path = Path(named).expanduser().absolute()
+        path = path / FILE_NAME if path.is_dir() else path
+        if not path.is_file():
+            raise DaylakeError(f"There is no settings file {path}.")
+        return path
+    folders = [Path.cwd(), *Path.cwd().parents]
+    return next((folder / FILE_NAME for folder in folders if (folder / FILE_NAME).is_file()), None)
+
+
+def find_home() -> Path:
+    """The setting home alone, for code that knows no pipeline's settings."""
+    file = find_config()
+    given = os.environ.get(f"{PREFIX}HOME") or _read_file(Settings, file)["home"]
+    return Path(given).expanduser().resolve()
+
+
+def _read_file(model: type[Settings], file: Path | None) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise DaylakeError(f"{file} is not valid TOML: {error}") from None
+    defaults = {name: str(model.model_fields[name].default) for name in ("home", "models")}
+    return _resolve_paths(model, defaults | values, file.parent if file else Path.cwd())
+
+
+def _resolve_paths(model: type[BaseModel], values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    resolved = dict(values)
+    for name, field in model.model_fields.items():
+        value, kind = values.get(name), field.annotation
+        mark = next((mark for mark in field.metadata if isinstance(mark, RelativePath)), None)
+        if mark and isinstance(value, str) and value.lower().endswith(mark.suffix):
+            resolved[name] = resolve_path(value, folder)
+        elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Section):
+            resolved[name] = _resolve_paths(kind, value, folder)
+        elif (
+            isinstance(value, dict)
+            and get_origin(kind) is dict
+            and (item := get_args(kind)[1]) in Section.__subclasses__()
+        ):
+            resolved[name] = {
+                k: _resolve_paths(item, v, folder) if isinstance(v, dict) else v for k, v in value.items()
+            }
+    return resolved
+
+
+def load_settings(model: type[Settings], file: Path | None) -> Settings:
+    for variable in os.environ.keys() - {CONFIG_VARIABLE}:
         name = variable.removeprefix(PREFIX).lower().replace("__", ".")
         if variable.startswith(PREFIX) and name.partition(".")[0] not in model.model_fields:
             raise DaylakeError(f"{variable}: {_explain_unknown(model, name)}")
     try:
-        return model(**(tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise DaylakeError(f"{FILE} is not valid TOML: {error}") from None
+        return model(**_read_file(model, file))
     except SettingsError as error:
         raise DaylakeError(f"Wrong setting: {error}. The form is {PREFIX}<SECTION>__<KEY>.") from None
     except ValidationError as error:

@@ -1,6 +1,9 @@
 """The types from which each pipeline declares its settings."""
 
+import re
+from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
@@ -30,6 +33,38 @@ def _split_names(value: object) -> object:
         return [str(value)] if isinstance(value, int) else value
     return [name for part in value.strip("[] ").split(",") if (name := part.strip("\"' "))]
 
+
+def check_type(name: str) -> str:
+    """A column's declared type, under its one name."""
+    name = name.lower().replace(" ", "").replace("numeric(", "decimal(")
+    name = _TYPE_SYNONYMS.get(name, name)
+    decimal = re.fullmatch(r"decimal\((\d+),(\d+)\)", name)
+    is_decimal = decimal and int(decimal[2]) <= int(decimal[1]) and 0 < int(decimal[1]) <= 38
+    if not is_decimal and name not in ("string", "int", "bigint", "double", "boolean", "date", "timestamp"):
+        raise ValueError("a type is string, int, bigint, double, boolean, date, timestamp or decimal(p,s)")
+    return name
+
+
+def resolve_path(text: str, folder: Path) -> str:
+    """A relative path, or a SQLite URL with one, from `folder`. Any other URL stays as it is."""
+    if sqlite := re.fullmatch(r"(sqlite[+\w]*:///)(?!file:|:memory:)(.+)", text):
+        return sqlite[1] + resolve_path(sqlite[2], folder)
+    is_path = text and "://" not in text and text.lower() != "none"
+    return str(folder / Path(text).expanduser()) if is_path else text
+
+
+@dataclass(frozen=True)
+class RelativePath:
+    """Marks a setting that may hold a path. In the settings file it starts at that file's folder."""
+
+    suffix: str = ""
+    """Only a value that ends so is a path."""
+
+
+_TYPE_SYNONYMS = {
+    **{"integer": "int", "long": "bigint", "float": "double", "bool": "boolean"},
+    **{"text": "string", "varchar": "string", "datetime": "timestamp"},
+}
 
 Cron = Annotated[str, Field(pattern=r"^(@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4})$")]
 Zone = Annotated[str, AfterValidator(_check_zone)]

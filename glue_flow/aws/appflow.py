@@ -1,7 +1,7 @@
 """One run of an on-demand AppFlow flow."""
 
-from daylake import aws
-from daylake.remote import RefusedError, RemoteJob, State
+from daylake.services import aws
+from daylake.services.remote import RefusedError, RemoteJob, State
 
 
 class FlowRun(RemoteJob):

@@ -4,8 +4,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from daylake import aws
-from daylake.remote import PassingError, RemoteJob, State
+from daylake.errors import TransientError
+from daylake.services import aws
+from daylake.services.remote import RemoteJob, State
 
 
 class Crawl(RemoteJob):
@@ -34,7 +35,7 @@ class Crawl(RemoteJob):
     def start(self, token: str) -> str:
         with aws.explain(f"start {self.title}", waiting=True):
             if (state := self._read_state()) != "READY":
-                raise PassingError(f"an earlier crawl is {state}")
+                raise TransientError(f"an earlier crawl is {state}")
             self._earlier = {crawl["CrawlId"] for crawl in self._list_crawls()}
             self.glue.start_crawler(Name=self.name)
         return token

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import daylake
 import glue_flow
-from daylake import aws
+from daylake.services import aws
 from glue_flow.aws.jobs import describe_request
 from glue_flow.aws.registration import ensure_database
 from glue_flow.converter import Request

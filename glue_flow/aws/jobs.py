@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from urllib.parse import quote
 
-from daylake import aws
 from daylake.errors import DaylakeError
-from daylake.remote import RemoteJob, State
+from daylake.services import aws
+from daylake.services.remote import RemoteJob, State
 from glue_flow.converter import Request
 
 TOKEN = "--daylake_attempt"

@@ -5,24 +5,31 @@ are read through an external schema on the Glue catalog.
 """
 
 import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from typing import ClassVar
 
-from daylake import aws
-from daylake.home import write_atomically
-from daylake.remote import RemoteJob, State, Waiter
-from daylake.sql import identifier
+from daylake.services import aws
+from daylake.services.remote import RemoteJob, State, Waiter
+from daylake.tables.sql import identifier
 from glue_flow.catalog import Catalog
 from glue_flow.columns import NO_VALUE, read_folder
 from glue_flow.settings import GlueSettings, RedshiftSettings
 
-MOST_STATEMENTS = 40
-MOST_CONDITION_BYTES = 50_000
+MAX_STATEMENTS = 40
+MAX_CONDITION_BYTES = 50_000
 """A statement may have 100 KB. With more changed partitions than fit, the whole table is replaced."""
 
 _TYPES = {"string": "varchar(65535)", "double": "double precision", "float": "real", "tinyint": "smallint"}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    KIND: ClassVar[str] = "redshift"
+    identity: str
+    partitions: dict[str, str]
+    """A digest of each one's files."""
 
 
 class Statements(RemoteJob):
@@ -92,9 +99,10 @@ def _read_key(name: str, kind: str) -> str:
     return f"cast(nullif(cast({identifier(name)} as varchar), '{NO_VALUE}') as {kind})"
 
 
-def load(catalog: Catalog, options: GlueSettings, waiter: Waiter, state_file: Path) -> int:
+def load(catalog: Catalog, options: GlueSettings, waiter: Waiter) -> int:
     """Replace the partitions whose files have changed since the last load, and return their number."""
-    if not catalog.files and not state_file.exists():
+    loaded = waiter.store.read_state(Loaded, "logs")
+    if not catalog.files and not loaded:
         return 0
     target, identity = options.redshift, repr([options.redshift, catalog.location, dict(catalog.keys)])
     held = _read_columns(target, waiter)
@@ -102,8 +110,7 @@ def load(catalog: Catalog, options: GlueSettings, waiter: Waiter, state_file: Pa
         folder: hashlib.sha256(repr(files).encode()).hexdigest()[:16]
         for folder, files in catalog.partitions.items()
     }
-    loaded = json.loads(state_file.read_text()) if state_file.exists() and held else {}
-    before = loaded["partitions"] if loaded.get("identity") == identity else None
+    before = loaded.partitions if loaded and held and loaded.identity == identity else None
     changed = sorted(
         now if before is None else {f for f in now.keys() | before.keys() if now.get(f) != before.get(f)}
     )
@@ -115,7 +122,7 @@ def load(catalog: Catalog, options: GlueSettings, waiter: Waiter, state_file: Pa
     # The files are part of the work, so a load from before a crash is not taken for this one.
     job.work += repr(now)
     waiter.run(job)
-    write_atomically(state_file, json.dumps({"identity": identity, "partitions": now}).encode())
+    waiter.store.write_state("logs", Loaded(identity, now))
     return len(changed)
 
 
@@ -151,15 +158,15 @@ def _write_preparation(catalog: Catalog, options: GlueSettings, held: set[str]) 
     if not held:
         yield [f"create table {table} ({', '.join(new)})"]
         return
-    for start in range(0, len(new), MOST_STATEMENTS):
-        yield [f"alter table {table} add column {text}" for text in new[start : start + MOST_STATEMENTS]]
+    for start in range(0, len(new), MAX_STATEMENTS):
+        yield [f"alter table {table} add column {text}" for text in new[start : start + MAX_STATEMENTS]]
 
 
 def _write_replacement(catalog: Catalog, options: GlueSettings, folders: Sequence[str] | None) -> list[str]:
     """The transaction that replaces these partitions, or all."""
     (table, external), columns = _name_table_and_schema(options), _list_columns(catalog)
     condition = "true" if folders is None else _condition(folders, columns)
-    condition = condition if len(condition.encode()) <= MOST_CONDITION_BYTES else "true"
+    condition = condition if len(condition.encode()) <= MAX_CONDITION_BYTES else "true"
     values = [_read_key(c, kind) if c in catalog.keys else identifier(c) for c, kind in columns.items()]
     insert = (
         f"insert into {table} ({', '.join(map(identifier, columns))}) "

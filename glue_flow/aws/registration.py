@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from daylake import aws
 from daylake.errors import DaylakeError
+from daylake.services import aws
 from glue_flow.catalog import Catalog
 from glue_flow.columns import read_folder
 
-MOST_WRITTEN, MOST_DELETED = 100, 25
+MAX_WRITTEN, MAX_DELETED = 100, 25
 _HIVE = "org.apache.hadoop.hive.ql.io.parquet"
 
 
@@ -59,11 +59,11 @@ def register(catalog: Catalog, database: str, name: str) -> None:
         ]
         gone = [{"Values": list(values)} for values in held if values not in wanted]
         _in_batches(
-            lambda batch: glue.batch_create_partition(**where, PartitionInputList=batch), added, MOST_WRITTEN
+            lambda batch: glue.batch_create_partition(**where, PartitionInputList=batch), added, MAX_WRITTEN
         )
-        _in_batches(lambda batch: glue.batch_update_partition(**where, Entries=batch), changed, MOST_WRITTEN)
+        _in_batches(lambda batch: glue.batch_update_partition(**where, Entries=batch), changed, MAX_WRITTEN)
         _in_batches(
-            lambda batch: glue.batch_delete_partition(**where, PartitionsToDelete=batch), gone, MOST_DELETED
+            lambda batch: glue.batch_delete_partition(**where, PartitionsToDelete=batch), gone, MAX_DELETED
         )
 
 

@@ -7,12 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from daylake.draft import open_draft
-from daylake.ledger import Ledger
-from daylake.store import Store
+from daylake.storage.ledger import Ledger
+from daylake.storage.store import Store
+from daylake.storage.transaction import open_transaction
 from ikyu_etl.landed import LANDED_EVENTS
-from ikyu_etl.logs.identity import Log
 from ikyu_etl.logs.lines import Checksums
+from ikyu_etl.logs.notes import Log, read_notes
 
 FOLDER = "log_checksums"
 
@@ -38,11 +38,11 @@ class ChecksumFiles:
     def remove_unused(self, keep_hours: int) -> None:
         """A log that grows leaves its earlier checksums behind. Kept versions of the table may name them."""
         folder, cutoff = self.store.folder, time.time() - keep_hours * 3600
-        with open_draft(self.store, LANDED_EVENTS) as draft:
+        with open_transaction(self.store, LANDED_EVENTS) as transaction:
             used = {
-                f"{FOLDER}/{Log(*fields).checksums}"
-                for ledger in folder.scan(f"{draft.base.prefix}/_ledger")
-                for fields in Ledger.parse(folder.read(ledger) or b"").notes["logs"].values()
+                f"{FOLDER}/{log.checksums}"
+                for ledger in folder.scan(f"{transaction.base.prefix}/_ledger")
+                for log in read_notes(Ledger.parse(folder.read(ledger) or b"").notes).logs.values()
             }
             folder.delete(
                 [name for name, at in folder.scan(FOLDER).items() if name not in used and at < cutoff]

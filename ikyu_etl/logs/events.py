@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ikyu_etl import times
+from daylake.ingest.formats import times
 from ikyu_etl.logs.formats import FIELDS, Delimited, Format
 from ikyu_etl.masking import Masker
 
@@ -58,7 +58,7 @@ def parse(
         ),
     }
     faults = {
-        "is not a whole line of the log's format": pc.invert(fields["sound"].combine_chunks()),
+        "is not a whole line of the log's format": pc.invert(fields["valid"].combine_chunks()),
         "has no time that can be read": pc.is_null(instants),
         "its time is before 2000": pc.less(instants, times.EARLIEST),
         "its time is in the future": pc.greater(instants, times.latest()),

@@ -18,10 +18,10 @@ import pyarrow.csv
 from pydantic_core import from_json
 
 from daylake.errors import BadFileError
-from daylake.files.headers import Synonyms
-from daylake.files.layout import find_layout
-from daylake.files.streams import read_head
-from daylake.sql import literal
+from daylake.ingest.formats.headers import Synonyms
+from daylake.ingest.formats.layout import find_layout
+from daylake.ingest.formats.streams import read_head
+from daylake.tables.sql import literal
 from ikyu_etl.masking import change_matching
 
 HEADINGS = {
@@ -49,7 +49,7 @@ _COMBINED = (
 
 class Format(Protocol):
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
-        """One row for each line, in order: `FIELDS` as text, and `sound`."""
+        """One row for each line, in order: `FIELDS` as text, and `valid`."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class JsonLines:
         fields = ", ".join(f"object[{literal(key)}] as {f}" for key, f in zip(self.keys, FIELDS, strict=True))
         # `try` is slow where it catches something, and most broken lines are simply cut off.
         parsed = f"case when ends_with(line, '}}') then try(from_json(line, {structure})) end"
-        query = f"select {fields}, object is not null as sound from (select {parsed} as object from lines)"
+        query = f"select {fields}, object is not null as valid from (select {parsed} as object from lines)"
         return connection.sql(query).to_arrow_table()
 
 
@@ -89,7 +89,7 @@ class Combined:
                 part.agent as user_agent,
                 part.ip,
                 part.status,
-                part.time <> '' as sound
+                part.time <> '' as valid
             from (select regexp_extract(line, {literal(_COMBINED)}, {names}) as part from lines)
         """
         fields = connection.sql(query).to_arrow_table()
@@ -110,7 +110,7 @@ def _unescape(text: str) -> str:
 
 @dataclass(frozen=True)
 class Delimited:
-    """Rows are found line by line, so that a quote left open by a broken write swallows no sound line."""
+    """Rows are found line by line, so that a quote left open by a broken write swallows no valid line."""
 
     delimiter: str
     width: int
@@ -126,8 +126,8 @@ class Delimited:
         """Make one row of the lines that a quoted line break has parted. No whole line is taken in."""
         text = lines["text"].combine_chunks()
         open_quote = pc.equal(pc.bit_wise_and(pc.count_substring(text, '"'), 1), 1)
-        unsound = pc.invert(pc.match_substring_regex(text, self._pattern))
-        places = pc.indices_nonzero(pc.or_(unsound, open_quote)).to_pylist()
+        invalid = pc.invert(pc.match_substring_regex(text, self._pattern))
+        places = pc.indices_nonzero(pc.or_(invalid, open_quote)).to_pylist()
         broken = dict(zip(places, text.take(pa.array(places, pa.int64())).to_pylist(), strict=True))
         starts, keep, joined = np.zeros(len(text), bool), np.ones(len(text), bool), []
         for first, row in broken.items():
@@ -144,9 +144,9 @@ class Delimited:
         return lines.set_column(lines.column_names.index("text"), "text", text).filter(pa.array(keep))
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
-        sound = pc.match_substring_regex(lines, self._pattern)
+        valid = pc.match_substring_regex(lines, self._pattern)
         rows = pc.binary_join_element_wise(
-            pc.if_else(sound, lines, self.delimiter * (self.width - 1)), "", "\n"
+            pc.if_else(valid, lines, self.delimiter * (self.width - 1)), "", "\n"
         )
         rows = rows.combine_chunks()
         names = [str(at) for at in range(self.width)]
@@ -162,7 +162,7 @@ class Delimited:
         fields = {
             f: absent if at is None else cells[names[at]] for f, at in zip(FIELDS, self.columns, strict=True)
         }
-        return pa.table(fields | {"sound": sound})
+        return pa.table(fields | {"valid": valid})
 
 
 def find_shape(path: Path) -> Shape | None:

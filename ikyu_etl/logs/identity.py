@@ -5,33 +5,13 @@ same first line of data is an edit, which replaces that log. Anything else is a 
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 
 from ikyu_etl.logs.lines import Checksums
-
-
-@dataclass(frozen=True)
-class Log:
-    first: str
-    """A keyed hash of the first line of data."""
-    first_length: int
-    checksums: str
-    """The name under which its lines' checksums are kept, from `offset` on."""
-    lines: int
-    terminated: bool
-    records: int = 0
-    """The lines that are neither header nor blank, of which `bad` were rejected."""
-    bad: int = 0
-    days: tuple[str, ...] = ()
-    """The first and last day of its events."""
-    offset: int = 0
-
-    @property
-    def whole_lines(self) -> int:
-        return self.lines - (not self.terminated)
+from ikyu_etl.logs.notes import Log
 
 
 @dataclass(frozen=True)
@@ -86,7 +66,7 @@ class Register:
         self.files[file] = match.log
         if match.start is not None:
             known = self.logs.get(match.log, found)
-            self.logs[match.log] = replace(found, records=known.records, bad=known.bad, days=known.days)
+            self.logs[match.log] = found._replace(records=known.records, bad=known.bad, days=known.days)
             if match.log not in self._by_first.setdefault(found.first, []):
                 self._by_first[found.first].append(match.log)
         return match

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.files.streams import MAX_LINE_BYTES, open_bytes
+from daylake.ingest.formats.streams import MAX_LINE_BYTES, open_bytes
 from ikyu_etl.logs.formats import Shape
 
 BLOCK_BYTES = 1_000_000

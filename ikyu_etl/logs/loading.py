@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from daylake.engines.embedded import open_embedded
+from daylake.engines.duckdb import open_duckdb
 from daylake.errors import BadFileError
-from daylake.files.listing import SourceFile
+from daylake.ingest.listing import SourceFile
 from ikyu_etl.logs.events import Parsed
 from ikyu_etl.logs.formats import Format, Shape
 from ikyu_etl.logs.lines import BLOCK_BYTES, Checksums, read_lines, scan
@@ -33,7 +33,7 @@ log = logging.getLogger("daylake.ikyu")
 
 
 @dataclass(frozen=True)
-class Portion:
+class LineRange:
     """The lines of one file that are to be read into one log."""
 
     file: SourceFile
@@ -63,7 +63,7 @@ class Loaded:
         self.accepted.update(other.accepted)
 
 
-def load(portions: Sequence[Portion], parse: Parse, folder: Path) -> Loaded:
+def load(ranges: Sequence[LineRange], parse: Parse, folder: Path) -> Loaded:
     loaded = Loaded()
     running: deque[Future[Loaded]] = deque()
 
@@ -72,8 +72,8 @@ def load(portions: Sequence[Portion], parse: Parse, folder: Path) -> Loaded:
             return _write(parse(connection, lines, form), folder)
 
     # This engine sees raw lines, so it has nowhere to spill.
-    with open_embedded(PARSER_MB, None, threads=1) as parser, ThreadPoolExecutor(WORKERS) as pool:
-        for form, lines in _gather(portions, loaded.refused):
+    with open_duckdb(PARSER_MB, None, threads=1) as parser, ThreadPoolExecutor(WORKERS) as pool:
+        for form, lines in _gather(ranges, loaded.refused):
             running.append(pool.submit(work, lines, form))
             if len(running) > WORKERS:
                 loaded.add(running.popleft().result())
@@ -119,23 +119,23 @@ def _drop_unused(values: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(used.indices, values.dictionary.take(used.dictionary), safe=False)
 
 
-def _gather(portions: Sequence[Portion], refused: dict[str, str]) -> Iterator[tuple[Format, pa.Table]]:
+def _gather(ranges: Sequence[LineRange], refused: dict[str, str]) -> Iterator[tuple[Format, pa.Table]]:
     """Lines of one format at a time, from however many files, so that small files cost little."""
-    by_format: dict[Format, list[Portion]] = {}
-    for portion in portions:
-        by_format.setdefault(portion.shape.format, []).append(portion)
+    by_format: dict[Format, list[LineRange]] = {}
+    for line_range in ranges:
+        by_format.setdefault(line_range.shape.format, []).append(line_range)
     for form, group in by_format.items():
         parts, size = list[pa.Table](), 0
-        for portion in group:
+        for line_range in group:
             try:
-                for part in _number(portion):
+                for part in _number(line_range):
                     parts.append(part)
                     size += part["text"].nbytes + 100 * len(part)
                     if size >= PARSE_BYTES:
                         yield form, _join(parts)
                         parts, size = [], 0
             except (BadFileError, OSError) as error:
-                refused[portion.file.name] = str(error)
+                refused[line_range.file.name] = str(error)
         if parts:
             yield form, _join(parts)
 
@@ -152,14 +152,16 @@ def _repeat(text: str, times: int) -> pa.Array:
     )
 
 
-def _number(portion: Portion) -> Iterator[pa.Table]:
-    file, shape, checksums = portion.file, portion.shape, portion.load_checksums()
-    for index, text in read_lines(file.path, shape, max(portion.start, shape.header_lines), len(checksums)):
+def _number(line_range: LineRange) -> Iterator[pa.Table]:
+    file, shape, checksums = line_range.file, line_range.shape, line_range.load_checksums()
+    for index, text in read_lines(
+        file.path, shape, max(line_range.start, shape.header_lines), len(checksums)
+    ):
         lines = pa.table(
             {
                 "text": text,
                 "file": _repeat(file.name, len(text)),
-                "log": _repeat(portion.log, len(text)),
+                "log": _repeat(line_range.log, len(text)),
                 "line": np.arange(index + 1, index + 1 + len(text)),
                 "checksum": np.array(checksums[index : index + len(text)]),
             }
@@ -167,7 +169,7 @@ def _number(portion: Portion) -> Iterator[pa.Table]:
         blank = pc.match_substring_regex(text, r"^[\s,;\x1a]*$")
         if blank.false_count:
             yield lines.filter(pc.invert(blank)) if blank.true_count else lines
-    if file.stamp() != portion.stamp:
+    if file.stamp() != line_range.stamp:
         # Growth is fine, as is the completion of the last line, which the next run puts right.
         now = scan(file.path, shape).checksums
         if len(now) < len(checksums) or not np.array_equal(now[: len(checksums) - 1], checksums[:-1]):

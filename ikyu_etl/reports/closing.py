@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from daylake.draft import open_draft
-from daylake.engines.embedded import open_embedded
-from daylake.store import Store
+from daylake.engines.duckdb import open_duckdb
+from daylake.storage.store import Store
+from daylake.storage.transaction import open_transaction
 from ikyu_etl.reports.pages import write_page
 from ikyu_etl.reports.tables import HOTEL_DAILY
 
@@ -22,12 +22,15 @@ def gather(store: Store, memory_mb: int, folder: Path, day: date, results: Mappi
         for id, found in results.items()
     ]
     hotels.sort(key=lambda hotel: (-hotel["revenue"], -hotel["page_views"], hotel["hotel_id"]))
-    with open_draft(store, HOTEL_DAILY) as draft, open_embedded(memory_mb, draft.scratch / "spill") as engine:
+    with (
+        open_transaction(store, HOTEL_DAILY) as transaction,
+        open_duckdb(memory_mb, transaction.scratch / "spill") as engine,
+    ):
         engine.connection.register(
             "hotels", pa.table({n: [h[n] for h in hotels] for n in HOTEL_DAILY.column_names})
         )
-        draft.stage(engine, "from hotels", [day])
-        draft.publish()
+        transaction.stage(engine, "from hotels", [day])
+        transaction.publish()
     write_page(folder / "index.html", "index.html", day=day, hotels=hotels)
     current = {hotel["file"] for hotel in hotels}
     for path in folder.iterdir():

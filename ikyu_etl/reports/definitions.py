@@ -1,22 +1,78 @@
-"""The reports' part of the code location."""
+"""The reports' declarations."""
 
-import dagster as dg
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from daylake.orchestration.assets import define_partitions
-from daylake.orchestration.automation import sensor_status
-from daylake.orchestration.fanout.definitions import define as define_fan_out
-from daylake.orchestration.metadata import asset_key, describe_columns
-from ikyu_etl.reports.listing import INPUTS
-from ikyu_etl.reports.pipeline import Reports
+from daylake import Pipeline, Plugin, Setup
+from daylake.build.graph import Graph, LakeState
+from daylake.build.status import Status
+from daylake.fanout import FanOut
+from daylake.fanout.progress import read_days
+from daylake.project.pipelines import list_tables
+from daylake.storage.snapshots import open_snapshot
+from daylake.tables.days import Window
+from ikyu_etl import definitions as ikyu
+from ikyu_etl.reports import listing, steps
+from ikyu_etl.reports.settings import ReportSettings
 from ikyu_etl.reports.tables import HOTEL_DAILY
+from ikyu_etl.settings import IkyuSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def define(reports: Reports) -> dg.Definitions:
-    deps = [dg.AssetDep(asset_key(source.table)) for source in INPUTS]
-    return define_fan_out(
-        reports.fan,
-        define_partitions(reports.ikyu),
-        deps,
-        describe_columns(HOTEL_DAILY),
-        sensor_status(reports),
+def declare(setup: Setup) -> Pipeline:
+    options, store, memory_mb = (
+        setup.section("reports", ReportSettings),
+        setup.store,
+        setup.settings.memory_mb,
     )
+    site, pattern = ikyu.declare(setup), setup.section("ikyu", IkyuSettings).hotel_pattern
+    assert site.days
+    graph = Graph.of(store, list_tables(site), site.sources, {site.name: site.days})
+
+    def list_hotels(day: date) -> "pd.DataFrame":
+        """The hotels that were viewed or booked on the day, each with its activity."""
+        return listing.read_activity(graph.read(), pattern, day, memory_mb)
+
+    def gather(day: date, results: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Each hotel's figures for the day, and an index of the reports. It needs every hotel's page."""
+        from ikyu_etl.reports import closing
+
+        closing.gather(store, memory_mb, fan.folder(day), day, results)
+        rows = open_snapshot(store, HOTEL_DAILY).files([Window(day, day)])
+        return {"index": fan.folder(day) / "index.html", "preview": rows}
+
+    def report(state: LakeState) -> Status:
+        days = state.ledger(HOTEL_DAILY.name).days
+        return Status(remarks=[f"The latest index is {fan.folder(max(days)) / 'index.html'}"] if days else [])
+
+    fan: FanOut = FanOut(
+        "reports",
+        list_hotels,
+        [steps.activity, steps.figures, steps.page],
+        close=gather,
+        watch=lambda: listing.find_versions(graph.read(), pattern, options.days, read_days(fan)),
+        closing_name="hotel_daily",
+        version="".join(
+            path.read_text("utf-8") for path in sorted(Path(__file__).with_name("templates").iterdir())
+        ),
+        workers=options.workers,
+        root=store.root,
+    )
+    description = "A page for each hotel that was viewed or booked on a day."
+    return Pipeline(
+        "reports",
+        "reports_list",
+        description,
+        setup.is_free,
+        [HOTEL_DAILY],
+        fan_out=fan,
+        result=HOTEL_DAILY.name,
+        report=report,
+    )
+
+
+PLUGIN = Plugin("reports", ReportSettings, ikyu.has_source, declare, position=30)

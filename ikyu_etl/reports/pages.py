@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
-from daylake.home import write_atomically
+from daylake.storage.home import write_atomically
 
 _TEMPLATES = Environment(loader=PackageLoader("ikyu_etl.reports"), autoescape=True)
 _TEMPLATES.filters |= {

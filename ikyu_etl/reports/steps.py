@@ -47,7 +47,7 @@ def figures(item: Item) -> Record:
 
 def page(item: Item) -> Record:
     """Publishes the hotel's report as one self-contained HTML file."""
-    from daylake.charts import draw_lines
+    from daylake.build.charts import draw_lines
     from ikyu_etl.reports.pages import write_page
 
     record, path = dict(item.data), item.path(".html")

@@ -1,7 +1,10 @@
 """The table that closes a day of reports."""
 
-from daylake.tables import Column, Table
+from daylake import Column, Input, Table
 from ikyu_etl.landed import MONEY
+from ikyu_etl.tables import HOTEL_BOOKINGS, HOTELS, SESSIONS, WAREHOUSE_ACCESS_LOG
+
+RECENT_DAYS = 28
 
 HOTEL_DAILY = Table(
     "reports.hotel_daily",
@@ -18,4 +21,10 @@ HOTEL_DAILY = Table(
     day="day",
     key=("day", "hotel_id"),
     files_by="month",
+    inputs=(
+        Input(WAREHOUSE_ACCESS_LOG.name, before=RECENT_DAYS),
+        Input(HOTEL_BOOKINGS.name, before=RECENT_DAYS),
+        Input(SESSIONS.name, before=1),
+        Input(HOTELS.name, before=None),
+    ),
 )

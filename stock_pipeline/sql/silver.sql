@@ -1,2 +1,2 @@
-select ticker, date, open, volume
+select ticker, date, open, volume, high, low, close, adjusted_close
 from stocks.bronze

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from daylake import cli
+from daylake.cli.main import main
 
 point, count = int(sys.argv.pop(1)), 0
 
@@ -24,6 +24,6 @@ def watch(event, arguments):
 
 sys.addaudithook(watch)
 try:
-    cli.main()
+    main()
 finally:
     print(f"changes: {count}")

@@ -4,7 +4,7 @@ import sys
 
 import dagster as dg
 
-from daylake.orchestration.tags import range_tags
+from daylake.orchestration.location import range_tags
 
 DAYS = {
     "partitions_def": dg.DailyPartitionsDefinition("2020-01-01"),

@@ -11,12 +11,14 @@ from datetime import date
 from pathlib import Path
 from unittest import mock
 
-from daylake import cli
-from daylake.build import Build
-from daylake.days import Window
-from daylake.planner import widen
-from daylake.project import Project
-from daylake.query import connect
+from daylake.build.builder import Work
+from daylake.build.exports import run_export
+from daylake.cli import building, main
+from daylake.engines.duckdb import connect
+from daylake.errors import DaylakeError
+from daylake.project.loading import load_project
+from daylake.project.running import Task, run_tasks
+from daylake.tables.days import Window
 from ikyu_etl.generator import Site
 from ikyu_etl.sample import locate
 
@@ -40,6 +42,27 @@ class Result:
 
 def days(first, last=None):
     return Window(date.fromisoformat(str(first)), date.fromisoformat(str(last or first)))
+
+
+class DirectRuns(building.DagsterRuns):
+    """The real builder and steps under the real run loop, without the records that Dagster would keep."""
+
+    def build(self, project, pipeline, window, force, retry):
+        if pipeline.flow:
+            try:
+                for step in pipeline.flow.steps:
+                    step.run(window)
+            except DaylakeError as error:
+                return [str(error)]
+            return pipeline.flow.list_refusals() if pipeline.flow.list_refusals else []
+        names = [table.name for table in project.graph.list_built(pipeline.name)]
+        built = work.build(project, Work(names, window, names if force else (), retry=retry))
+        return [str(error) for one in built for error in one.errors]
+
+    def export(self, project, pipeline, exports):
+        for export in exports:
+            run_export(project.store, export, project.graph.tables[export.table])
+        return []
 
 
 class Workspace(contextlib.ExitStack):
@@ -72,7 +95,7 @@ class Workspace(contextlib.ExitStack):
             mock.patch.object(sys, "argv", ["daylake", *map(str, arguments)]),
         ):
             try:
-                cli.main()
+                main.main()
             except SystemExit as stop:
                 code = stop.code or 0
         return Result(code, out.getvalue(), err.getvalue())
@@ -105,52 +128,49 @@ class Workspace(contextlib.ExitStack):
         ((value,),) = self.rows(sql)
         return value
 
-    def pipeline(self, name):
-        return Project.load().pipelines[name]
+    def skip_dagster(self):
+        """From here on, commands in this process build without Dagster. For tests of what the tables hold."""
+        self.enter_context(mock.patch.object(building, "DagsterRuns", DirectRuns))
+        return self
+
+    @property
+    def project(self):
+        return load_project()
+
+    def snapshot(self, table):
+        return self.project.graph.read().snapshot(table)
+
+    def list_tables(self, *schemas):
+        """Those that users query, which the landed ones are not."""
+        tables = self.project.graph.tables.values()
+        return [table.name for table in tables if table.schema in schemas and ".landed" not in table.name]
 
     def dump(self, name):
-        return {t.name: self.rows(f"from {t.name} order by all") for t in self.pipeline(name).tables}
+        return {table: self.rows(f"from {table} order by all") for table in self.list_tables(name)}
 
     def versions(self, name):
-        pipeline = self.pipeline(name)
-        snapshots = [pipeline.store.snapshot(table) for table in pipeline.tables]
+        snapshots = map(self.project.graph.read().snapshot, self.list_tables(name))
         return {found.table.name: found.delta and found.delta.version() for found in snapshots}
 
     def build(self, name, window=None):
-        """What a run does to the tables, without Dagster's bookkeeping, for tests that need many runs."""
-        pipeline = self.pipeline(name)
-        build = Build(pipeline)
-        build.intake.land(pipeline.built, window)
-        calendar = pipeline.calendar()
-        for asked in [window] if window else pipeline.find_outstanding().clear:
-            scopes = widen(
-                pipeline.built, asked & calendar.partitions, calendar, force=pipeline.built if window else ()
-            )
-            for table in pipeline.built:
-                build.build(table, scopes[table], calendar)
-        return build.intake.list_problems()
+        """One pipeline through the run loop, without Dagster. Return what went wrong."""
+        (outcome,) = run_tasks(self.project, [Task(name, window)], DirectRuns())
+        return outcome.problems
 
-    def build_table(self, name, table):
-        pipeline = self.pipeline(name)
-        calendar = pipeline.calendar()
-        Build(pipeline).build(table, widen([table], calendar.data, calendar, force=[table])[table], calendar)
-
-    def land(self, name, reader, columns):
-        """Land the source of the table `reader`. Return what was refused, and the landed rows."""
-        pipeline = self.pipeline(name)
-        (table,) = [table for table in pipeline.built if table.name == reader]
-        (landing,) = Build(pipeline).intake.land([table], None)
-        with connect({"landed": pipeline.rows(table.inputs[0].table)}, 200) as connection:
-            return landing.problems, connection.execute(
+    def land(self, landed, columns):
+        """Ingest one source. Return what was refused, and the landed rows."""
+        project = self.project
+        ingested = work.ingest_sources(project, [project.graph.sources[landed]])[landed]
+        with connect({"landed": self.snapshot(landed).files()}, 200) as connection:
+            return ingested.problems, connection.execute(
                 f"select {columns} from landed order by all"
             ).fetchall()
 
     def digest(self, *names):
         """Each table's row count and a checksum of its rows, for comparing large tables."""
-        tables = [table.name for name in names for table in self.pipeline(name).tables]
         return {
             table: self.rows(f"select count(*), sum(md5_number_lower(t::varchar))::varchar from {table} as t")
-            for table in tables
+            for table in self.list_tables(*names)
         }
 
     def use_sample_site(self):

@@ -6,12 +6,14 @@ from typing import Any
 import dagster as dg
 
 from daylake.fanout import FanOut
+from daylake.orchestration import compat
 from daylake.orchestration.fanout.days import define_closing, define_listing
 from daylake.orchestration.fanout.sensor import define_sensor
 from daylake.orchestration.fanout.steps import define_steps
 
 
-def define(
+@compat.hide_notices()
+def define_fan_out(
     fan: FanOut,
     days: dg.DailyPartitionsDefinition,
     deps: Sequence[dg.AssetDep] = (),

@@ -7,11 +7,11 @@ from datetime import date
 import dagster as dg
 
 from daylake.fanout import FanOut
-from daylake.fanout.book import Book
 from daylake.fanout.planning import choose_kept_days, choose_ranges
+from daylake.fanout.store import FanOutStore
 from daylake.orchestration.fanout.steps import partitions_name
 
-MOST_DELETIONS = 2_000
+MAX_DELETIONS = 2_000
 """Dagster deletes keys one by one, and a sensor's tick must stay short."""
 
 
@@ -24,14 +24,16 @@ class KeyPlan:
     """The working days whose ids the ranges cover."""
 
 
-def plan_keys(fan: FanOut, book: Book, instance: dg.DagsterInstance, working: Collection[date]) -> KeyPlan:
+def plan_keys(
+    fan: FanOut, store: FanOutStore, instance: dg.DagsterInstance, working: Collection[date]
+) -> KeyPlan:
     """What to change so that the unfinished ids of the `working` days can run, or as many as fit."""
-    kept = choose_kept_days(book.read_days().values(), working, fan.kept_keys)
-    entries = {entry.key: entry for entry in book.read_entries("day", kept)}
+    kept = choose_kept_days(store.read_days().values(), working, fan.kept_keys)
+    entries = {entry.key: entry for entry in store.read_entries("day", kept)}
     existing = instance.get_dynamic_partitions(partitions_name(fan))
     extra = [key for key in existing if key not in entries]
-    if len(extra) > MOST_DELETIONS:
-        return KeyPlan([], extra[:MOST_DELETIONS], [], set())
+    if len(extra) > MAX_DELETIONS:
+        return KeyPlan([], extra[:MAX_DELETIONS], [], set())
     known = set(existing)
     add = [key for key in entries if key not in known]
     wanted = {key for key, entry in entries.items() if entry.day in working and entry.done < len(fan.steps)}

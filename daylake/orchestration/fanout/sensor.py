@@ -7,16 +7,15 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.days import stretches
 from daylake.fanout import FanOut
-from daylake.fanout.book import Book, open_book
-from daylake.orchestration import bookkeeping
+from daylake.fanout.store import FanOutStore, open_store
+from daylake.orchestration import compat
 from daylake.orchestration.fanout.keys import plan_keys
+from daylake.orchestration.fanout.requests import request_closing, request_listing, request_steps
 from daylake.orchestration.fanout.steps import partitions_name
-from daylake.orchestration.lake import ONLY_STALE
 from daylake.orchestration.liveness import is_running
-from daylake.orchestration.tags import range_tags
-from daylake.retries import choose_due
+from daylake.orchestration.retries import choose_due
+from daylake.tables.days import to_ranges
 
 
 def define_sensor(
@@ -35,8 +34,8 @@ def define_sensor(
         # Deleting a key would break a run whose range ends on it.
         if is_running(context.instance, [listing, steps, closing]):
             return dg.SensorResult(skip_reason="A run of this fan-out is under way.")
-        with open_book(fan) as book:
-            states, versions = book.read_days(), fan.watch() if fan.watch else {}
+        with open_store(fan) as store:
+            states, versions = store.read_days(), fan.watch() if fan.watch else {}
             work = {
                 f"list {day}": version
                 for day, version in versions.items()
@@ -49,20 +48,18 @@ def define_sensor(
                         f"{state.listed_at} {fan.code} {0 if state.unfinished else state.revision}"
                     )
             due, cursor = choose_due(work, context.cursor, time.time())
-            plan = plan_keys(fan, book, context.instance, {day for day in states if f"steps {day}" in due})
-            _report_done(fan, book, context.instance, plan.add)
+            plan = plan_keys(fan, store, context.instance, {day for day in states if f"steps {day}" in due})
+            _report_done(fan, store, context.instance, plan.add)
         # A day whose keys do not fit yet has not had its turn.
         postponed = {name for name in due if name.startswith("steps")} - {f"steps {day}" for day in plan.days}
         cursor = json.dumps(
             {name: tried for name, tried in json.loads(cursor).items() if name not in postponed}
         )
-        requests = [
-            dg.RunRequest(job_name=steps, tags=range_tags(*ends) | {ONLY_STALE: "true"})
-            for ends in plan.ranges
+        requests = [request_steps(fan, *ends) for ends in plan.ranges]
+        requests += [
+            request_listing(fan, one) for one in to_ranges(d for d in versions if f"list {d}" in due)
         ]
-        for stage, job, among in [("list", listing, versions), ("close", closing, states)]:
-            for window in stretches(day for day in among if f"{stage} {day}" in due):
-                requests.append(dg.RunRequest(job_name=job, tags=range_tags(window.first, window.last)))
+        requests += [request_closing(fan, one) for one in to_ranges(d for d in states if f"close {d}" in due)]
         name = partitions_name(fan)
         changes: list[Any] = [dg.DeleteDynamicPartitionsRequest(name, plan.delete)] if plan.delete else []
         changes += [dg.AddDynamicPartitionsRequest(name, plan.add)] if plan.add else []
@@ -76,13 +73,11 @@ def define_sensor(
     return sensor
 
 
-def _report_done(fan: FanOut, book: Book, instance: dg.DagsterInstance, keys: Sequence[str]) -> None:
+def _report_done(fan: FanOut, store: FanOutStore, instance: dg.DagsterInstance, keys: Sequence[str]) -> None:
     """Tell an instance that is new what the stored results say of the keys that it is about to get."""
-    entries = [entry for entry in book.read_entries("key", keys) if entry.done]
+    entries = [entry for entry in store.read_entries("key", keys) if entry.done]
     for at, name in enumerate(fan.step_names if entries else ()):
-        asset = dg.AssetKey([fan.name, name])
+        asset = dg.AssetKey(fan.key(name))
         known = instance.get_materialized_partitions(asset)
         done = [entry.key for entry in entries if entry.done > at and entry.key not in known]
-        bookkeeping.report_without_run(
-            instance, [dg.AssetMaterialization(asset, partition=key) for key in done]
-        )
+        compat.report_without_run(instance, [dg.AssetMaterialization(asset, partition=key) for key in done])

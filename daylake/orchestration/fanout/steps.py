@@ -8,24 +8,28 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 
 from daylake.fanout import FanOut
-from daylake.fanout.book import Book, Entry, open_book
-from daylake.home import lock
-from daylake.orchestration import bookkeeping
+from daylake.fanout.store import Entry, FanOutStore, open_store
+from daylake.orchestration import compat
 from daylake.orchestration.fanout.days import UNMAPPED
-from daylake.orchestration.lake import ONLY_STALE
+from daylake.storage.locks import lock
 
 NAMED_FAILURES = 20
 
 log = logging.getLogger(__name__)
 
 
+class StepsConfig(dg.Config):
+    only_stale: bool = False
+    """Leave the ids that are done as they are."""
+
+
 def partitions_name(fan: FanOut) -> str:
-    return f"{fan.name}_ids"
+    return "_".join(fan.key("ids"))
 
 
 def define_steps(fan: FanOut) -> dg.AssetsDefinition:
-    keys = [dg.AssetKey([fan.name, name]) for name in fan.step_names]
-    first = dg.AssetDep([fan.name, "ids"], partition_mapping=UNMAPPED)
+    keys = [dg.AssetKey(fan.key(name)) for name in fan.step_names]
+    first = dg.AssetDep(fan.key("ids"), partition_mapping=UNMAPPED)
     # Without `skippable`, Dagster would mark every id as materialized, the failed ones too.
     specs = [
         dg.AssetSpec(
@@ -46,19 +50,19 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
         partitions_def=dg.DynamicPartitionsDefinition(name=partitions_name(fan)),
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
-    def steps(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+    def steps(context: dg.AssetExecutionContext, config: StepsConfig) -> Iterator[dg.MaterializeResult[None]]:
         chosen = [at for at, key in enumerate(keys) if key in context.selected_asset_keys]
         wanted = context.partition_keys
         # One batch at a time, so that `workers` bounds the whole fan-out.
-        with lock(fan.home, f"{fan.name}.steps"), open_book(fan) as book:
-            if len(wanted) == 1 and ONLY_STALE not in context.run.tags:
-                book.reopen(wanted[0], chosen[0])
-            entries = list(book.read_entries("key", wanted))
+        with lock(fan.home, f"{fan.name}.steps"), open_store(fan) as store:
+            if len(wanted) == 1 and not config.only_stale:
+                store.reopen(wanted[0], chosen[0])
+            entries = list(store.read_entries("key", wanted))
             if not entries:
                 raise dg.Failure(
                     f"These ids are no longer listed. Materialize {fan.name}/ids.", allow_retries=False
                 )
-            failures = _run(context, fan, book, entries, {at: keys[at] for at in chosen})
+            failures = _run(context, fan, store, entries, {at: keys[at] for at in chosen})
         if failures:
             more = "; the logs have the rest" if len(failures) > NAMED_FAILURES else ""
             named = "; ".join(sorted(failures)[:NAMED_FAILURES])
@@ -73,7 +77,7 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
 def _run(
     context: dg.AssetExecutionContext,
     fan: FanOut,
-    book: Book,
+    store: FanOutStore,
     entries: Sequence[Entry],
     chosen: dict[int, dg.AssetKey],
 ) -> list[str]:
@@ -94,21 +98,21 @@ def _run(
             failures.append(f"{entry.id} on {entry.day} needs the step {fan.step_names[entry.done]} first")
     due = [entry for entry in entries if start <= entry.done < stop]
     try:
-        for count, (entry, fault) in enumerate(run_ids(fan, book, due, stop), 1):
-            done = next((now.done for now in book.read_entries("key", [entry.key])), 0)
+        for count, (entry, fault) in enumerate(run_ids(fan, store, due, stop), 1):
+            done = next((now.done for now in store.read_entries("key", [entry.key])), 0)
             note(entry, done)
             if fault and done < stop:
                 error = f"{fan.step_names[done]}: {fault.cause[:300]}"
-                book.record_error(entry, error)
+                store.record_error(entry, error)
                 failures.append(f"{entry.id} on {entry.day} at {error}")
                 details = {"failed": fault.cause, "traceback": fault.trace}
-                key = dg.AssetKey([fan.name, fan.step_names[done]])
+                key = dg.AssetKey(fan.key(fan.step_names[done]))
                 events.append(dg.AssetObservation(key, fault.cause, details, entry.key))
             if time.monotonic() - reported > 2:
-                bookkeeping.report(context, events)
+                compat.report(context, events)
                 events.clear()
                 log.info("%s: %s of %s ids have run", fan.name, f"{count:,}", f"{len(due):,}")
                 reported = time.monotonic()
     finally:
-        bookkeeping.report(context, events)
+        compat.report(context, events)
     return failures

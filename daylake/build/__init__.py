@@ -1,0 +1,1 @@
+"""Planning, building, checking and exporting the tables of one graph."""

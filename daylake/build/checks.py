@@ -1,0 +1,78 @@
+"""The checks that the UI shows for a table: its audits, and comparisons across tables."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from daylake.build.graph import LakeState
+from daylake.tables.audits import (
+    WINDOW_CHECK,
+    Findings,
+    describe_findings,
+    list_audits,
+    read_findings,
+    write_audit_query,
+)
+from daylake.tables.days import UNDATED, describe
+from daylake.tables.declarations import Audit, Table
+from daylake.tables.sql import list_parameters
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    description: str | None = None
+    figures: Mapping[str, str | int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A check of published rows, which runs after the table's schema is built."""
+
+    table: str
+    name: str
+    description: str
+    judge: Callable[[LakeState], Verdict]
+    fails_run: bool = False
+
+
+def list_checks(table: Table) -> list[Audit]:
+    """The check of declared windows has no query: only a build can make it."""
+    windows = Audit(WINDOW_CHECK, "No day's rows change when more or fewer days of the inputs are read.", "")
+    return [*list_audits(table), *([windows] if table.checks_windows else [])]
+
+
+def judge_findings(table: str, audit: str, found: Findings) -> Verdict:
+    figures: dict[str, str | int] = {
+        "bad rows": sum(found.values()),
+        "bad days": describe(set(found) - {UNDATED}, limit=50) or "none",
+    }
+    return Verdict(
+        not found, f"{table} fails {audit}: {describe_findings(found)}." if found else None, figures
+    )
+
+
+def recall_audits(state: LakeState, table: Table) -> dict[str, Verdict]:
+    """As the builds left them: a blocking audit fails for as long as it keeps days from being published."""
+    ledger, failed = state.ledger(table.name), state.failed(table.name)
+    return {
+        audit.name: Verdict(
+            False, failed.cause, {"bad days": describe(failed.days - {UNDATED}, limit=50) or "all"}
+        )
+        if failed.days and failed.audit == audit.name
+        else judge_findings(table.name, audit.name, ledger.find_warnings(audit.name))
+        for audit in list_checks(table)
+    }
+
+
+def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) -> Verdict:
+    """On all the published rows."""
+    from daylake.engines.duckdb import connect
+
+    if not audit.sql:
+        return recall_audits(state, table)[audit.name]
+    read = [table.name, *(source.table for source in table.inputs)]
+    files = {name: state.files(name) for name in read} | {"staged": state.files(table.name)}
+    parameters = list_parameters(table, state.calendars[table.schema].partitions.first)
+    with connect(files, memory_mb) as connection:
+        result = connection.execute(write_audit_query(audit, parameters)).fetchall()
+    return judge_findings(table.name, audit.name, read_findings(result, state.ledger(table.name).days))

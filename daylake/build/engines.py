@@ -1,0 +1,26 @@
+"""The engine that the settings name. The others are never imported."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from daylake.engines.duckdb import open_duckdb
+from daylake.settings import Settings
+from daylake.storage.staging import Engine
+from daylake.storage.store import Store
+
+
+@contextmanager
+def open_engine(settings: Settings, store: Store, scratch: Path) -> Iterator[Engine]:
+    if settings.engine == "spark":
+        from daylake.engines.spark import SparkEngine
+
+        yield SparkEngine(settings.spark)
+    elif settings.engine == "databricks":
+        from daylake.services.databricks.engine import DatabricksEngine
+        from daylake.services.databricks.workspace import Workspace
+
+        yield DatabricksEngine(Workspace(settings.databricks, store))
+    else:
+        with open_duckdb(settings.memory_mb, scratch / "spill") as engine:
+            yield engine

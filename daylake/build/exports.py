@@ -1,0 +1,101 @@
+"""Keeping a copy of a table outside the lake."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import ClassVar, Protocol
+
+from daylake.errors import DaylakeError
+from daylake.storage.ledger import EMPTY, Ledger
+from daylake.storage.locks import lock
+from daylake.storage.snapshots import open_snapshot
+from daylake.storage.store import Store
+from daylake.tables.days import describe, to_ranges
+from daylake.tables.declarations import Table, TableFiles
+
+log = logging.getLogger(__name__)
+
+
+class Destination(Protocol):
+    """It remembers what it holds, in the same transaction as the rows, so a failed load is done again."""
+
+    def read_contents(self) -> Mapping[date, str]:
+        """For each day loaded, the `contents` value that came with it."""
+
+    def replace(self, files: TableFiles, contents: Mapping[date, str]) -> None:
+        """Replace exactly the days in `contents` by the rows, all or nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    table: str
+    place: str
+    """A word for where the copy is, such as `warehouse`."""
+    target: str
+    """The copy's name there."""
+    open: Callable[[Table], Destination]
+    server: str = ""
+    """Stands for where the destination is, without any secret."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.table}_in_{self.place}"
+
+
+@dataclass(frozen=True)
+class Exported:
+    """How an export's last attempt ended, so that planning needs no connection."""
+
+    KIND: ClassVar[str] = "exports"
+    version: str = ""
+    error: str | None = None
+    tried_at: float = 0
+
+
+def read_exported(store: Store, export: Export) -> Exported:
+    return store.read_state(Exported, export.name) or Exported()
+
+
+def describe_version(export: Export, ledger: Ledger) -> str:
+    return f"{export.server} {export.target} {ledger.content}"
+
+
+def is_behind(store: Store, export: Export, table: Table, ask: bool = False) -> bool:
+    """With `ask`, the destination's own word counts too, in case someone has changed it."""
+    snapshot, last = open_snapshot(store, table), read_exported(store, export)
+    if not snapshot.ledger.days and not last.version:
+        return False
+    if last.error or last.version != describe_version(export, snapshot.ledger):
+        return True
+    try:
+        return ask and bool(_find_lacking(export.open(snapshot.stored), snapshot.ledger))
+    except DaylakeError:
+        return True
+
+
+def _find_lacking(destination: Destination, ledger: Ledger) -> set[date]:
+    held = destination.read_contents()
+    return {
+        day for day in {*held, *ledger.days} if held.get(day, "0") != str(ledger.days.get(day, EMPTY).content)
+    }
+
+
+def run_export(store: Store, export: Export, table: Table, rebuilt: Collection[date] = ()) -> set[date]:
+    """Load the days that the destination lacks, and those just rebuilt. Return them."""
+    with lock(store.root, export.name):
+        snapshot, last = open_snapshot(store, table), read_exported(store, export)
+        ledger = snapshot.ledger
+        try:
+            destination = export.open(snapshot.stored)
+            days = _find_lacking(destination, ledger).union(day for day in rebuilt if day in ledger.days)
+            if days:
+                log.info("%s: loading %s into %s", table.name, describe(days), export.target)
+                contents = {day: str(ledger.days.get(day, EMPTY).content) for day in sorted(days)}
+                destination.replace(snapshot.files(to_ranges(days)), contents)
+        except DaylakeError as error:
+            store.write_state(export.name, replace(last, error=str(error), tried_at=time.time()))
+            raise
+        store.write_state(export.name, Exported(describe_version(export, ledger), None, time.time()))
+    return days

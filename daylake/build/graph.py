@@ -1,0 +1,184 @@
+"""One graph of tables across all schemas, and its state in the store at one moment."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import ClassVar
+from zoneinfo import ZoneInfo
+
+from daylake.build.calendars import Calendar, join_calendars, lay_out
+from daylake.errors import DaylakeError
+from daylake.ingest.sources import Source
+from daylake.ingest.state import Ingested, find_span, read_span
+from daylake.settings import DailySection
+from daylake.storage.ledger import Ledger
+from daylake.storage.snapshots import Snapshot, open_snapshot
+from daylake.storage.store import Store
+from daylake.tables.days import Window, enclose
+from daylake.tables.declarations import Table, TableFiles
+
+
+@dataclass(frozen=True)
+class Days:
+    """What a pipeline says of its own calendar. A schema with none follows the tables that it reads."""
+
+    options: DailySection
+    fixed: Window | None = None
+    """The days with data, where they do not follow from the sources, as for a sample."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The days on which a table has failed. They are run apart, so that they hold up no others."""
+
+    KIND: ClassVar[str] = "failures"
+    days: frozenset[date] = frozenset()
+    cause: str = ""
+    audit: str | None = None
+    """The blocking audit that they broke, if any."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    store: Store
+    tables: Mapping[str, Table]
+    """Inputs come before their readers."""
+    sources: Mapping[str, Source]
+    """By the name of the landed table."""
+    days: Mapping[str, Days]
+    """By schema."""
+
+    @classmethod
+    def of(
+        cls, store: Store, tables: Iterable[Table], sources: Iterable[Source], days: Mapping[str, Days]
+    ) -> "Graph":
+        named = {table.name: table for table in tables}
+        ordered: dict[str, Table] = {}
+        for name in named:
+            if name not in ordered:
+                above = _find_above(named, [name]) - ordered.keys()
+                edges = {one: [i.table for i in named[one].inputs] for one in sorted(above)}
+                ordered |= {one: named[one] for one in TopologicalSorter(edges).static_order()}
+        return cls(store, ordered, {source.table.name: source for source in sources}, days)
+
+    def find(self, name: str) -> Table:
+        if name not in self.tables:
+            raise DaylakeError(
+                f"There is no table {name!r}. The tables are: {', '.join(sorted(self.tables))}."
+            )
+        return self.tables[name]
+
+    def list_built(self, schema: str) -> list[Table]:
+        return [table for table in self.tables.values() if table.schema == schema and table.is_built]
+
+    def list_sources(self, schema: str) -> list[Source]:
+        return [source for source in self.sources.values() if source.table.schema == schema]
+
+    def find_upstream(self, names: Iterable[str]) -> list[Table]:
+        """These tables and all that they read, inputs first."""
+        above = _find_above(self.tables, names)
+        return [table for name, table in self.tables.items() if name in above]
+
+    def find_downstream(self, names: Iterable[str]) -> list[Table]:
+        """These tables and all that read them, inputs first."""
+        below = set(names)
+        for name, table in self.tables.items():
+            if any(source.table in below for source in table.inputs):
+                below.add(name)
+        return [table for name, table in self.tables.items() if name in below]
+
+    def sets_calendar(self, table: Table) -> bool:
+        """Whether its days come from outside: from a source, or from a column of tables with no day."""
+        if source := self.sources.get(table.name):
+            return source.sets_calendar and bool(table.day)
+        return table.is_built and bool(table.day) and not any(self.tables[i.table].day for i in table.inputs)
+
+    def read(self, known: Mapping[str, Ledger] | None = None) -> "LakeState":
+        return LakeState(self, dict(known or {}))
+
+    def read_calendars(self) -> "Calendars":
+        """From the spans noted in the store, which opens no table."""
+        return Calendars(self, lambda table: read_span(self.store, table))
+
+
+def _find_above(tables: Mapping[str, Table], names: Iterable[str]) -> set[str]:
+    above, due = set[str](), list(names)
+    while due:
+        if (name := due.pop()) not in above:
+            above.add(name)
+            due += [source.table for source in tables[name].inputs]
+    return above
+
+
+class Calendars:
+    def __init__(self, graph: Graph, find_span: Callable[[Table], Window | None]) -> None:
+        self._graph, self._find_span, self._found = graph, find_span, dict[str, Calendar]()
+
+    def __getitem__(self, schema: str) -> Calendar:
+        if schema not in self._found:
+            self._found[schema] = self._lay_out(schema)
+        return self._found[schema]
+
+    def _lay_out(self, schema: str) -> Calendar:
+        graph = self._graph
+        own = [table for table in graph.tables.values() if table.schema == schema]
+        if days := graph.days.get(schema):
+            roots = [table for table in own if not table.model_file and not days.fixed]
+            return self._lay_out_roots(days, roots)
+        above = graph.find_upstream(table.name for table in own)
+        calendars = [self[name] for name in graph.days if any(table.schema == name for table in above)]
+        roots = [table for table in above if table.model_file and graph.sets_calendar(table)]
+        if roots or not calendars:
+            zone = calendars[0].timezone if calendars else "UTC"
+            calendars.append(self._lay_out_roots(Days(DailySection(timezone=zone)), roots))
+        return join_calendars(calendars)
+
+    def _lay_out_roots(self, days: Days, tables: Sequence[Table]) -> Calendar:
+        span = enclose(self._find_span(table) for table in tables if self._graph.sets_calendar(table))
+        return lay_out(days.options, span, read_clock(days.options.timezone).date(), days.fixed)
+
+
+def read_clock(timezone: str) -> datetime:
+    return datetime.now(ZoneInfo(timezone))
+
+
+@dataclass(frozen=True, eq=False)
+class LakeState:
+    """Each table is opened once, when it is first asked for, so make a new one after any commit."""
+
+    graph: Graph
+    _ledgers: dict[str, Ledger]
+    _snapshots: dict[str, Snapshot] = field(default_factory=dict)
+    _failures: dict[str, Failed] = field(default_factory=dict)
+
+    def snapshot(self, name: str) -> Snapshot:
+        if name not in self._snapshots:
+            self._snapshots[name] = open_snapshot(self.graph.store, self.graph.find(name))
+        return self._snapshots[name]
+
+    def ledger(self, name: str) -> Ledger:
+        return self._ledgers.get(name) or self.snapshot(name).ledger
+
+    def files(self, name: str, windows: Iterable[Window] | None = None) -> TableFiles:
+        return self.snapshot(name).files(windows)
+
+    @cached_property
+    def calendars(self) -> Calendars:
+        return Calendars(self.graph, lambda table: find_span(table, self.ledger(table.name)))
+
+    def failed(self, name: str) -> Failed:
+        if name not in self._failures:
+            self._failures[name] = self.graph.store.read_state(Failed, name) or Failed()
+        return self._failures[name]
+
+    def is_readable(self, name: str) -> bool:
+        """Whether readers may rely on it: it has today's columns, and a source has been read at least once."""
+        table = self.graph.tables[name]
+        if name in self._ledgers:
+            return True
+        if name in self.graph.sources and not self.snapshot(name).ledger_name:
+            ingested = self.graph.store.read_state(Ingested, name)
+            return bool(table.columns and ingested and ingested.probe)
+        return bool(table.columns) and not (table.is_built and self.snapshot(name).is_reshaped)

@@ -1,0 +1,211 @@
+"""Which days of which tables to build. These functions decide from a state, and change nothing."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from hashlib import blake2b
+from itertools import groupby
+
+from daylake.build.graph import LakeState
+from daylake.tables.days import UNDATED, Window, merge, month_of, shift, to_ranges
+from daylake.tables.declarations import Input, Table
+from daylake.tables.sql import list_parameters, render, split_tokens
+
+RECIPE_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one run may do to one table."""
+
+    forced: frozenset[date]
+    """Rebuilt whatever their state."""
+    needed: frozenset[date]
+    """Built if missing or stale."""
+    touched: frozenset[date]
+    """Neighbours of the run's days, corrected if they were built and have become stale."""
+
+
+def _first_day(state: LakeState, table: Table) -> date:
+    return state.calendars[table.schema].partitions.first
+
+
+def find_windows(state: LakeState, table: Table, source: Input, days: Iterable[date]) -> list[Window]:
+    """The days of an input that these days of the table read."""
+    first = _first_day(state, table)
+    return merge(
+        Window(source.window(one.first, first).first, source.window(one.last, first).last)
+        for one in to_ranges(days)
+    )
+
+
+def find_readers(
+    state: LakeState, table: Table, source: Input, read: Collection[date], among: Iterable[date]
+) -> set[date]:
+    """Those days of `among` that read any of the input's days `read`."""
+    if not read or source.is_whole:
+        return set(among) if read else set()
+    ordered, first = sorted(read), _first_day(state, table)
+
+    def reads(day: date) -> bool:
+        window = source.window(day, first)
+        at = bisect_left(ordered, window.first)
+        return at < len(ordered) and ordered[at] <= window.last
+
+    return set(filter(reads, among))
+
+
+def list_expected(state: LakeState, table: Table) -> set[date]:
+    """The days that the table must have been built for, to be whole.
+
+    A model may also have rows outside its calendar, such as a month's under its first day.
+    """
+    data = set(state.calendars[table.schema].data) if table.day else set[date]()
+    if table.is_whole:
+        return data | set(state.ledger(table.name).filled) or {UNDATED}
+    for source in table.inputs if table.model_file else ():
+        if state.graph.tables[source.table].day:
+            for days in to_ranges(state.ledger(source.table).filled):
+                first, last = shift(days.first, -(source.after or 0)), shift(days.last, source.before or 0)
+                data.update(
+                    Window(month_of(first).first, month_of(last).last)
+                    if source.month
+                    else Window(first, last)
+                )
+    return data
+
+
+def list_surplus(state: LakeState, table: Table, expected: Collection[date]) -> set[date]:
+    """The built days that the table can no longer have, since its calendar or its inputs have shrunk."""
+    partitions = state.calendars[table.schema].partitions
+    return {day for day in state.ledger(table.name).days if day not in partitions and day not in expected}
+
+
+def write_recipe(table: Table, first_day: date) -> str:
+    """Changes with the table's SQL, code, settings, columns and audits, but not with their layout."""
+    parameters = list_parameters(table, first_day)
+    queries = [table.sql or "", *(audit.sql for audit in table.audits if audit.whole)]
+    texts = [split_tokens(render(sql, parameters)) for sql in queries]
+    blocks = [audit.blocking for audit in table.audits if audit.whole]
+    # The columns of a computed table follow from its code.
+    shape = table.shape if table.sql else table.day
+    parts = [texts, blocks, shape, table.key, table.inputs, table.version]
+    return blake2b(repr(parts).encode()).hexdigest()[:RECIPE_LENGTH]
+
+
+def fingerprint(state: LakeState, table: Table, days: Iterable[date]) -> dict[date, str]:
+    """For each day, a value that changes when the recipe or the rows that it reads change."""
+    first = _first_day(state, table)
+    recipe = write_recipe(table, first)
+    whole = [state.ledger(source.table).content for source in table.inputs if source.is_whole]
+    parts = [(state.ledger(i.table).content_in, i.window) for i in table.inputs if not i.is_whole]
+    found = {}
+    for day in days:
+        contents = str([whole, [content_in(window(day, first)) for content_in, window in parts]])
+        found[day] = recipe + blake2b(contents.encode(), digest_size=8).hexdigest()
+    return found
+
+
+def find_stale(state: LakeState, table: Table, among: Iterable[date]) -> set[date]:
+    built = state.ledger(table.name).days
+    now = fingerprint(state, table, (day for day in among if day in built))
+    return {day for day in now if built[day].inputs != now[day]}
+
+
+def find_unbuilt(state: LakeState, source: Input) -> set[date] | None:
+    """The days of an input that no reader may take for empty. None if it cannot be read at all."""
+    table = state.graph.tables[source.table]
+    if not state.is_readable(table.name):
+        return None
+    return list_expected(state, table).difference(state.ledger(table.name).days) if table.is_built else set()
+
+
+def find_unready(state: LakeState, table: Table, days: Collection[date]) -> set[date]:
+    """Those of the days that read a day that was never built."""
+    unready: set[date] = set()
+    for source in table.inputs if days else ():
+        unbuilt = find_unbuilt(state, source)
+        unready.update(days if unbuilt is None else find_readers(state, table, source, unbuilt, days))
+    return unready
+
+
+def find_needed(state: LakeState, tables: Sequence[Table], windows: Sequence[Window]) -> dict[str, set[date]]:
+    """The days that must be valid for these windows of `tables`, which come inputs first."""
+    needed = {table.name: {day for window in windows for day in window} for table in tables}
+    for table in reversed(tables):
+        partitions, own = state.calendars[table.schema].partitions, needed[table.name]
+        if not table.day:
+            own.clear()
+        if table.is_whole or state.snapshot(table.name).is_reshaped:
+            own |= list_expected(state, table) if table.is_whole else set(state.ledger(table.name).days)
+        if table.builds_months:
+            own.update(*(month & partitions for month in set(map(month_of, own))))
+        for source in table.inputs:
+            if source.table in needed:
+                read = find_windows(state, table, source, own)
+                expected = list_expected(state, state.graph.tables[source.table])
+                needed[source.table].update(
+                    *(filter(window.__contains__, expected) for window in read),
+                    *(window & partitions for window in read if source.is_bounded),
+                )
+    return needed
+
+
+def plan_scopes(
+    state: LakeState,
+    tables: Sequence[Table],
+    window: Window,
+    force: Collection[str],
+    more: Sequence[Window] = (),
+) -> dict[str, Scope]:
+    """The scopes of a run that is asked for `window` of `tables`, and takes on `more` as well."""
+    asked, needed = frozenset(window), find_needed(state, tables, [window, *more])
+    scopes: dict[str, Scope] = {}
+    for table in tables:
+        own, calendar = needed[table.name], state.calendars[table.schema]
+        beyond = {day for day in list_expected(state, table) if day not in calendar.data}
+        others, touched = set(state.ledger(table.name).days) - own, own | beyond
+        for source in table.inputs:
+            above = scopes[source.table].touched if source.table in scopes else asked
+            touched |= others if table.moves_rows else find_readers(state, table, source, above, others)
+        forced = (asked if table.day and asked else frozenset(own)) if table.name in force else frozenset()
+        scopes[table.name] = Scope(forced, frozenset(own), frozenset(touched))
+    return scopes
+
+
+def choose_days(state: LakeState, table: Table, scope: Scope, retry: bool) -> set[date]:
+    """The days to build now. Days that have failed are left, unless they are needed and `retry` is set."""
+    built, expected = state.ledger(table.name).days, list_expected(state, table)
+    surplus, data = list_surplus(state, table, expected), state.calendars[table.schema].data
+    missing = {day for day in scope.touched if day not in built and (day in scope.needed or day not in data)}
+    failed = state.failed(table.name).days - (scope.needed if retry else frozenset())
+    days = scope.forced | ((missing | find_stale(state, table, scope.touched)) - failed)
+    if table.is_whole and (days or surplus):
+        return expected | (scope.needed if table.day else frozenset())
+    partitions = state.calendars[table.schema].partitions
+    if days and state.snapshot(table.name).is_reshaped:
+        days |= set(built)
+    return {day for day in days if day in partitions or day in expected}
+
+
+def split(
+    state: LakeState, table: Table, days: Iterable[date], max_rows: int, max_files: int
+) -> Iterator[list[date]]:
+    """Cut the days into batches of at most `max_files` whole files and about `max_rows` input rows."""
+    batch, files, first = list[date](), 0, _first_day(state, table)
+    for _, group in groupby(sorted(days), table.period_of):
+        period = list(group)
+        if batch:
+            # What the first day reads before itself is read by any batch, so a cut would not save it.
+            rows = sum(
+                state.ledger(source.table).rows_in(Window(batch[0], source.window(period[-1], first).last))
+                for source in table.inputs
+                if source.after is not None
+            )
+            if rows > max_rows or files == max_files:
+                yield batch
+                batch, files = [], 0
+        batch, files = batch + period, files + 1
+    if batch:
+        yield batch

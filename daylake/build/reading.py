@@ -1,0 +1,57 @@
+"""Reading tables: read-only SQL, and previews."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import duckdb
+
+from daylake.engines.duckdb import connect, explain_error
+from daylake.errors import DaylakeError
+from daylake.storage.snapshots import Snapshot
+from daylake.tables.days import to_ranges
+from daylake.tables.declarations import TableFiles
+from daylake.tables.sql import identifier
+
+LATEST_FILES = 5
+
+
+@contextmanager
+def run_query(
+    tables: Mapping[str, TableFiles], sql: str, memory_mb: int, list_names: Callable[[], Sequence[str]]
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A cursor on the result of one SELECT. The names are offered when it names no such table."""
+    try:
+        with connect(tables, memory_mb) as connection:
+            statements = connection.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise DaylakeError("A query is one SELECT statement: the tables are read-only here.")
+            yield connection.execute(sql)
+    except duckdb.CatalogException as error:
+        raise DaylakeError(
+            f"{str(error).splitlines()[0]} The tables are: {', '.join(list_names())}."
+        ) from None
+    except duckdb.Error as error:
+        raise DaylakeError(explain_error(error)) from None
+
+
+def find_latest(snapshot: Snapshot) -> TableFiles:
+    """Enough of the last rows for a preview."""
+    table = snapshot.stored
+    if table.day:
+        return snapshot.files(to_ranges(snapshot.ledger.filled[-(1 if table.files_by == "day" else 10) :]))
+    files = snapshot.files()
+    return files if files.hive_keys is None else replace(files, paths=files.paths[-LATEST_FILES:])
+
+
+def preview(files: TableFiles, memory_mb: int, limit: int = 10) -> tuple[list[str], list[tuple[object, ...]]]:
+    """The names of the columns that are not personal, and the first rows of the latest days."""
+    table = files.table
+    if not table.shown_names:
+        return [], []
+    order = [f"{table.day_sql} desc"] if table.day else []
+    order += map(identifier, table.key or table.shown_names[:3])
+    shown = ", ".join(map(identifier, table.shown_names))
+    with connect({"wanted": files}, memory_mb) as connection:
+        found = connection.execute(f"select {shown} from wanted order by {', '.join(order)} limit {limit}")
+        return [column[0] for column in found.description], found.fetchall()

@@ -1,0 +1,188 @@
+"""Staging a table's days: by its SQL on the engine, by its Python function, or as links to its input."""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from uuid import uuid4
+
+import duckdb
+
+from daylake.build import planner
+from daylake.build.graph import LakeState
+from daylake.engines.duckdb import DuckDBEngine, explain_error
+from daylake.errors import BadDaysError, DaylakeError
+from daylake.settings import Settings
+from daylake.storage.staging import Engine
+from daylake.storage.transaction import Transaction
+from daylake.tables.days import ALL_DAYS, Window, describe
+from daylake.tables.declarations import Parameters, Table, TableFiles
+from daylake.tables.sql import list_parameters, render, select_nothing, split_tokens
+
+ROWS_PER_MB = 1_000
+"""Input rows in one batch, for each megabyte that the engine may use."""
+BATCH_FILES = 64
+"""DuckDB holds buffers for every file that it is writing."""
+
+Batch = list[date] | None
+"""None stands for the whole table."""
+
+log = logging.getLogger(__name__)
+
+
+class Stager:
+    """Stages days of one table into one transaction."""
+
+    def __init__(
+        self, state: LakeState, transaction: Transaction, engine: Engine, settings: Settings
+    ) -> None:
+        self.state, self.transaction, self.engine, self.settings = state, transaction, engine, settings
+        self.batches: Sequence[Batch] = []
+
+    @property
+    def table(self) -> Table:
+        return self.transaction.table
+
+    def list_parameters(self, batch: Batch = None) -> Parameters:
+        first = self.state.calendars[self.table.schema].partitions.first
+        return list_parameters(self.table, first, Window(batch[0], batch[-1]) if batch else ALL_DAYS)
+
+    def find_inputs(self, batch: Batch) -> dict[str, TableFiles]:
+        return {
+            source.table: self.state.files(
+                source.table, planner.find_windows(self.state, self.table, source, batch) if batch else None
+            )
+            for source in self.table.inputs
+        }
+
+    def stage(self, days: Collection[date]) -> None:
+        self.batches = self._split(days)
+        computed = self._compute_all(days) if self.table.compute and not self.table.sql else {}
+        for number, batch in enumerate(self.batches):
+            what = describe(batch) if batch else "all rows"
+            log.info("%s: building %s (%d of %d)", self.table.name, what, number + 1, len(self.batches))
+            try:
+                self._stage_batch(batch, computed.get(number))
+            except duckdb.Error as error:
+                # Only a fault in the data can belong to one day.
+                if (
+                    batch
+                    and not computed
+                    and isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
+                ):
+                    day = self._narrow_down(batch)
+                    raise BadDaysError(
+                        f"{self.table.name} failed on {day}: {explain_error(error)}", [day]
+                    ) from error
+                raise DaylakeError(f"{self.table.name} failed on {what}: {explain_error(error)}") from error
+        if self.table.is_whole:
+            self.transaction.mark_empty(days)
+
+    def write_query(
+        self, inputs: Mapping[str, TableFiles], batch: Batch = None
+    ) -> tuple[str, dict[str, TableFiles]]:
+        """SQL for the table's rows from these inputs, and all that it reads."""
+        if not self.table.compute:
+            return render(self.table.sql or "", self.list_parameters(batch)), dict(inputs)
+        return self._select_computed(self._compute(inputs, batch), inputs)
+
+    def _split(self, days: Collection[date]) -> Sequence[Batch]:
+        if self.table.is_whole:
+            return [None]
+        is_local = isinstance(self.engine, DuckDBEngine)
+        limits = (
+            (self.settings.memory_mb * ROWS_PER_MB, BATCH_FILES) if is_local else (sys.maxsize, sys.maxsize)
+        )
+        return list(planner.split(self.state, self.table, days, *limits))
+
+    def _stage_batch(self, batch: Batch, computed: TableFiles | None = None) -> None:
+        transaction, inputs = self.transaction, self.find_inputs(batch)
+        if batch and self._can_link():
+            original = self.state.snapshot(self.table.inputs[0].table)
+            transaction.link(self.engine, original, batch, self.list_parameters())
+        else:
+            sql, read = (
+                self._select_computed(computed, inputs) if computed else self.write_query(inputs, batch)
+            )
+            transaction.stage(self.engine, sql, batch, self.list_parameters(), read)
+
+    def _narrow_down(self, days: list[date]) -> date:
+        """One of the days on which staging fails."""
+        while len(days) > 1:
+            try:
+                self._stage_batch(days[: len(days) // 2])
+                days = days[len(days) // 2 :]
+            except duckdb.Error:
+                days = days[: len(days) // 2]
+        return days[0]
+
+    def _can_link(self) -> bool:
+        """Whether the SQL passes its input on unchanged, and both keep a file for each day on this disk."""
+        table = self.table
+        if len(table.inputs) != 1 or table.files_by != "day" or not isinstance(self.engine, DuckDBEngine):
+            return False
+        source = self.state.graph.tables[table.inputs[0].table]
+        copies = split_tokens(table.sql or "") == split_tokens(f"select * from {source.name}")
+        is_local = not self.state.graph.store.is_remote
+        return copies and table.shape == source.shape and is_local and _has_links(self.transaction.scratch)
+
+    def _compute(self, inputs: Mapping[str, TableFiles], batch: Batch) -> TableFiles:
+        table = self.table
+        assert table.compute
+        sql = render(table.sql, self.list_parameters(batch)) if table.sql else ""
+        return table.compute(sql, inputs, self.transaction.scratch / f"{uuid4().hex}.parquet")
+
+    def _select_computed(
+        self, computed: TableFiles, inputs: Mapping[str, TableFiles]
+    ) -> tuple[str, dict[str, TableFiles]]:
+        """A function may give a batch fewer columns than the table has."""
+        empty = select_nothing(self.table)
+        if not computed.paths:
+            return empty, dict(inputs)
+        lacks_some = computed.table.column_names != self.table.column_names
+        sql = f"{empty} union all by name from computed" if lacks_some else "select * from computed"
+        return sql, {**inputs, "computed": computed}
+
+    def _compute_all(self, days: Collection[date]) -> dict[int, TableFiles]:
+        """A function's columns show only in its result. If they are new, every built day is computed anew."""
+        built = self.transaction.base.ledger.days
+        recipe = planner.write_recipe(self.table, self.state.calendars[self.table.schema].partitions.first)
+        is_same_code = any(day.inputs.startswith(recipe) for day in built.values())
+        everything = self.table.is_whole or set(days) >= built.keys()
+        parts = [self._compute(self.find_inputs(batch), batch) for batch in self.batches]
+        found = settle_columns(self.table, parts, is_same_code and not everything)
+        is_reshaped = found.shape != self.transaction.base.stored.shape
+        must_recompute = (is_reshaped and not everything) or found.is_whole > self.table.is_whole
+        self.transaction.restart(found)
+        if must_recompute:
+            self.batches = self._split({*days, *built})
+            return self._compute_all({*days, *built})
+        return dict(enumerate(parts))
+
+
+def settle_columns(table: Table, parts: Sequence[TableFiles], keeps_columns: bool) -> Table:
+    """The declaration that holds every computed part, and with `keeps_columns` the stored rows too."""
+    from daylake.engines.frames import unite_columns
+
+    # pandas gives a result with no rows any types, so one counts only where nothing else is known.
+    found = [part.table for part in parts if part.paths]
+    if not found and table.columns:
+        return table
+    if not (found := found or [part.table for part in parts if part.table.columns]):
+        raise DaylakeError(f"{table.name} has no columns yet, since its inputs have no rows on these days.")
+    columns = unite_columns([table.columns if keeps_columns else (), *(one.columns for one in found)])
+    return replace(found[0], columns=columns)
+
+
+def _has_links(folder: Path) -> bool:
+    """Some file systems, such as exFAT, have no hard links."""
+    with tempfile.TemporaryDirectory(dir=folder) as trial:
+        Path(trial, "file").touch()
+        try:
+            Path(trial, "link").hardlink_to(Path(trial, "file"))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,90 @@
+"""How far a schema's tables are built, and why any days are due."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from daylake.build import planner
+from daylake.build.due import Staleness, assess
+from daylake.build.graph import LakeState
+from daylake.tables.days import describe
+from daylake.tables.declarations import Table
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    """The days of a table with no day column count as one."""
+
+    table: str
+    rows: int | None
+    built: int | None = None
+    missing: int | None = None
+    stale: int | None = None
+    failed: int | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    tables: Sequence[TableStatus] = ()
+    remarks: Sequence[str] = ()
+    problems: Sequence[str] = ()
+    """What is refused, failed or broken."""
+    overdue: Sequence[str] = ()
+
+    def __add__(self, other: "Status") -> "Status":
+        return Status(
+            *(
+                [*ours, *theirs]
+                for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
+            )
+        )
+
+
+def list_spare_days(state: LakeState, table: Table) -> set[date]:
+    """The days beyond the data that a model is built for in case they have rows, and that have none."""
+    if not table.model_file or not table.day:
+        return set()
+    data, filled = state.calendars[table.schema].data, state.ledger(table.name).filled
+    return {day for day in planner.list_expected(state, table) if day not in data}.difference(filled)
+
+
+def read_status(state: LakeState, schema: str) -> Status:
+    found, tables, problems = assess(state, schema), [], []
+    for table in state.graph.list_built(schema):
+        one, ledger, spare = found[table.name], state.ledger(table.name), list_spare_days(state, table)
+        counts = (_count(days, spare) for days in (one.missing, one.stale | one.downstream, one.failed))
+        tables.append(TableStatus(table.name, ledger.rows, len(ledger.days.keys() - spare), *counts))
+        if one.failed:
+            days = f" on {describe(one.failed - spare or one.failed)}" if table.day else ""
+            problems.append(f"{table.name} failed{days}. {state.failed(table.name).cause}".strip())
+    return Status(tables, problems=problems)
+
+
+def _count(days: frozenset[date], spare: set[date]) -> int:
+    return len(days - spare or days)
+
+
+def explain_due(state: LakeState, schema: str) -> list[str]:
+    found = assess(state, schema)
+    return [
+        f"{table.name}: {describe(days - list_spare_days(state, table) or days, 8) if table.day else 'all'}: {reason}"
+        for table in state.graph.list_built(schema)
+        for reason, days in _sort_by_reason(found[table.name]).items()
+        if days
+    ]
+
+
+def _sort_by_reason(one: Staleness) -> Mapping[str, frozenset[date]]:
+    return {
+        "never built": one.missing,
+        "its SQL or a setting changed": one.redefined,
+        "its input rows changed": one.stale - one.redefined,
+        "it reads days that will be rebuilt": one.downstream,
+    }
+
+
+def describe_rows(published: int, waiting: int, rejected: int, duplicates: int) -> str:
+    return (
+        f"{published + waiting + rejected + duplicates:,} rows read = {published:,} published"
+        f" + {waiting:,} waiting + {rejected:,} rejected + {duplicates:,} duplicates"
+    )

@@ -1,0 +1,1 @@
+"""The `daylake` command and its output."""

@@ -1,0 +1,88 @@
+"""The commands that set a project up and look after it."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from daylake.cli import output, terminal
+from daylake.cli.building import DagsterRuns
+from daylake.cli.options import Config, Sample, open_project
+from daylake.errors import DaylakeError
+
+EXAMPLE_MODEL = Path("models", "mine", "moving_average.sql.example")
+
+
+def init() -> None:
+    """Write a commented daylake.toml and an example model in the current folder."""
+    from daylake.project.loading import find_settings_model
+    from daylake.settings.listing import render_template
+    from daylake.settings.loading import FILE_NAME
+    from daylake.storage.home import write_atomically
+
+    if Path(FILE_NAME).exists():
+        raise DaylakeError(f"{FILE_NAME} exists already. Move it away to get a fresh one.")
+    # It will hold passwords.
+    write_atomically(Path(FILE_NAME), render_template(find_settings_model()).encode(), mode=0o600)
+    if not EXAMPLE_MODEL.exists():
+        write_atomically(EXAMPLE_MODEL, Path(__file__).with_name(EXAMPLE_MODEL.name).read_bytes())
+    print(f"Wrote {FILE_NAME} and {EXAMPLE_MODEL}. Set a source in the first, then use `daylake run`.")
+
+
+def erase(
+    context: typer.Context,
+    user_id: Annotated[str, typer.Argument(help="The id that the source database and logs use.")],
+    sample: Sample = False,
+    config: Config = None,
+) -> None:
+    """Remove one person from every table, old version and warehouse, for good."""
+    from daylake.project import erasure
+
+    if not user_id.strip():
+        raise DaylakeError("The user id is empty.")
+    project = open_project(context, config, sample, writes=True)
+    if not (pipelines := [pipeline for pipeline in project.pipelines.values() if pipeline.find_person]):
+        raise DaylakeError("No pipeline that knows people has a source set, so nobody was erased.")
+    for pipeline in pipelines:
+        receipt = terminal.with_progress(partial(erasure.erase, project, pipeline, user_id, DagsterRuns()))
+        print(terminal.title(project, pipeline.name), *receipt, sep="\n")
+
+
+def upkeep(context: typer.Context, sample: Sample = False, config: Config = None) -> None:
+    """Compact files and remove old versions now, as the nightly job does."""
+    from daylake.project.upkeep import keep_up
+
+    print(*keep_up(open_project(context, config, sample, writes=True)), sep="\n")
+
+
+def rollback(
+    context: typer.Context,
+    table: Annotated[str, typer.Argument(help="Such as stocks.landed.")],
+    version: Annotated[int | None, typer.Argument(help="Leave it out to list the versions.", min=0)] = None,
+    sample: Sample = False,
+    config: Config = None,
+) -> None:
+    """Put a table back to an earlier version."""
+    from daylake.project.history import list_versions, roll_back
+
+    project = open_project(context, config, sample, writes=version is not None)
+    if version is None:
+        output.print_table(
+            ["version", "time", "rows", "days changed", "cause"], list_versions(project, table)
+        )
+    else:
+        roll_back(project, table, version)
+        print(f"{table} is as it was in version {version}. `daylake run` brings the other tables in line.")
+
+
+def deploy(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="A pipeline with parts that run in a cloud.")],
+    config: Config = None,
+) -> None:
+    """Create or update a pipeline's jobs in the cloud."""
+    (pipeline,) = open_project(context, config, False).select([name])
+    if not pipeline.deploy:
+        raise DaylakeError(f"{name} has nothing to deploy.")
+    print(*pipeline.deploy(), sep="\n")

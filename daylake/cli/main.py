@@ -1,0 +1,51 @@
+"""The `daylake` command. Each command imports what it needs, so that `--help` and `query` start fast."""
+
+import gc
+import io
+import sqlite3
+import sys
+
+import typer
+
+from daylake.cli import building, keeping, reading, terminal
+from daylake.cli.options import Config
+from daylake.errors import DaylakeError
+
+app = typer.Typer(
+    help="Daily Dagster pipelines on Delta tables.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _take_config(context: typer.Context, config: Config = None) -> None:
+    context.obj = config
+
+
+app.command()(building.run)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(building.dev)
+for command in (
+    reading.query,
+    reading.status,
+    keeping.init,
+    keeping.erase,
+    keeping.upkeep,
+    keeping.rollback,
+    keeping.deploy,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    # A run keeps objects for every event, which the collector would otherwise scan again and again.
+    gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        app()
+    except (DaylakeError, OSError, sqlite3.OperationalError) as error:
+        terminal.print_error(str(error))
+        sys.exit(1)

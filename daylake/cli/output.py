@@ -1,0 +1,68 @@
+"""Query results as a terminal table, CSV or JSON."""
+
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+from daylake.errors import DaylakeError
+from daylake.tables.values import to_text
+
+Records = Iterable[Sequence[object]]
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a user's file must not move the cursor or recolour the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def print_table(names: Sequence[str], records: Records) -> None:
+    from rich.cells import cell_len
+
+    rows = list(records)
+    numeric = [any(isinstance(row[at], int | float | Decimal) for row in rows) for at in range(len(names))]
+    lines = [[printable(to_text(value)) for value in row] for row in [names, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = zip(line, gaps, numeric, strict=True)
+        print("  ".join(gap + cell if right else cell + gap for cell, gap, right in cells).rstrip())
+
+
+def print_csv(names: Sequence[str], records: Records) -> None:
+    def to_cell(value: object) -> str:
+        # A spreadsheet would run such text as a formula.
+        return "'" + value if isinstance(value, str) and _FORMULA.match(value) else to_text(value)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(to_cell, names))
+    writer.writerows(map(to_cell, record) for record in records)
+
+
+def print_json(names: Sequence[str], records: Records) -> None:
+    if len(set(names)) < len(names):
+        raise DaylakeError("Two columns have the same name, which JSON cannot hold. Rename one with AS.")
+    keys = [_to_json(name) + ": " for name in names]
+    separator = ""
+    sys.stdout.write("[")
+    for record in records:
+        pairs = ", ".join(key + _to_json(value) for key, value in zip(keys, record, strict=True))
+        sys.stdout.write(f"{separator}{{{pairs}}}")
+        separator = ",\n "
+    sys.stdout.write("]\n")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=to_text).encode
+
+
+def _to_json(value: object) -> str:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return "null" if isinstance(value, float) and not math.isfinite(value) else _encode(value)

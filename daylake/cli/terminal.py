@@ -1,0 +1,71 @@
+"""What the commands show of a pipeline: its progress, status, latest rows and errors."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from daylake.cli import output
+
+if TYPE_CHECKING:
+    from daylake.build.status import Status
+    from daylake.project.loading import Project
+    from daylake.storage.snapshots import Snapshot
+
+T = TypeVar("T")
+
+
+def title(project: "Project", name: str) -> str:
+    return f"{name} (sample data)" if project.is_sample else name
+
+
+def print_status(status: "Status", notes: Sequence[str]) -> None:
+    if status.tables:
+        rows = [(t.table, t.built, t.missing, t.stale, t.rows) for t in status.tables]
+        output.print_table(["table", "days built", "missing", "stale", "rows"], rows)
+    print("".join(f"\n{output.printable(note)}" for note in notes), end="\n\n")
+
+
+def print_latest(snapshot: "Snapshot", memory_mb: int) -> None:
+    from daylake.build.reading import find_latest, preview
+
+    names, rows = preview(find_latest(snapshot), memory_mb, limit=5)
+    if rows:
+        print(f"From {snapshot.table.name}:\n")
+        output.print_table(names[:8], [row[:8] for row in rows])
+        print()
+
+
+def print_error(message: str) -> None:
+    sys.stdout.flush()
+    print(f"Error: {output.printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def with_progress(work: Callable[[], T]) -> T:
+    """A live line on a terminal. Elsewhere a line every few seconds, so that quick work prints none."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    logger = logging.getLogger("daylake")
+
+    class Progress(logging.Handler):
+        shown = time.monotonic()
+
+        def emit(self, record: logging.LogRecord) -> None:
+            message = output.printable(record.getMessage())
+            spinner.update(Text(message))
+            overdue = not console.is_terminal and time.monotonic() - self.shown > 3
+            if overdue or record.levelno >= logging.WARNING:
+                self.shown = time.monotonic()
+                console.print(Text(message), soft_wrap=True)
+
+    handler = Progress()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with console.status("Starting") as spinner:
+            return work()
+    finally:
+        logger.removeHandler(handler)

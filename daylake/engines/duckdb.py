@@ -1,0 +1,134 @@
+"""The default engine: DuckDB in memory, with no database file and no downloaded extension."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from daylake.errors import DaylakeError
+from daylake.storage.folders import fetch_files
+from daylake.storage.snapshots import PeriodFiles
+from daylake.storage.staging import PERIOD, StageRequest
+from daylake.tables.audits import Results
+from daylake.tables.declarations import Column, TableFiles
+from daylake.tables.sql import cast, identifier, literal, select_nothing, within
+
+_TYPES = {
+    **dict.fromkeys(["varchar", "uuid", "enum", "json", "time", '"null"'], "string"),
+    **dict.fromkeys(["tinyint", "smallint", "integer", "bigint", "hugeint"], "long"),
+    **dict.fromkeys(["utinyint", "usmallint", "uinteger"], "long"),
+    **dict.fromkeys(["timestamp", "timestamp with time zone", "timestamp_s", "timestamp_ms", "timestamp_ns"], "timestamp"),
+    **{"ubigint": "decimal(20,0)", "float": "double", "double": "double"},
+    **{"boolean": "boolean", "date": "date", "blob": "binary"},
+}  # fmt: skip
+
+
+class DuckDBEngine:
+    writes_to_storage = False
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+
+    def bind(self, name: str, files: TableFiles) -> None:
+        """Make the rows readable under this name."""
+        parts = [identifier(part) for part in name.split(".")]
+        schema = f"create schema if not exists {parts[0]}; " if len(parts) > 1 else ""
+        self.connection.execute(f"{schema}create or replace view {'.'.join(parts)} as {_select(files)}")
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql).fetchall()
+
+    def describe(self, sql: str) -> list[Column]:
+        """The query's columns, with the types in which they would be stored."""
+        found = self.connection.sql(sql)
+        return [
+            Column(name, _name_type(name, str(kind)))
+            for name, kind in zip(found.columns, found.types, strict=True)
+        ]
+
+    def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        for name, files in request.inputs.items():
+            self.bind(name, files)
+        written: dict[str, dict[str, int]] = {}
+        if request.query:
+            options = f"format parquet, partition_by ({PERIOD}), write_bloom_filter false, return_stats"
+            cursor = self.connection.execute(f"copy ({request.query}) to {literal(folder)} ({options})")
+            names = [column[0] for column in cursor.description]
+            for row in cursor.fetchall():
+                file = dict(zip(names, row, strict=True))
+                written.setdefault(file["partition_keys"][PERIOD], {})[file["filename"]] = file["count"]
+            paths = tuple(path for group in written.values() for path in group)
+            self.bind("staged", TableFiles(request.table, paths, request.days))
+        return written, {name: self.fetch(sql) for name, sql in request.audit_queries.items()}
+
+
+def _select(files: TableFiles) -> str:
+    columns, empty = files.table.columns, select_nothing(files.table)
+    if not files.paths:
+        return empty
+    paths = ", ".join(map(literal, fetch_files(files)))
+    if files.hive_keys is None:
+        # Spark's older timestamps carry no zone, and are in UTC.
+        instants = ", ".join(cast(identifier(c.name), c) for c in columns if c.type == "timestamp")
+        query = f"select * {instants and f'replace ({instants})'} from read_parquet([{paths}], hive_partitioning = false)"
+    else:
+        hive = f"hive_partitioning = {bool(files.hive_keys)}, hive_types_autocast = false"
+        typed = ", ".join(cast(identifier(column.name), column) for column in columns)
+        # The files that are read may all lack a column that others have.
+        rows = f"{empty} union all by name from read_parquet([{paths}], union_by_name = true, {hive})"
+        query = f"select {typed} from ({rows})"
+    return query if files.days is None else f"{query} where {within(files.table.day_sql, files.days)}"
+
+
+def _name_type(column: str, kind: str) -> str:
+    kind = kind.lower()
+    if items := re.fullmatch(r"(.*)\[\d*\]", kind, re.DOTALL):
+        return f"array<{_name_type(column, items[1])}>"
+    if kind.startswith("decimal"):
+        return kind.replace(" ", "")
+    if (stored := _TYPES.get(kind.partition("(")[0])) is None:
+        raise DaylakeError(
+            f"its column {column} is of the type {kind.partition('(')[0]}, which a table cannot hold; "
+            "take it apart, or turn it into a number or text"
+        )
+    return stored
+
+
+@contextmanager
+def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) -> Iterator[DuckDBEngine]:
+    """With no folder to spill into, nothing that the engine sees can reach the disk."""
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "memory_limit": f"{memory_mb}MB",
+        "temp_directory": str(spill or ""),
+    }
+    if threads:
+        config["threads"] = threads
+    with duckdb.connect(config=config) as connection:
+        connection.execute("set global timezone = 'UTC'; set enable_progress_bar = false")
+        yield DuckDBEngine(connection)
+
+
+@contextmanager
+def connect(tables: Mapping[str, TableFiles], memory_mb: int) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection that can read these rows and no other file."""
+    with tempfile.TemporaryDirectory() as spill, open_duckdb(memory_mb, Path(spill)) as engine:
+        for name, files in tables.items():
+            engine.bind(name, files)
+        paths = ", ".join(literal(path) for files in tables.values() for path in fetch_files(files))
+        engine.connection.execute(
+            f"set allowed_paths = [{paths}]; set enable_external_access = false; "
+            "set lock_configuration = true"
+        )
+        yield engine.connection
+
+
+def explain_error(error: duckdb.Error) -> str:
+    """DuckDB's message on one line, without its excerpt of our SQL."""
+    return " ".join(str(error).partition("\n\nLINE")[0].split())

@@ -1,0 +1,112 @@
+"""Tables as pandas DataFrames, and DataFrames as typed Arrow tables."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daylake.engines.duckdb import connect, open_duckdb
+from daylake.errors import DaylakeError
+from daylake.tables.declarations import Column, TableFiles
+from daylake.tables.sql import identifier
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+UNKNOWN = ""
+"""The type of a column that has only nulls."""
+
+
+def read_frame(files: TableFiles, memory_mb: int) -> "pd.DataFrame":
+    """In the order of the table's key, or else of its day and then its other columns."""
+    table = files.table
+    first = table.key or ([table.day] if table.day else [])
+    order = ", ".join(map(identifier, first if table.key else [*first, *table.column_names])) or "all"
+    with connect({"wanted": files}, memory_mb) as connection:
+        return to_frame(connection.sql(f"select * from wanted order by {order}"))
+
+
+def to_frame(result: duckdb.DuckDBPyRelation) -> "pd.DataFrame":
+    """By way of Arrow, so that money stays exact and an integer column with gaps stays integer."""
+    import pandas as pd
+
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    rows: pa.Table = result.to_arrow_table()
+    frame: pd.DataFrame = rows.to_pandas(date_as_object=False, types_mapper=nullable.get)
+    return frame
+
+
+def to_arrow(frame: object, dates: Collection[str]) -> pa.Table:
+    """A named index becomes columns. pandas has no type for days, so `dates` names those that may be."""
+    import pandas as pd
+
+    if isinstance(frame, pd.Series) and frame.name is not None:
+        frame = frame.to_frame()
+    if not isinstance(frame, pd.DataFrame):
+        raise DaylakeError(f"it must return a pandas DataFrame, not {type(frame).__name__}")
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    names = ["_".join(filter(None, map(str, n))) if isinstance(n, tuple) else str(n) for n in frame.columns]
+    columns = []
+    for position, name in enumerate(names):
+        values = frame.iloc[:, position]
+        if is_period := isinstance(values.dtype, pd.PeriodDtype):
+            values = values.dt.start_time
+        try:
+            array = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, TypeError, OverflowError):
+            raise DaylakeError(f"its column {name} has values of several kinds; give it one type") from None
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        if pa.types.is_decimal(array.type):
+            array = array.cast(pa.decimal128(38, array.type.scale))
+        if (is_period or name in dates) and _has_only_midnights(array):
+            array = array.cast(pa.date32())
+        columns.append(
+            pa.nulls(len(array)) if array.null_count == len(array) and values.dtype == object else array
+        )
+    return pa.table(columns, names=names)
+
+
+def _has_only_midnights(values: pa.Array) -> bool:
+    if not pa.types.is_timestamp(values.type) or values.type.tz:
+        return False
+    return not pc.any(pc.not_equal(pc.floor_temporal(values, unit="day"), values)).as_py()
+
+
+def describe_schema(schema: pa.Schema) -> tuple[Column, ...]:
+    if len({name.lower() for name in schema.names}) < len(schema):
+        raise DaylakeError("two of its columns have the same name")
+    if not len(schema):
+        return ()
+    with open_duckdb(200, None, threads=1) as engine:
+        engine.connection.register("found", schema.empty_table())
+        columns = engine.describe("from found")
+    return tuple(
+        replace(column, type=UNKNOWN) if pa.types.is_null(field.type) else column
+        for column, field in zip(columns, schema, strict=True)
+    )
+
+
+def unite_columns(parts: Iterable[Sequence[Column]]) -> tuple[Column, ...]:
+    """Columns that can hold the rows of every part, in the order in which they first appear."""
+    united: dict[str, Column] = {}
+    for column in (column for part in parts for column in part):
+        known = united.setdefault(column.name.lower(), column)
+        united[column.name.lower()] = replace(known, type=_unite_types(known.type, column.type))
+    return tuple(replace(column, type=column.type or "string") for column in united.values())
+
+
+def _unite_types(one: str, other: str) -> str:
+    if one == other or UNKNOWN in (one, other):
+        return one or other
+    kinds = {one.partition("(")[0], other.partition("(")[0]}
+    if kinds <= {"decimal", "long"}:
+        scales = (int(kind.rstrip(")").partition(",")[2] or 0) for kind in (one, other))
+        return f"decimal(38,{max(scales)})"
+    if kinds <= {"decimal", "long", "double"}:
+        return "double"
+    return "timestamp" if kinds == {"date", "timestamp"} else "string"

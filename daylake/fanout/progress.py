@@ -1,0 +1,34 @@
+"""How far a fan-out's days have come."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+
+from daylake.fanout.declaration import FanOut
+from daylake.fanout.store import DayState, find_store, open_store
+
+
+@dataclass(frozen=True)
+class Progress:
+    states: Mapping[date, DayState]
+    unlisted: set[date]
+    """The days that were never listed, or whose data has changed since."""
+
+    @property
+    def open(self) -> set[date]:
+        return {day for day, state in self.states.items() if not state.closed}
+
+
+def read_days(fan: FanOut) -> Mapping[date, DayState]:
+    """It creates no store."""
+    if not find_store(fan).exists():
+        return {}
+    with open_store(fan) as store:
+        return store.read_days()
+
+
+def read_progress(fan: FanOut) -> Progress:
+    states, versions = read_days(fan), fan.watch() if fan.watch else {}
+    return Progress(
+        states, {day for day in versions if day not in states or states[day].version != versions[day]}
+    )

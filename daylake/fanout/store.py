@@ -1,0 +1,157 @@
+"""A fan-out's lists and per-id results, in one SQLite file. It, and not Dagster, says what is done."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from daylake.fanout.declaration import FanOut
+from daylake.fanout.names import partition_key
+from daylake.storage.home import create_home
+from daylake.storage.locks import lock
+
+# `done` counts the steps finished under `code`. A day's `revision` grows with every change to its ids.
+SCHEMA = """
+    pragma journal_mode = wal;
+    create table if not exists days (
+        day text primary key, listed_at integer, version text, revision integer, closed_revision integer
+    );
+    create table if not exists items (
+        key text primary key, day text, id text, listed_at integer, done integer, code text, error text
+    );
+    create index if not exists items_by_day on items (day, code, done);
+    create table if not exists results (key text, step integer, value blob, primary key (key, step));
+"""
+LISTING = -1
+"""The step under which an id's listed data is kept."""
+
+
+@dataclass(frozen=True)
+class DayState:
+    day: date
+    listed_at: int
+    version: str
+    ids: int
+    unfinished: int
+    closed: bool
+    revision: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    day: date
+    id: str
+    listed_at: int
+    done: int
+    error: str | None
+
+
+class FanOutStore:
+    def __init__(self, path: Path, code: str, steps: int) -> None:
+        self.path, self.code, self.steps = path, code, steps
+        self.connection = sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE")
+        self.connection.execute("pragma synchronous = normal")
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def record_listing(self, day: date, listed: Mapping[str, bytes], version: str, afresh: bool) -> None:
+        """Ids whose data is as before keep their results, unless `afresh`."""
+        now, execute = time.time_ns(), self.connection.execute
+        keys = {partition_key(day, id): id for id in listed}
+        with self.connection:
+            execute("insert or ignore into days values (?, 0, '', 0, null)", [str(day)])
+            query = "select key, value from items join results using (key) where day = ? and step = ?"
+            before = dict(execute(query, [str(day), LISTING]).fetchall())
+            changed = [key for key, id in keys.items() if afresh or before.get(key) != listed[id]]
+            gone = [(key,) for key in [*changed, *(before.keys() - keys.keys())]]
+            self.connection.executemany("delete from items where key = ?", gone)
+            self.connection.executemany("delete from results where key = ?", gone)
+            items = [(key, str(day), keys[key], now) for key in changed]
+            self.connection.executemany("insert into items values (?, ?, ?, ?, 0, '', null)", items)
+            data = [(key, LISTING, listed[keys[key]]) for key in changed]
+            self.connection.executemany("insert into results values (?, ?, ?)", data)
+            update = "update days set listed_at = ?, version = ?, revision = revision + ? where day = ?"
+            execute(update, [now, version, bool(gone or afresh), str(day)])
+
+    def record_step(self, entry: Entry, step: int, value: bytes) -> None:
+        """A result is dropped if the id has been listed anew since `entry` was read."""
+        execute = self.connection.execute
+        with self.connection:
+            update = "update items set done = ?, code = ?, error = null where key = ? and listed_at = ?"
+            if execute(update, [step + 1, self.code, entry.key, entry.listed_at]).rowcount:
+                execute("insert or replace into results values (?, ?, ?)", [entry.key, step, value])
+                execute("update days set revision = revision + 1 where day = ?", [str(entry.day)])
+
+    def record_error(self, entry: Entry, error: str) -> None:
+        with self.connection:
+            self.connection.execute("update items set error = ? where key = ?", [error, entry.key])
+
+    def reopen(self, key: str, step: int) -> None:
+        """Make the step, and those after it, due again."""
+        with self.connection:
+            self.connection.execute("update items set done = min(done, ?) where key = ?", [step, key])
+
+    def record_closing(self, state: DayState) -> None:
+        with self.connection:
+            self.connection.execute(
+                "update days set closed_revision = ? where day = ?", [state.revision, str(state.day)]
+            )
+
+    def read_days(self) -> dict[date, DayState]:
+        query = """
+            select days.day, days.listed_at, version, count(items.day), total(code <> ? or done < ?),
+                closed_revision is revision, revision, count(error)
+            from days left join items using (day) group by days.day
+        """
+        found = self.connection.execute(query, [self.code, self.steps])
+        states = (
+            DayState(
+                date.fromisoformat(day),
+                at,
+                version,
+                ids,
+                int(left),
+                bool(closed and not left),
+                revision,
+                failed,
+            )
+            for day, at, version, ids, left, closed, revision, failed in found
+        )
+        return {state.day: state for state in states}
+
+    def read_entries(self, column: str, values: Iterable[object]) -> Iterator[Entry]:
+        """By `key` or by `day`."""
+        query = f"""
+            select key, day, id, listed_at, done * (code = ?), error
+            from items where {column} = ? order by rowid
+        """
+        for value in values:
+            for key, day, *rest in self.connection.execute(query, [self.code, str(value)]).fetchall():
+                yield Entry(key, date.fromisoformat(day), *rest)
+
+    def read_value(self, key: str, step: int) -> bytes:
+        query = "select value from results where key = ? and step = ?"
+        value: bytes = self.connection.execute(query, [key, step]).fetchone()[0]
+        return value
+
+
+def find_store(fan: FanOut) -> Path:
+    return fan.home / "fanout" / f"{fan.name}.db"
+
+
+@contextmanager
+def open_store(fan: FanOut) -> Iterator[FanOutStore]:
+    path = find_store(fan)
+    if fan.root is None:
+        create_home(fan.home)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(FanOutStore(path, fan.code, len(fan.steps))) as store:
+        with lock(fan.home, f"{fan.name}.store"):
+            store.connection.executescript(SCHEMA)
+        yield store

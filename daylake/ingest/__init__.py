@@ -1,0 +1,1 @@
+"""Bringing outside data into landed tables."""

@@ -1,0 +1,108 @@
+"""The sources that users declare in their models folder. Importing this opens and imports nothing."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from daylake.errors import DaylakeError
+from daylake.settings.sections import check_type
+
+FILE, LINE = "daylake_file", "daylake_line"
+"""The columns of a landed table that say where a row came from."""
+
+
+@dataclass(frozen=True)
+class OwnSource:
+    day: str | None
+    key: tuple[str, ...]
+    types: Mapping[str, str]
+    personal: tuple[str, ...]
+    description: str
+
+
+@dataclass(frozen=True)
+class FileSource(OwnSource):
+    path: str
+    parse: Callable[[Path], Any] | None
+    encoding: str | None
+    date_order: Literal["day_first", "month_first", "year_first"] | None
+    decimal_mark: Literal[".", ","] | None
+
+
+@dataclass(frozen=True)
+class SqlSource(OwnSource):
+    url: str
+    query: str
+
+    def __repr__(self) -> str:
+        return f"SqlSource({self.query!r})"
+
+
+def file_source(
+    path: str | Path,
+    *,
+    day: str | None = None,
+    types: Mapping[str, str] | None = None,
+    key: Sequence[str] | str = (),
+    parse: Callable[[Path], Any] | None = None,
+    encoding: str | None = None,
+    date_order: Literal["day_first", "month_first", "year_first"] | None = None,
+    decimal_mark: Literal[".", ","] | None = None,
+    personal: Sequence[str] | str = (),
+    description: str = "",
+) -> FileSource:
+    """A table of the rows in a file, folder or glob. Columns are text unless `types` names them.
+
+    `parse` reads any other format: it takes a file's path and returns a DataFrame.
+    Previews leave out the columns in `personal`.
+    """
+    if date_order not in (None, "day_first", "month_first", "year_first") or decimal_mark not in (
+        None,
+        ".",
+        ",",
+    ):
+        raise DaylakeError(
+            'date_order is "day_first", "month_first" or "year_first", and decimal_mark "." or ","'
+        )
+    common = _check_common(day, key, types, personal, description)
+    return FileSource(*common, str(path), parse, encoding, date_order, decimal_mark)
+
+
+def sql_source(
+    url: str,
+    query: str,
+    *,
+    key: Sequence[str] | str = (),
+    day: str | None = None,
+    types: Mapping[str, str] | None = None,
+    personal: Sequence[str] | str = (),
+    description: str = "",
+) -> SqlSource:
+    """A table of the rows that a query on a SQLAlchemy URL gives now."""
+    return SqlSource(*_check_common(day, key, types, personal, description), str(url), query)
+
+
+def to_snake_case(heading: str) -> str:
+    """`Traded On` is `traded_on`."""
+    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", heading).lower()))
+
+
+def _check_common(
+    day: str | None,
+    key: Sequence[str] | str,
+    types: Mapping[str, str] | None,
+    personal: Sequence[str] | str,
+    description: str,
+) -> tuple[str | None, tuple[str, ...], dict[str, str], tuple[str, ...], str]:
+    try:
+        checked = {to_snake_case(name): check_type(str(kind)) for name, kind in (types or {}).items()}
+    except ValueError as error:
+        raise DaylakeError(str(error)) from None
+    day = to_snake_case(day) if day else next((n for n in ("day", "date") if checked.get(n) == "date"), None)
+    if day and checked.setdefault(day, "date") != "date":
+        raise DaylakeError(f"the day column {day} must have the type date, not {checked[day]}")
+    key, personal = ([names] if isinstance(names, str) else names for names in (key, personal))
+    return day, tuple(map(to_snake_case, key)), checked, tuple(map(to_snake_case, personal)), description

@@ -1,0 +1,151 @@
+"""A delimited file's rows as batches of text cells, each row with its line number."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from daylake.errors import BadFileError
+from daylake.ingest.formats.layout import Layout
+from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
+
+WIDE, MAX_BLANK_CELLS = 40, 50_000_000
+"""The parser makes a whole row of each blank line, which in a wide table takes much memory."""
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """A row with more or fewer cells than the others."""
+
+    line: int
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cells:
+    columns: Sequence[pa.Array]
+    lines: pa.Array
+    misfits: Sequence[Misfit]
+
+
+def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
+    """Every row after the header, but for empty ones."""
+    skipped: deque[Any] = deque()
+
+    def skip(row: Any) -> str:
+        skipped.append(row)
+        return "skip"
+
+    if not layout.below:
+        return
+    if layout.width > WIDE:
+        _refuse_many_blank_lines(path, layout.width)
+    names = [str(at) for at in range(layout.width)]
+    numbering = _Numbering(layout, skipped)
+    with pa.OSFile(os.fsencode(path)) if is_plain(path) else open_bytes(path) as stream:
+        try:
+            reader = pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=MAX_LINE_BYTES,
+                    skip_rows=layout.header_end,
+                    column_names=names,
+                    encoding="utf8" if layout.encoding == "utf_8" else layout.encoding,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=skip,
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+            for batch in reader:
+                yield _drop_empty(numbering.number(batch.columns))
+        except (pa.ArrowInvalid, UnicodeError, OSError) as error:
+            raise BadFileError(_explain(error, layout)) from None
+    if skipped:
+        yield numbering.number([pa.array([], pa.string())] * layout.width, last=True)
+    numbering.check_end()
+
+
+def _refuse_many_blank_lines(path: Path, width: int) -> None:
+    with open_bytes(path) as stream:
+        while block := stream.read(MAX_LINE_BYTES):
+            if max(block.count(b"\n"), block.count(b"\r")) * width > MAX_BLANK_CELLS:
+                raise BadFileError(f"most of its lines are far too short for its {width:,} columns")
+
+
+def _explain(error: Exception, layout: Layout) -> str:
+    # The library's message may quote a row, and rows may hold personal data.
+    if "straddl" in str(error):
+        return (
+            f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB, or a quote is never closed"
+        )
+    if isinstance(error, OSError):
+        return f"it is cut off or damaged ({error})"
+    if isinstance(error, UnicodeError) or "UTF8" in str(error):
+        return f"it starts as {layout.encoding} text, but holds bytes that are not"
+    return "it cannot be read as a delimited table"
+
+
+class _Numbering:
+    """Turns the parser's row numbers into line numbers. They differ after a quoted line break."""
+
+    def __init__(self, layout: Layout, skipped: deque[Any]) -> None:
+        self.layout, self.skipped = layout, skipped
+        self.row = self.line = layout.header_end + 1
+        self.open_quote: int | None = None
+
+    def number(self, columns: Sequence[pa.Array], last: bool = False) -> Cells:
+        count = len(columns[0])
+        misfits: list[Any] = []
+        while self.skipped and (last or self.skipped[0].number <= self.row + count + len(misfits)):
+            misfits.append(self.skipped.popleft())
+        places = [row.number - self.row for row in misfits]
+        valid = np.ones(count + len(misfits), bool)
+        valid[places] = False
+        heights = np.ones(len(valid), np.int64)
+        heights[places] += np.array([row.text.count("\n") for row in misfits], np.int64)
+        for column in columns:
+            if count and (np.frombuffer(column.buffers()[2], np.uint8) == ord("\n")).any():
+                heights[valid] += pc.count_substring(column, "\n").to_numpy()
+        lines = self.line + np.cumsum(heights) - heights
+        self.row, self.line = self.row + len(valid), self.line + int(heights.sum())
+        found = []
+        for row, line in zip(misfits, lines[places].tolist(), strict=True):
+            if "\n" in row.text:
+                self.open_quote = line
+                self.check_end()
+            if row.text.strip(f'{self.layout.delimiter}" \t\x1a'):
+                reason = f"has {row.actual_columns} cells where the header has {row.expected_columns}"
+                found.append(Misfit(line, row.text, reason))
+        if count:
+            self.open_quote = int(lines[valid][-1]) if columns[-1][-1].as_py().endswith("\n") else None
+        return Cells(columns, pa.array(lines[valid]), found)
+
+    def check_end(self) -> None:
+        """The parser reads a quote that is never closed as one long cell, which would hide whole rows."""
+        if self.open_quote:
+            raise BadFileError(f"a quote on line {self.open_quote} is not closed")
+
+
+def _drop_empty(cells: Cells) -> Cells:
+    filled = None
+    for column in cells.columns:
+        has_text = pc.not_equal(pc.utf8_trim_whitespace(column), "")
+        filled = has_text if filled is None else pc.or_(filled, has_text)
+        if pc.all(filled).as_py():
+            return cells
+    return Cells(
+        [column.filter(filled) for column in cells.columns], cells.lines.filter(filled), cells.misfits
+    )

@@ -1,0 +1,118 @@
+"""How a delimited file is laid out: its encoding, its delimiter and where its header is."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from daylake.errors import BadFileError
+from daylake.ingest.formats.streams import MAX_COLUMNS, MAX_LINE_BYTES, read_head
+
+DELIMITERS = ",;\t|"
+HEAD_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Layout:
+    encoding: str
+    delimiter: str
+    header: Sequence[str]
+    above: Sequence[Sequence[str]]
+    """The rows before the header."""
+    below: Sequence[Sequence[str]]
+    """The first rows after it."""
+    header_end: int
+    """The number of the header's last line."""
+    width: int
+    """The cells in a valid row, which may end in a delimiter where the header does not, or the reverse."""
+
+
+def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None) -> Layout | None:
+    """Take as header the first row that `score` rates highest, or with no `score` the first below any titles.
+
+    None means that the file is empty.
+    """
+    text, encoding = read_head(path)
+    if not text.strip():
+        return None
+    if text.lstrip()[:14].lower().startswith(("<!doctype", "<html", "<?xml")):
+        raise BadFileError("it is a web page (HTML), not a table; a download may have failed")
+    if re.match(r'\s*\[?\s*\{\s*"', text[:1000]):
+        raise BadFileError("it is JSON, not a table; a download may have failed")
+    if not re.search("[\r\n]", text[:MAX_LINE_BYTES]) and len(text) > MAX_LINE_BYTES:
+        raise BadFileError(f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB")
+    if score is None:
+        return _find_any_header(text, encoding)
+    best, best_score = None, 0
+    for delimiter in DELIMITERS:
+        if best and delimiter not in text[:20_000]:
+            continue
+        rows = _split_head(text, delimiter)
+        for at, (cells, _) in enumerate(rows):
+            if (rating := score(cells)) > best_score:
+                best = _lay_out(encoding, delimiter, rows, at)
+                best_score = rating
+    if best is None:
+        raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
+    return best
+
+
+def _find_any_header(text: str, encoding: str) -> Layout:
+    def measure(delimiter: str) -> tuple[bool, int, int]:
+        widths = Counter(len(cells) for cells, _ in _split_head(text, delimiter) if cells)
+        width, rows = max(widths.items(), key=lambda pair: pair[::-1], default=(1, 0))
+        first = next(iter(widths), 1)
+        # With semicolons and decimal commas, the rows split evenly at commas too, but the header does not.
+        return width > 1, rows + (first == width), width
+
+    delimiter = max((mark for mark in DELIMITERS if mark == "," or mark in text[:20_000]), key=measure)
+    rows, width = _split_head(text, delimiter), measure(delimiter)[2]
+    for at, (cells, _) in enumerate(rows):
+        filled = sum(bool(cell.strip()) for cell in cells)
+        if filled and not _is_title(cells, filled, width):
+            return _lay_out(encoding, delimiter, rows, at)
+    raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
+
+
+def _is_title(cells: Sequence[str], filled: int, width: int) -> bool:
+    """A title starts at the left and leaves most of its row empty. A header may lack its first name."""
+    most = width // 2 if width > 3 else int(width > 2 or width > len(cells))
+    return cells[0] == "sep=" or (bool(cells[0].strip()) and filled <= most)
+
+
+def _lay_out(encoding: str, delimiter: str, rows: Sequence[tuple[list[str], int]], at: int) -> Layout:
+    above, (header, line), below = [row for row, _ in rows[:at]], rows[at], [row for row, _ in rows[at + 1 :]]
+    return Layout(encoding, delimiter, header, above, below, line, _find_width(header, below))
+
+
+def _split_head(text: str, delimiter: str) -> list[tuple[list[str], int]]:
+    # The standard library's limit on a cell is far below ours on a line, and is the whole process's.
+    lines = io.StringIO(text[: 2 * MAX_LINE_BYTES], newline="")
+    reader = csv.reader((_shorten(line, delimiter) for line in lines), delimiter=delimiter)
+    rows = []
+    with suppress(csv.Error):
+        for cells in islice(reader, HEAD_ROWS):
+            if len(cells) > MAX_COLUMNS:
+                raise BadFileError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
+            rows.append((cells, reader.line_num))
+    return rows
+
+
+def _shorten(line: str, delimiter: str) -> str:
+    """The line without the middle of any very long cell."""
+    if len(line) < 10_000:
+        return line
+    return re.sub(f'[^"\r\n{re.escape(delimiter)}]+', lambda run: run[0][:200], line)
+
+
+def _find_width(header: Sequence[str], below: Sequence[Sequence[str]]) -> int:
+    rows = [row for row in below if any(row)]
+    usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
+    usual = max(usual, 1)
+    spare = [*header[usual:], *(cell for row in rows if len(row) == usual for cell in row[len(header) :])]
+    return len(header) if any(map(str.strip, spare)) else usual

@@ -1,0 +1,57 @@
+"""Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from daylake.ingest.formats.cells import Cells, read_cells
+from daylake.ingest.formats.layout import Layout
+from daylake.ingest.formats.numbers import Clues
+from daylake.ingest.formats.tidying import tidy
+from daylake.ingest.formats.values import Spelling, convert_columns, explain_bad_cells
+from daylake.ingest.rejects import Reject
+
+
+@dataclass(frozen=True)
+class TypedRows:
+    rows: pa.RecordBatch
+    lines: pa.Array
+    rejects: Sequence[Reject]
+
+
+def name_columns(header: Sequence[str], width: int) -> list[str]:
+    """A blank or repeated heading gets its position, so that no column is lost."""
+    names: dict[str, str] = {}
+    for position, heading in enumerate([*header, *[""] * width][:width], 1):
+        name = " ".join(heading.split()) or f"column_{position}"
+        while name.lower() in names:
+            name += f"_{position}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def read_typed(
+    path: Path, layout: Layout, names: Sequence[str], types: Mapping[str, str], spelling: Spelling
+) -> Iterator[TypedRows]:
+    """`types` is by the names given."""
+    for cells in tidy(read_cells(path, layout), layout):
+        yield type_cells(cells, names, types, spelling, Clues(layout.delimiter))
+
+
+def type_cells(
+    cells: Cells, names: Sequence[str], types: Mapping[str, str], spelling: Spelling, clues: Clues
+) -> TypedRows:
+    texts = dict(zip(names, cells.columns, strict=True))
+    converted = convert_columns(texts, types, spelling, clues)
+    reasons = explain_bad_cells(texts, converted, types)
+    rejects = [Reject(misfit.line, misfit.reason) for misfit in cells.misfits]
+    rejects += [Reject(cells.lines[at].as_py(), reason) for at, reason in reasons.items()]
+    rows = pa.record_batch([found.values for found in converted.values()], names=list(names))
+    if not reasons:
+        return TypedRows(rows, cells.lines, rejects)
+    valid = np.ones(len(rows), bool)
+    valid[list(reasons)] = False
+    return TypedRows(rows.filter(pa.array(valid)), cells.lines.filter(pa.array(valid)), rejects)

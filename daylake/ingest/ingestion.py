@@ -1,0 +1,136 @@
+"""Ingesting sources: staging what is new, publishing it, and remembering how that ended."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from daylake.errors import ConflictError, DaylakeError, TransientError
+from daylake.ingest.sources import Landing, Reader, Rejects, Request, Source
+from daylake.ingest.state import Ingested, write_span
+from daylake.storage.ledger import Ledger
+from daylake.storage.store import Store
+from daylake.storage.transaction import Transaction, open_transaction
+from daylake.tables.declarations import Table
+from daylake.tables.sql import identifier
+
+if TYPE_CHECKING:
+    from daylake.engines.duckdb import DuckDBEngine
+
+CONFLICT_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What ingesting a source would leave."""
+
+    table: Table
+    ledger: Ledger
+    ingested: Ingested
+
+
+def read_ingested(store: Store, source: Source) -> Ingested:
+    return store.read_state(Ingested, source.table.name) or Ingested()
+
+
+def find_change(store: Store, source: Source) -> str | None:
+    """The source's present probe, if it is not the one that was last read whole."""
+    try:
+        probe = _probe(source.open())
+    except DaylakeError as error:
+        probe = str(error)
+    last = read_ingested(store, source)
+    is_worth_retrying = last.error or (last.refusals and source.hides_changes)
+    return probe if is_worth_retrying or probe != last.probe else None
+
+
+def _probe(reader: Reader) -> str:
+    try:
+        found = reader.probe()
+    except DaylakeError as error:
+        found = str(error)
+    return hashlib.sha256(found.encode(errors="replace")).hexdigest()[:16]
+
+
+def ingest_all(store: Store, requests: Mapping[Source, Request], memory_mb: int) -> dict[str, Ingested]:
+    """By landed table, how each source's ingestion ended."""
+    sources: Sequence[Source] = list(requests)
+    # The last source is the large one. It stays on this thread, where a cancel reaches it.
+    with ThreadPoolExecutor(max(1, min(4, len(sources)))) as pool:
+        others = [pool.submit(ingest, store, source, requests[source], memory_mb) for source in sources[:-1]]
+        last = [ingest(store, source, requests[source], memory_mb) for source in sources[-1:]]
+        found = [*(other.result() for other in others), *last]
+    return {source.table.name: ingested for source, ingested in zip(sources, found, strict=True)}
+
+
+def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> Ingested:
+    before = read_ingested(store, source)
+    for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
+        try:
+            if source.repair:
+                source.repair()
+            after = _read(store, source, request, memory_mb, publish=True).ingested
+            break
+        except DaylakeError as error:
+            after = replace(before, error=str(error), is_transient=isinstance(error, TransientError))
+            if not (attempts_left and isinstance(error, ConflictError)):
+                break
+    after = replace(after, probe=after.probe or before.probe, cause=after.cause or before.cause)
+    if after != before:
+        store.write_state(source.table.name, after)
+    return after
+
+
+def forecast(store: Store, source: Source, memory_mb: int) -> Forecast:
+    """Stage what is new, and publish none of it."""
+    return _read(store, source, Request(), memory_mb, publish=False)
+
+
+def _read(store: Store, source: Source, request: Request, memory_mb: int, publish: bool) -> Forecast:
+    import duckdb
+
+    from daylake.engines.duckdb import explain_error, open_duckdb
+
+    reader = source.open()
+    probe = None if request.days else _probe(reader)
+    try:
+        with (
+            open_transaction(store, source.table) as transaction,
+            open_duckdb(memory_mb, transaction.scratch / "spill") as engine,
+        ):
+            if not source.table.columns:
+                transaction.restart(transaction.base.stored)
+            if transaction.is_reshaped:
+                raise DaylakeError(f"{transaction.base.url} has other columns than this release declares.")
+            landing = reader.stage(transaction, engine, request)
+            if publish:
+                ledger = publish_landing(transaction, engine, source, landing)
+            else:
+                ledger = transaction.write_ledger(notes=landing.notes)
+    except duckdb.OperationalError as error:
+        raise DaylakeError(f"{source.table.name} could not be written: {explain_error(error)}") from error
+    ingested = Ingested(probe, tuple(landing.problems), counts=dict(landing.counts), cause=landing.cause)
+    return Forecast(transaction.table, ledger, ingested)
+
+
+def publish_landing(
+    transaction: Transaction, engine: "DuckDBEngine", source: Source, landing: Landing
+) -> Ledger:
+    """The rejected rows are committed first: after a crash between the two commits, both are done again."""
+    store = transaction.base.store
+    if landing.rejects:
+        _replace_rejects(store, engine, source.rejected, landing.rejects)
+    ledger = transaction.publish(notes=landing.notes, cause=landing.cause)
+    if source.sets_calendar:
+        write_span(store, transaction.table, ledger)
+    return ledger
+
+
+def _replace_rejects(store: Store, engine: "DuckDBEngine", table: Table, rejects: Rejects) -> None:
+    columns = ", ".join(map(identifier, table.column_names))
+    with open_transaction(store, table) as transaction:
+        engine.bind("old", transaction.base.files())
+        rows = f"select * from old where {rejects.keep} union all select {columns} from ({rejects.added})"
+        transaction.stage(engine, rows, None)
+        transaction.publish()

@@ -1,0 +1,97 @@
+"""Reading a user's own query. The table shows the rows that the query gives now."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from daylake.engines.duckdb import DuckDBEngine
+from daylake.errors import BadFileError, DaylakeError
+from daylake.ingest.declarations import SqlSource
+from daylake.ingest.extracts import stamp_sqlite, stream_rows
+from daylake.ingest.formats.values import Spelling
+from daylake.ingest.own_rows import OwnRows, type_table
+from daylake.ingest.rejects import Reject, require_few_deletions, require_mostly_valid, tabulate_rejects
+from daylake.ingest.sources import Landing, Rejects, Request
+from daylake.services.databases import connect, parse_url
+from daylake.storage.transaction import Transaction
+from daylake.tables.sql import identifier, literal
+
+
+class SqlReader:
+    def __init__(self, name: str, source: SqlSource, url: str) -> None:
+        self.name, self.source, self.setting = name, source, f"url of {name}"
+        self.url = parse_url(url, self.setting)
+        # A colon in the user's query is text, not the mark of a parameter.
+        self.query = source.query.strip().rstrip(";").replace(":", r"\:")
+        rules = [str(self.url), source.query, source.day, source.key, sorted(source.types.items())]
+        self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
+
+    def probe(self) -> str:
+        """A server shows most changes in its count and latest `updated_at`. The schedule finds the rest."""
+        if stamp := stamp_sqlite(self.url, self.setting):
+            return f"{self.rules} {stamp}"
+        rows = f"({self.query}\n) as extracted"
+        with connect(self.url, self.setting, f"look at {self.name}") as connection:
+            names = connection.execute(sa.text(f"select * from {rows} where 1 = 0")).keys()
+            latest = ", max(updated_at)" if "updated_at" in names else ""
+            return f"{self.rules} {connection.execute(sa.text(f'select count(*){latest} from {rows}')).one()}"
+
+    def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
+        base, stamp = transaction.base, stamp_sqlite(self.url, self.setting)
+        notes = {"rules": self.rules, "stamp": stamp}
+        if stamp and base.ledger.notes == notes:
+            return Landing(counts={"rows read": 0})
+        rows, read, kept, rejects = OwnRows(transaction, self.source), 0, 0, list[Reject]()
+        spelling = Spelling(f"the query of {self.name} so that its {{}} is plain")
+        try:
+            for batch in stream_rows(self.url, self.setting, self.name, sa.text(self.query)):
+                table = pa.table({name: _to_array(values) for name, values in batch.items()})
+                count, rejected = rows.add(self.name, type_table(table, self.source, spelling, read + 1))
+                read, kept, rejects = read + len(table), kept + count, rejects + rejected
+            require_mostly_valid(rejects, kept)
+        except BadFileError as error:
+            raise DaylakeError(f"The query of {self.name} was refused: {error}.") from None
+        is_same_query = base.ledger.notes.get("rules") == self.rules
+        rows.declare(() if kept or not is_same_query else base.stored.columns)
+        rows.bind(engine)
+        if not request.accepts_deletions:
+            require_few_deletions(
+                f"The query of {self.name}", self._count_deleted(transaction, engine, kept), base.ledger.rows
+            )
+        transaction.stage(engine, "from incoming", None)
+        engine.connection.register("rejects", tabulate_rejects("database", rejects))
+        name = literal(self.name)
+        return Landing(
+            notes,
+            Rejects(f"source <> {name}", f"select *, {name} as source from rejects"),
+            counts={"rows read": read},
+            cause="the database" if transaction.find_changed() else "",
+        )
+
+    def _count_deleted(self, transaction: Transaction, engine: DuckDBEngine, kept: int) -> int:
+        base, key = transaction.base, self.source.key
+        if not key or not set(key) <= set(base.stored.column_names):
+            return base.ledger.rows - kept
+        engine.bind("earlier", base.files())
+        texts = ", ".join(f"{identifier(name)}::varchar" for name in key)
+        gone = f"select {texts} from earlier except select {texts} from incoming"
+        return int(engine.fetch(f"select count(*) from ({gone})")[0][0])
+
+
+def _to_array(values: Sequence[Any]) -> pa.Array:
+    """Values of several kinds, as SQLite allows, or of one that a table cannot hold, become text."""
+    try:
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError, TypeError):
+        array = None
+    kinds = (pa.types.is_nested, pa.types.is_duration, pa.types.is_decimal256)
+    if (
+        array is None
+        or isinstance(array.type, pa.BaseExtensionType)
+        or any(test(array.type) for test in kinds)
+    ):
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+    return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal(array.type) else array

@@ -1,0 +1,123 @@
+"""Which of a source's files must be read: the new, the changed, the renamed, and those with new rules."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from daylake.errors import BadFileError, DaylakeError
+from daylake.ingest.listing import SourceFile, digest_file
+from daylake.ingest.sources import name_some
+
+WORKERS = min(4, os.cpu_count() or 1)
+
+
+class Tracked(NamedTuple):
+    """A file as it was when its rows were landed."""
+
+    stamp: str
+    digest: str
+    rules: str = ""
+    """Stands for the settings by which it was parsed."""
+    rows: int = 0
+    is_copy: bool = False
+    """Whether another file with the same bytes stands for it."""
+
+
+@dataclass(frozen=True)
+class Change:
+    file: SourceFile
+    record: Tracked
+    replaces: tuple[str, ...]
+    """The names under which rows go when this file's come: its own, and those that its bytes had."""
+
+
+class Tracker:
+    """Compares the files with the records of the last landing. `records` follows what is accepted."""
+
+    def __init__(self, known: Mapping[str, Tracked], rules: str) -> None:
+        self.records, self.rules = dict(known), rules
+        self.refused: dict[str, str] = {}
+        self.replaced: set[str] = set()
+
+    def find_changes(
+        self, files: Sequence[SourceFile], meaning: Callable[[str], str] = lambda _: ""
+    ) -> list[Change]:
+        """`meaning` gives what a file's name adds to its rows. Files alike in that and in bytes are copies."""
+        present = {file.name for file in files}
+        gone: dict[str, list[str]] = {}
+        for name, record in list(self.records.items()):
+            if name not in present and record.is_copy:
+                del self.records[name]
+            elif name not in present:
+                gone.setdefault(record.digest, []).append(name)
+        found = self._identify(files)
+        changes, originals = [], dict[tuple[str, str], str]()
+        # A file that is landed as it is stands for its copies.
+        for file, now in sorted(found, key=lambda pair: not self._is_landed(pair[0].name, pair[1])):
+            original = originals.setdefault((now.digest, meaning(file.name)), file.name)
+            was = self.records.get(file.name)
+            if was and self._is_landed(file.name, now) and original == file.name:
+                self.records[file.name] = was._replace(stamp=now.stamp)
+            elif original != file.name:
+                if was and not was.is_copy:
+                    self.replaced.add(file.name)
+                self.records[file.name] = now._replace(is_copy=True)
+            else:
+                changes.append(Change(file, now, (file.name, *gone.pop(now.digest, ()))))
+        return sorted(changes, key=lambda change: change.file.name)
+
+    def _is_landed(self, name: str, now: Tracked) -> bool:
+        was = self.records.get(name)
+        return was is not None and not was.is_copy and (was.digest, was.rules) == (now.digest, now.rules)
+
+    def _identify(self, files: Sequence[SourceFile]) -> list[tuple[SourceFile, Tracked]]:
+        """Only a file whose stamp has changed is opened."""
+        stamps = {file: file.stamp() for file in files}
+        digests = {
+            f: was.digest for f in files if (was := self.records.get(f.name)) and was.stamp == stamps[f]
+        }
+
+        def digest(file: SourceFile) -> None:
+            try:
+                digests[file] = digest_file(file.path)
+            except (BadFileError, OSError) as error:
+                self.refused[file.name] = str(error)
+
+        with ThreadPoolExecutor(WORKERS) as pool:
+            list(pool.map(digest, [file for file in files if file not in digests]))
+        return [(file, Tracked(stamps[file], digests[file], self.rules)) for file in files if file in digests]
+
+    def accept(self, change: Change, rows: int) -> None:
+        """The file's rows take the place of its earlier ones."""
+        for name in change.replaces:
+            self.records.pop(name, None)
+        self.replaced.update(change.replaces)
+        self.records[change.file.name] = change.record._replace(rows=rows)
+
+    def pass_over(self, change: Change) -> None:
+        """The file has no rows now. An emptied file takes none away."""
+        was = self.records.get(change.file.name)
+        if not was or not was.rows:
+            self.accept(change, 0)
+
+    def require_rules_applied(self, settings: str) -> None:
+        """Rows that were parsed by other rules cannot stand beside the new ones."""
+        stuck = sorted(name for name, was in self.records.items() if was.rows and was.rules != self.rules)
+        if refused := [name for name in stuck if name in self.refused]:
+            raise DaylakeError(
+                f"The change to {settings} was not applied: {refused[0]} was refused: {self.refused[refused[0]]}."
+            )
+        if stuck:
+            raise DaylakeError(
+                f"The change to {settings} needs every file read again, but {name_some(stuck)} is no longer "
+                "in the source. Restore it, or take its rows out with `daylake forget`."
+            )
+
+    def count_copied_rows(self) -> int:
+        rows = {record.digest: record.rows for record in self.records.values() if not record.is_copy}
+        return sum(rows.get(record.digest, 0) for record in self.records.values() if record.is_copy)
+
+    def list_refusals(self) -> list[str]:
+        return [f"{name} was refused: {cause}." for name, cause in sorted(self.refused.items())]

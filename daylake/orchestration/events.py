@@ -1,0 +1,71 @@
+"""The events that say what the lake holds. Runs and the sensor `lake_sync` report the same ones."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import Any
+
+import dagster as dg
+
+from daylake.build.checks import Verdict
+from daylake.build.graph import LakeState
+from daylake.ingest.sources import Source
+from daylake.ingest.state import Ingested
+from daylake.orchestration.location import Location
+from daylake.orchestration.metadata import DATA_VERSION, describe_day, describe_table
+from daylake.storage.ledger import EMPTY
+from daylake.tables.declarations import Table
+
+SOURCE_CHECK = "source_accepted"
+
+
+def tag_version(content: int) -> dict[str, str]:
+    return {DATA_VERSION: f"{content:016x}"}
+
+
+def announce_table(
+    location: Location, state: LakeState, table: Table, days: Iterable[date], more: Mapping[str, Any]
+) -> list[dg.AssetMaterialization]:
+    """One for each day, or one in all for an asset with no partitions. Data versions come from the ledger."""
+    key, ledger, days = location.key(table.name), state.ledger(table.name), sorted(days)
+    if not days:
+        return []
+    details = describe_table(location, state, table) | dict(more)
+    if not location.is_partitioned(table.name):
+        return [dg.AssetMaterialization(key, metadata=details, tags=tag_version(ledger.content))]
+    records = [ledger.days.get(day, EMPTY) for day in days]
+    # The UI shows an asset's latest event, so the bulky details go on that one alone.
+    return [
+        dg.AssetMaterialization(
+            key,
+            metadata=details | describe_day(record) if day == days[-1] else describe_day(record),
+            partition=str(day),
+            tags=tag_version(record.content),
+        )
+        for day, record in zip(days, records, strict=True)
+    ]
+
+
+def announce_source(
+    location: Location, state: LakeState, source: Source, ingested: Ingested
+) -> dg.AssetMaterialization:
+    snapshot = state.snapshot(source.table.name)
+    metadata: dict[str, Any] = {
+        "dagster/row_count": snapshot.ledger.rows,
+        **ingested.counts,
+        **({"last change": ingested.cause} if ingested.cause else {}),
+        "dagster/uri": snapshot.url,
+    }
+    return dg.AssetMaterialization(
+        location.key(source.table.name), metadata=metadata, tags=tag_version(snapshot.ledger.content)
+    )
+
+
+def judge_source(ingested: Ingested) -> Verdict:
+    return Verdict(not ingested.problems, "\n\n".join(ingested.problems) or None, ingested.counts)
+
+
+def is_announced(instance: dg.DagsterInstance, event: dg.AssetMaterialization) -> bool:
+    """Whether the latest materialization of an asset with no partitions has this one's data version."""
+    latest = instance.get_latest_materialization_event(event.asset_key)
+    tags = (latest and latest.asset_materialization and latest.asset_materialization.tags) or {}
+    return tags.get(DATA_VERSION) == (event.tags or {})[DATA_VERSION]

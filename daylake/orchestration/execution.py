@@ -1,0 +1,23 @@
+"""Executing one requested run in this process."""
+
+import dagster as dg
+
+from daylake.orchestration.failures import explain_steps
+from daylake.orchestration.liveness import close_dead_runs
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def execute(definitions: dg.Definitions, instance: dg.DagsterInstance, request: dg.RunRequest) -> list[str]:
+    """Run it with nothing on the console, and return why it failed."""
+    job = definitions.resolve_job_def(str(request.job_name))
+    close_dead_runs(instance, job.name)
+    result = job.execute_in_process(
+        {**_QUIET, **request.run_config},
+        instance,
+        asset_selection=request.asset_selection,
+        tags=request.tags,
+        raise_on_error=False,
+    )
+    problems = explain_steps(result.get_step_failure_events())
+    return problems or ([] if result.success else [f"The run {result.run_id} did not finish."])

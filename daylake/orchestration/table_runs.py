@@ -1,0 +1,229 @@
+"""One run's work on a schema: ingest, plan and build, then report."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+import dagster as dg
+
+from daylake.build.checks import Verdict, list_checks, recall_audits, rerun_audit
+from daylake.build.due import assess, find_due
+from daylake.build.status import list_spare_days
+from daylake.errors import DaylakeError, TransientError
+from daylake.ingest.ingestion import read_ingested
+from daylake.ingest.sources import Source
+from daylake.orchestration import compat, events
+from daylake.orchestration.failures import fail
+from daylake.orchestration.location import Location, read_window
+from daylake.project import work
+from daylake.project.loading import Project
+from daylake.tables.days import describe
+
+if TYPE_CHECKING:
+    from daylake.build.builder import Built
+
+Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
+
+log = logging.getLogger(__name__)
+
+
+class BuildConfig(dg.Config):
+    only_stale: bool = False
+    """Leave the run's days that are up to date as they are."""
+    read_sources: bool = True
+    catch_up: bool = False
+    """Read the sources whole, and also build every other day that is missing or stale."""
+    retry_failed: bool = True
+    accept_deletions: bool = False
+    """Let through a loss of rows that was refused."""
+
+
+class TableRun:
+    """Holds what one step has done so far, so make one for each."""
+
+    def __init__(
+        self,
+        context: dg.AssetExecutionContext,
+        config: BuildConfig,
+        location: Location,
+        project: Project,
+        schema: str,
+    ) -> None:
+        """`location` has the assets as they were loaded, and `project` the tables as they are now."""
+        self.context, self.config, self.location, self.schema = context, config, location, schema
+        self.project, self.window = project, read_window(context.run.tags)
+        named = {
+            location.key(name): name
+            for name in location.project.graph.tables
+            if name.startswith(f"{schema}.")
+        }
+        selected = [name for key, name in named.items() if key in context.selected_asset_keys]
+        if gone := [name for name in selected if name not in project.graph.tables]:
+            raise DaylakeError(
+                f"{gone[0]} has changed. Reload the definitions. {project.broken.get(gone[0], '')}"
+            )
+        self.selected, self.forced, self.sources = selected, list[str](), list[Source]()
+        # Dagster splits a backfill into runs by the partition mappings, which do not chain the way that
+        # windows do. So a run may complete what an earlier run of its backfill has built.
+        backfill = (
+            context.instance.get_backfill(name)
+            if (name := context.run.tags.get("dagster/backfill"))
+            else None
+        )
+        allowed = {*context.selected_asset_keys, *((backfill and backfill.asset_selection) or ())}
+        self.allowed = [
+            t.name
+            for t in self.project.graph.find_upstream(self.selected)
+            if location.key(t.name) in allowed and t.schema == schema
+        ]
+        self.errors: list[DaylakeError] = []
+        self.reported: dict[str, set[date]] = {}
+        self.unfinished: set[str] = set()
+
+    def run(self) -> Results:
+        if self._ingest():
+            self._build()
+        self._report_sources()
+        yield from self._release()
+        yield from self._check()
+        if self.errors:
+            self._report_valid_days()
+            raise fail(self.errors)
+
+    def _ingest(self) -> bool:
+        """A table that is selected without its source brings it along. Return whether to go on."""
+        graph, config = self.project.graph, self.config
+        read = {source.table for name in self.selected for source in graph.tables[name].inputs}
+        names = [
+            name
+            for name in graph.sources
+            if name in self.selected or (name in read and name not in self.allowed)
+        ]
+        self.sources = [graph.sources[name] for name in names if name.startswith(f"{self.schema}.")]
+        if not config.read_sources or not self.sources:
+            return True
+        window = None if config.catch_up or not self.window else self.window
+        found = work.ingest_sources(self.project, self.sources, self.allowed, window, config.accept_deletions)
+        for ingested in found.values():
+            kind = TransientError if ingested.is_transient else DaylakeError
+            self.errors += map(kind, ingested.problems)
+        self.project = self.project.reload()
+        self._report_sources()
+        failed = [source.table for source in self.sources if found[source.table.name].error]
+        self.unfinished.update(table.name for table in graph.find_downstream(table.name for table in failed))
+        return all(table.model_file for table in failed)
+
+    def _report_sources(self) -> None:
+        state = self.project.graph.read()
+        for source in self.sources:
+            name, ingested = source.table.name, read_ingested(self.project.store, source)
+            if name not in self.reported and not ingested.error:
+                event = events.announce_source(self.location, state, source, ingested)
+                was_asked = self.config.read_sources and name in self.selected
+                if was_asked or not events.is_announced(self.context.instance, event):
+                    compat.report(self.context, [event])
+                self.reported[name] = set()
+
+    def _build(self) -> None:
+        from daylake.build.builder import Work
+
+        graph, config = self.project.graph, self.config
+        names = [name for name in self.allowed if name in graph.tables and graph.tables[name].is_built]
+        self.errors += [
+            DaylakeError(str(self.project.broken[n])) for n in self.selected if n in self.project.broken
+        ]
+        if not names:
+            return
+        catches_up = config.catch_up or (not self.window and any(map(self.location.is_partitioned, names)))
+        more = (
+            [run.window for run in find_due(graph.read(), self.schema) if not run.is_retry]
+            if catches_up
+            else []
+        )
+        self.forced = [] if config.only_stale else [name for name in names if name in self.selected]
+        cause = "; ".join(
+            filter(None, (read_ingested(self.project.store, one).cause for one in self.sources))
+        )
+        self.unfinished.update(names)
+        for built in work.build(
+            self.project, Work(names, self.window, self.forced, more, config.retry_failed, cause)
+        ):
+            self.errors += built.errors
+            if not built.errors:
+                self.unfinished.discard(built.table.name)
+            if built.table.shape != self.project.graph.tables[built.table.name].shape:
+                self.project = self.project.reload()
+            self._report_table(built)
+
+    def _report_table(self, built: "Built") -> None:
+        """A day is reported if it was asked for, is new, or has other rows, so that others rerun for no other."""
+        state, table = self.project.graph.read(), built.table
+        days = set(built.changed)
+        if self.location.is_partitioned(table.name):
+            partitions = state.calendars[self.schema].partitions
+            days = {day for day in days - list_spare_days(state, table) if day in partitions and table.day}
+        if table.name in self.forced and not built.errors:
+            days |= set(self.window if self.location.is_partitioned(table.name) else ()) or set(built.days)
+        more = {"days built": describe(built.days) or "none"} if table.day else {}
+        compat.report(self.context, events.announce_table(self.location, state, table, days, more))
+        self.reported[table.name] = days
+
+    def _report_valid_days(self) -> None:
+        """Dagster takes each day of a failed run for failed, unless the run has reported it."""
+        state = self.project.graph.read()
+        found = assess(state, self.schema)
+        for name in self.selected:
+            if name in found and self.location.is_partitioned(name):
+                valid = {day for day in self.window if day in state.ledger(name).days}
+                valid -= (
+                    found[name].pending
+                    | found[name].downstream
+                    | state.failed(name).days
+                    | self.reported.get(name, set())
+                )
+                compat.report(
+                    self.context,
+                    events.announce_table(self.location, state, state.graph.tables[name], valid, {}),
+                )
+
+    def _release(self) -> Results:
+        for name in self.selected:
+            if name in self.reported and name not in self.unfinished:
+                yield from compat.release(self.context, self.location.key(name))
+
+    def _check(self) -> Results:
+        wanted = self.context.selected_asset_check_keys
+        for table, name, verdict, is_error in self._judge([key.asset_key for key in wanted]):
+            if dg.AssetCheckKey(self.location.key(table), name) in wanted:
+                if not verdict.passed and not is_error:
+                    log.warning(f"Warning: {verdict.description}")
+                yield dg.AssetCheckResult(
+                    passed=verdict.passed,
+                    asset_key=self.location.key(table),
+                    check_name=name,
+                    description=verdict.description,
+                    metadata=dict(verdict.figures),
+                    severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+                )
+
+    def _judge(self, keys: Sequence[dg.AssetKey]) -> Iterator[tuple[str, str, Verdict, bool]]:
+        """A table that the run has not built is audited anew."""
+        project, state = self.project, self.project.graph.read()
+        for source in project.graph.list_sources(self.schema):
+            verdict = events.judge_source(read_ingested(project.store, source))
+            yield source.table.name, events.SOURCE_CHECK, verdict, True
+        for table in project.graph.list_built(self.schema):
+            if self.location.key(table.name) in keys:
+                recalled = recall_audits(state, table)
+                for audit in list_checks(table):
+                    verdict = recalled[audit.name]
+                    if table.name not in self.selected and verdict.passed and state.is_readable(table.name):
+                        verdict = rerun_audit(state, table, audit, project.settings.memory_mb)
+                    yield table.name, audit.name, verdict, audit.blocking
+        for check in project.pipelines[self.schema].checks:
+            if self.location.key(check.table) in keys:
+                verdict = check.judge(state)
+                if check.fails_run and not verdict.passed:
+                    self.errors.append(DaylakeError(verdict.description))
+                yield check.table, check.name, verdict, check.fails_run

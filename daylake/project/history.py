@@ -1,0 +1,47 @@
+"""A table's versions, and going back to one."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from daylake.errors import DaylakeError
+from daylake.ingest.state import Ingested, Span
+from daylake.project.loading import Project
+from daylake.project.reading import open_table
+from daylake.storage.snapshots import APPLICATION, Snapshot
+
+MAX_VERSIONS = 100
+
+
+class Version(NamedTuple):
+    number: int
+    time: datetime
+    rows: int
+    days: str
+    cause: str
+
+
+def _open_versioned(project: Project, name: str) -> Snapshot:
+    snapshot = open_table(project, name)
+    if snapshot.table.locate:
+        raise DaylakeError(f"{name} is not a Delta table, so it has no versions.")
+    return snapshot
+
+
+def list_versions(project: Project, name: str) -> Iterator[Version]:
+    """The latest first."""
+    delta = _open_versioned(project, name).delta
+    for entry in delta.history(MAX_VERSIONS) if delta else ():
+        if summary := entry.get(APPLICATION):
+            at = datetime.fromtimestamp(entry["timestamp"] / 1000, UTC)
+            yield Version(entry["version"], at, summary["rows"], summary["days"], summary.get("cause", ""))
+
+
+def roll_back(project: Project, name: str, version: int) -> None:
+    from daylake.storage import maintenance
+
+    table = _open_versioned(project, name).table
+    # What is noted of a source describes the version that is about to go.
+    for kind in (Ingested, Span):
+        project.store.delete_state(kind, table.name)
+    maintenance.roll_back(project.store, table, version)

@@ -1,0 +1,144 @@
+"""Loading a project: its settings, the pipelines that have a source, and the user's models."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from daylake.build.exports import Destination, Export
+from daylake.build.graph import Graph
+from daylake.errors import DaylakeError
+from daylake.project.models.files import Broken, declares_source, find_models, list_python_files
+from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
+from daylake.settings import Settings
+from daylake.settings.loading import find_config, load_settings, settings_model
+from daylake.storage.home import create_home, read_format
+from daylake.storage.store import Store
+from daylake.tables.declarations import Table
+
+
+@cache
+def find_plugins() -> tuple[Plugin, ...]:
+    plugins = {entry.load() for entry in entry_points(group="daylake.pipelines")}
+    return tuple(sorted(plugins, key=lambda plugin: (plugin.position, plugin.name)))
+
+
+@cache
+def find_settings_model() -> type[Settings]:
+    return settings_model({plugin.name: plugin.section for plugin in find_plugins()})
+
+
+def load_project(config: str | Path | None = None, sample: bool | None = None) -> "Project":
+    """Unless `sample` says, it is the sample exactly when no source is set."""
+    file = find_config(config)
+    settings = load_settings(find_settings_model(), file)
+    if read_format(settings.home) == 1 and os.access(settings.home, os.W_OK):
+        from daylake.storage.migration import upgrade_home
+
+        upgrade_home(open_store(settings, False), open_store(settings, True))
+    sourced = [plugin for plugin in find_plugins() if plugin.has_source(settings)]
+    if sample is None:
+        sample = not sourced and not any(map(declares_source, list_python_files(settings.models)))
+    if sample:
+        settings = settings.model_copy(update={plugin.name: plugin.section() for plugin in sourced})
+    setup = Setup(settings, open_store(settings, sample), sample)
+    return Project(setup, file, [plugin.declare(setup) for plugin in (find_plugins() if sample else sourced)])
+
+
+def open_store(settings: Settings, sample: bool) -> Store:
+    """The sample's tables, state and history never meet the user's."""
+    root, url = settings.home, settings.storage or str(settings.home)
+    return Store(root / "sample", f"{url}/sample") if sample else Store(root, url)
+
+
+@dataclass(frozen=True)
+class _Joined:
+    pipelines: Mapping[str, Pipeline]
+    graph: Graph
+    broken: Mapping[str, Broken]
+
+
+class Project:
+    """It keeps the models as it first found them. `reload` looks again."""
+
+    def __init__(self, setup: Setup, config: Path | None, shipped: Iterable[Pipeline]) -> None:
+        self.setup, self.config, self.shipped = (
+            setup,
+            config,
+            {pipeline.name: pipeline for pipeline in shipped},
+        )
+        self.settings, self.store, self.is_sample = setup.settings, setup.store, setup.is_sample
+
+    def reload(self) -> "Project":
+        """With the same settings."""
+        return Project(self.setup, self.config, self.shipped.values())
+
+    def prepare(self) -> None:
+        """Call this before writing anything."""
+        create_home(self.settings.home)
+
+    @cached_property
+    def shipped_tables(self) -> dict[str, Table]:
+        return {table.name: table for pipeline in self.shipped.values() for table in list_tables(pipeline)}
+
+    @cached_property
+    def _joined(self) -> _Joined:
+        files = find_models(self.settings.models)
+        pipelines, broken = dict(self.shipped), dict[str, Broken]()
+        if files:
+            from daylake.project.models.resolving import join_models
+
+            pipelines, broken = join_models(self.setup, self.shipped, files)
+        tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
+        graph = Graph.of(
+            self.store,
+            tables,
+            (source for pipeline in pipelines.values() for source in pipeline.sources),
+            {name: pipeline.days for name, pipeline in pipelines.items() if pipeline.days},
+        )
+        return _Joined(
+            {name: self._add_exports(one, graph) for name, one in pipelines.items()}, graph, broken
+        )
+
+    @property
+    def pipelines(self) -> Mapping[str, Pipeline]:
+        return self._joined.pipelines
+
+    @property
+    def graph(self) -> Graph:
+        return self._joined.graph
+
+    @property
+    def broken(self) -> Mapping[str, Broken]:
+        """The models that cannot be built, by the name that each would have."""
+        return self._joined.broken
+
+    def select(self, names: Iterable[str]) -> list[Pipeline]:
+        """The named pipelines and schemas, or all of them."""
+        wanted = set(names) or set(self.pipelines)
+        for name in sorted(wanted - set(self.pipelines)):
+            if any(plugin.name == name for plugin in find_plugins()):
+                raise DaylakeError(f"No source is set for {name}. Set one, or use --sample for its sample.")
+            raise DaylakeError(f"There is no pipeline {name!r}. Choose from: {', '.join(self.pipelines)}.")
+        return [pipeline for name, pipeline in self.pipelines.items() if name in wanted]
+
+    def starts_automated(self, pipeline: Pipeline) -> bool:
+        return self.settings.automation == "on" or (self.settings.automation == "auto" and pipeline.is_free)
+
+    def _add_exports(self, pipeline: Pipeline, graph: Graph) -> Pipeline:
+        """Those that the shared settings ask for."""
+        exports = list(pipeline.exports)
+        if self.settings.engine == "databricks":
+            options = self.settings.databricks
+            exports += [
+                Export(table.name, "catalog", options.catalog_schema, self._open_catalog, str(options.host))
+                for table in graph.list_built(pipeline.name)
+            ]
+        return replace(pipeline, exports=exports)
+
+    def _open_catalog(self, table: Table) -> Destination:
+        from daylake.services.databricks.catalog import CatalogTable
+
+        return CatalogTable(self.settings.databricks, self.store, table, "sample_" if self.is_sample else "")

@@ -1,0 +1,1 @@
+"""A user's own tables: finding their files, and turning each into a declaration."""

@@ -1,0 +1,165 @@
+"""Finding the models, sources and audits in the models folder."""
+
+import ast
+import hashlib
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from pathlib import Path
+from typing import Any
+
+from daylake.errors import DaylakeError
+from daylake.ingest.declarations import OwnSource
+from daylake.project.models.decorator import PandasTable
+
+AUDITS = "audits"
+PACKAGE = "daylake_models"
+MAX_FILE_BYTES = 1_000_000
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
+_RESERVED = {"information_schema", "memory", "pg_catalog", "sample", "system", "temp"}
+
+
+@dataclass(frozen=True)
+class Broken:
+    file: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause.rstrip('.')}."
+
+
+@dataclass(frozen=True)
+class Model:
+    file: str
+    """As messages name it."""
+    declared: str | PandasTable | OwnSource
+    """Text is SQL."""
+    code: str = ""
+    """Stands for a Python file's code and that of its helpers."""
+
+
+@dataclass
+class ModelFiles:
+    """Each by `schema.name`."""
+
+    models: dict[str, Model] = field(default_factory=dict)
+    audits: dict[str, Model] = field(default_factory=dict)
+    broken: dict[str, Broken] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.models or self.audits or self.broken)
+
+
+def _list_visible(folder: Path, pattern: str) -> list[Path]:
+    found = (path for path in folder.glob(pattern) if path.is_file())
+    return sorted(
+        path for path in found if not any(part[0] in "._#~" for part in path.relative_to(folder).parts)
+    )
+
+
+def list_python_files(folder: Path) -> list[Path]:
+    """A file that does not mention daylake is a helper or someone else's, and is never run."""
+    return [path for path in _list_visible(folder, "*/*.py") if b"daylake" in path.read_bytes()]
+
+
+def declares_source(path: Path) -> bool:
+    return bool(re.search(rb"(?m)^[^#\n]*\b(file|sql)_source\(", path.read_bytes()))
+
+
+def find_models(folder: Path) -> ModelFiles:
+    found = ModelFiles()
+    for path in [*_list_visible(folder, "**/*.[sS][qQ][lL]"), *list_python_files(folder)]:
+        parts, file = path.relative_to(folder).parts, path.relative_to(folder.parent).as_posix()
+        schema = _make_name(parts[0] if len(parts) > 1 else folder.name)
+        is_audit = len(parts) == 3 and parts[1] == AUDITS
+        try:
+            _check_place(folder, parts, is_audit)
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise DaylakeError(f"it is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+            for name, model in (
+                _read_python(folder, path, file) if path.suffix == ".py" else _read_sql(path, file)
+            ):
+                _add(found, found.audits if is_audit else found.models, schema, name, model)
+        except DaylakeError as error:
+            name = f"{AUDITS}_{path.stem}" if is_audit else path.stem
+            found.broken[f"{schema}.{_make_name(name)}"] = Broken(file, str(error))
+    return found
+
+
+def _make_name(text: str) -> str:
+    """A name that Dagster accepts, for what is broken because its own is none."""
+    name = re.sub(r"[^a-z0-9_]", "_", text.lower())[:80]
+    return name if _NAME.fullmatch(name) and name not in _RESERVED else f"misnamed_{name}"
+
+
+def _check_place(folder: Path, parts: Sequence[str], is_audit: bool) -> None:
+    if len(parts) != 2 and not is_audit:
+        raise DaylakeError(
+            f"a model belongs in {folder.name}/<schema>/, and an audit in {folder.name}/<schema>/{AUDITS}/"
+        )
+    if not _NAME.fullmatch(parts[0].lower()) or parts[0].lower() in _RESERVED:
+        raise DaylakeError(f"{parts[0]} cannot name a schema; use other letters, digits and underscores")
+
+
+def _add(found: ModelFiles, kind: dict[str, Model], schema: str, name: str, model: Model) -> None:
+    if not _NAME.fullmatch(name.lower()):
+        raise DaylakeError(
+            f"{name} cannot name a table; start with a letter, and use letters, digits and underscores"
+        )
+    if (other := kind.pop(full := f"{schema}.{name.lower()}", None)) is not None:
+        found.broken[full] = Broken(model.file, f"{other.file} declares {full} too")
+    else:
+        kind[full] = model
+
+
+def _read_sql(path: Path, file: str) -> Iterator[tuple[str, Model]]:
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise DaylakeError("it is not UTF-8 text") from None
+    yield path.stem, Model(file, re.sub("\r\n?", "\n", text))
+
+
+def _read_python(folder: Path, path: Path, file: str) -> Iterator[tuple[str, Model]]:
+    try:
+        names, code = _run_python(folder, path)
+    except (Exception, SystemExit) as error:
+        raise DaylakeError(explain_exception(error, path)) from error
+    for name, value in names.items():
+        is_own = not isinstance(value, PandasTable) or value.function.__module__ == names["__name__"]
+        if isinstance(value, PandasTable | OwnSource) and is_own and not name.startswith("_"):
+            yield name, Model(file, value, code)
+
+
+def _run_python(folder: Path, path: Path) -> tuple[dict[str, Any], str]:
+    """As a module of a package that lasts only for the call, so a changed helper is always read again."""
+    package = module_from_spec(ModuleSpec(PACKAGE, None, is_package=True))
+    package.__path__ = [str(folder)]
+    module = module_from_spec(ModuleSpec(f"{PACKAGE}.{path.parent.name}.{path.stem}", None, origin=str(path)))
+    module.__file__ = str(path)
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.modules.update({PACKAGE: package, module.__name__: module})
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+        loaded = [sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == PACKAGE]
+    files = sorted(one.__file__ for one in loaded if getattr(one, "__file__", None) and one.__file__)
+    trees = [ast.dump(ast.parse(Path(file).read_bytes())) for file in files]
+    return vars(module), hashlib.sha256(repr(trees).encode()).hexdigest()[:16]
+
+
+def explain_exception(error: BaseException, path: Path) -> str:
+    """What went wrong in a user's Python file, with its line."""
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+    text = error.msg if isinstance(error, SyntaxError) else str(error)
+    cause = text if isinstance(error, DaylakeError) else f"{type(error).__name__}: {text}"
+    return f"line {line}: {cause}" if line else cause

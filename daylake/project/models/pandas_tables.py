@@ -1,0 +1,98 @@
+"""A function from DataFrames to a DataFrame as a table. Its columns are known once it has run."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from daylake.errors import DaylakeError
+from daylake.project.models.decorator import PandasTable
+from daylake.project.models.files import Model, explain_exception
+from daylake.project.models.sql_models import DAY_NAMES, find_column, inherit
+from daylake.tables.declarations import Column, Input, Origin, Table, TableFiles
+
+
+@dataclass(frozen=True)
+class PandasModel:
+    name: str
+    model: Model
+    declared: PandasTable
+    inputs: Mapping[str, Table]
+    memory_mb: int
+
+    def declare_as_stored(self, stored: Table | None) -> Table:
+        if stored:
+            return self._declare(stored.columns, self.declared.day or stored.day)
+        key, read = self.declared.key, [self.inputs[one.table].day for one in self.declared.inputs.values()]
+        has_windows = any(not one.is_whole for one in self.declared.inputs.values())
+        likely = [*key, *(read if has_windows or not key else ())]
+        return self._declare(
+            (), self.declared.day or next((name for name in likely if name in DAY_NAMES), None)
+        )
+
+    def _declare(self, columns: Sequence[Column], day: str | None) -> Table:
+        windows = dict.fromkeys(self.declared.inputs.values())
+        read = tuple(one if day and self.inputs[one.table].day else Input.whole(one.table) for one in windows)
+        by_day = any(not one.is_whole and self.inputs[one.table].files_by == "day" for one in read)
+        lineage = {column.name: self._trace(column.name) for column in columns}
+        return Table(
+            self.name,
+            inspect.getdoc(self.declared.function) or "",
+            tuple(
+                replace(inherit(c, lineage[c.name], lineage[c.name], self.inputs), required=c.name == day)
+                for c in columns
+            ),
+            day,
+            self.declared.key,
+            "day" if by_day else "month",
+            inputs=read,
+            compute=self._compute,
+            version=self.model.code,
+            model_file=self.model.file,
+            lineage=lineage,
+        )
+
+    def _trace(self, column: str) -> tuple[Origin, ...]:
+        """A column comes from those of its name. One with a new name may come from any."""
+        origins = [(name, other) for name, table in self.inputs.items() for other in table.column_names]
+        return tuple([origin for origin in origins if origin[1] == column] or origins)
+
+    def _compute(self, sql: str, inputs: Mapping[str, TableFiles], path: Path) -> TableFiles:
+        import pyarrow.parquet
+
+        from daylake.engines.frames import read_frame
+
+        declared = self.declared
+        frames = {
+            name: read_frame(inputs[one.table], self.memory_mb) for name, one in declared.inputs.items()
+        }
+        # Days with no input rows have none either. Few functions are written for empty frames.
+        if all(frame.empty for frame in frames.values()) and any(
+            one.days is not None for one in inputs.values()
+        ):
+            return TableFiles(self._declare((), None), ())
+        try:
+            table, rows = self._type(declared.function(**frames))
+        except Exception as error:
+            cause = explain_exception(error, Path(declared.function.__code__.co_filename))
+            raise DaylakeError(f"{self.name} failed. {self.model.file}: {cause}") from error
+        if not len(rows):
+            return TableFiles(table, ())
+        pyarrow.parquet.write_table(rows, path, coerce_timestamps="us", allow_truncated_timestamps=True)
+        return TableFiles(table, (str(path),))
+
+    def _type(self, frame: object) -> tuple[Table, Any]:
+        from daylake.engines.frames import describe_schema, to_arrow
+
+        days = [self.declared.day] if self.declared.day else DAY_NAMES
+        dates = [c.name for table in self.inputs.values() for c in table.columns if c.type == "date"]
+        rows = to_arrow(frame, {*days, *dates})
+        columns = describe_schema(rows.schema)
+        if len(rows):
+            for part in self.declared.key:
+                find_column(columns, part, "key")
+            if self.declared.day and (found := find_column(columns, self.declared.day, "day")).type != "date":
+                raise DaylakeError(f"its day {found.name} holds other values than dates")
+        day = next((name for name in days for c in columns if (c.name, c.type) == (name, "date")), None)
+        return self._declare(columns, day), rows

@@ -1,0 +1,181 @@
+"""Joining the user's models to the shipped tables, inputs first. A broken one takes only its readers down."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from difflib import get_close_matches
+
+from daylake.engines.duckdb import DuckDBEngine, open_duckdb
+from daylake.errors import DaylakeError
+from daylake.ingest.declarations import OwnSource
+from daylake.ingest.sources import Source
+from daylake.project.models import sources
+from daylake.project.models.decorator import PandasTable
+from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
+from daylake.project.models.pandas_tables import PandasModel
+from daylake.project.models.sql_models import SqlFile, declare_audit, declare_sql_model, find_audited_table
+from daylake.project.pipelines import Pipeline, Setup, list_tables
+from daylake.storage.snapshots import open_snapshot
+from daylake.tables.audits import list_audits
+from daylake.tables.declarations import Input, Table, TableFiles
+
+
+def join_models(
+    setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles
+) -> tuple[dict[str, Pipeline], dict[str, Broken]]:
+    """The pipelines with the models in them, and what is broken."""
+    with open_duckdb(setup.settings.memory_mb, None, threads=1) as engine:
+        engine.connection.execute("set enable_external_access = false")
+        resolver = _Resolver(setup, shipped, files, engine)
+        resolver.resolve_all()
+    pipelines = dict(shipped)
+    for name in sorted({name.partition(".")[0] for name in [*resolver.tables, *resolver.broken]}):
+        own = [source for source in resolver.sources.values() if source.table.schema == name]
+        tables = [table for table in resolver.tables.values() if table.schema == name]
+        last = next((table.name for table in reversed(tables) if table.is_built), None)
+        description = f"Builds the models in {setup.settings.models.name}/{name}."
+        found = shipped.get(name) or Pipeline(name, f"{name}_models", description, setup.is_free, result=last)
+        pipelines[name] = replace(found, tables=tables, sources=[*own, *found.sources])
+    return pipelines, resolver.broken
+
+
+class _Resolver:
+    def __init__(
+        self, setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles, engine: DuckDBEngine
+    ) -> None:
+        self.setup, self.shipped, self.engine = setup, shipped, engine
+        self.declared = {
+            table.name: table for pipeline in shipped.values() for table in list_tables(pipeline)
+        }
+        self.models, self.broken = dict(files.models), dict(files.broken)
+        self.tables: dict[str, Table] = {}
+        self.sources: dict[str, Source] = {}
+        self._audits: dict[str, dict[str, SqlFile]] = {}
+        self._bound: set[str] = set()
+        self._path: list[str] = []
+        for name, model in files.models.items():
+            with self._blame(name, model.file):
+                self._admit(name, model)
+        for name, model in files.audits.items():
+            with self._blame(_name_audit(name), model.file):
+                audit = SqlFile(model.file, str(model.declared))
+                self._audits.setdefault(find_audited_table(name, audit), {})[name] = audit
+
+    @contextmanager
+    def _blame(self, name: str, file: str) -> Iterator[None]:
+        try:
+            yield
+        except DaylakeError as error:
+            self.models.pop(name, None)
+            # A shipped table keeps its name, even if a file claims it.
+            self.broken[f"{name}_model" if name in self.declared else name] = Broken(file, str(error))
+
+    def _admit(self, name: str, model: Model) -> None:
+        schema = name.partition(".")[0]
+        if name in self.declared:
+            raise DaylakeError(f"{name} is one of daylake's own tables; choose another name")
+        if (pipeline := self.shipped.get(schema)) and (pipeline.flow or pipeline.fan_out):
+            raise DaylakeError(f"the schema {schema} takes no models; move the file to another folder")
+        if isinstance(model.declared, OwnSource):
+            if self.setup.is_sample:
+                raise DaylakeError("the sample has none of your own sources")
+            if (landed := sources.name_landed(name)) in self.declared or landed in self.models:
+                raise DaylakeError(f"its rows would land in {landed}, which exists; choose another name")
+            rejected = sources.declare_own_rejected(schema, bool(pipeline))
+            source = sources.declare_source(name, model, model.declared, rejected, self.setup.settings)
+            self.sources[landed] = source
+            stored = self._find_stored(source.table)
+            self.declared[landed] = replace(source.table, columns=stored.columns if stored else ())
+            self.declared[rejected.name] = rejected
+
+    def resolve_all(self) -> None:
+        for name in [*self.declared, *self.models]:
+            self._resolve(name)
+        for table, audits in self._audits.items():
+            for name, audit in audits.items():
+                if table not in self.broken:
+                    with self._blame(_name_audit(name), audit.file):
+                        self._read([table])
+
+    def _resolve(self, name: str) -> None:
+        if name in self.tables or name in self.broken:
+            return
+        self._path.append(name)
+        if name in self.declared:
+            self._read([source.table for source in self.declared[name].inputs])
+            self.tables[name] = self._add_audits(self.declared[name])
+        else:
+            with self._blame(name, self.models[name].file):
+                self.tables[name] = self._add_audits(self._declare(name, self.models[name]))
+        self._path.pop()
+
+    def _declare(self, name: str, model: Model) -> Table:
+        declared = model.declared
+        if isinstance(declared, OwnSource):
+            (landed,) = self._read([sources.name_landed(name)]).values()
+            return sources.declare_source_table(name, model, declared, landed)
+        if isinstance(declared, PandasTable):
+            inputs = self._read([source.table for source in declared.inputs.values()])
+            pandas = PandasModel(name, model, declared, inputs, self.setup.settings.memory_mb)
+            return pandas.declare_as_stored(self._find_stored(Table(name, "", ())))
+        file = SqlFile(model.file, declared)
+        return declare_sql_model(name, file, self._bind(self._read(file.reads)), self.engine)
+
+    def _read(self, names: list[str]) -> dict[str, Table]:
+        """The tables, each with the columns that it has."""
+        found = {}
+        for name in names:
+            if name in self._path:
+                raise DaylakeError(
+                    f"it reads itself: {' reads '.join([*self._path[self._path.index(name) :], name])}"
+                )
+            if name in self.declared or name in self.models:
+                self._resolve(name)
+            if name not in self.tables:
+                raise DaylakeError(self._explain_absent(name))
+            table = self.tables[name]
+            found[name] = table.locate()[0].table if table.locate else table
+        return found
+
+    def _explain_absent(self, name: str) -> str:
+        schema = name.partition(".")[0]
+        files = [
+            one.file
+            for other, one in self.broken.items()
+            if other.startswith(f"{schema}.") and one.file.endswith(".py")
+        ]
+        if name in self.broken or files:
+            return f"it reads {name}, and {self.broken[name].file if name in self.broken else files[0]} is broken"
+        if schema in type(self.setup.settings).model_fields and schema not in self.shipped:
+            return f"it reads {name}, but no source is set for {schema}"
+        close = get_close_matches(name, [*self.declared, *self.models], n=1)
+        return f"it reads {name}, which does not exist" + (f"; did you mean {close[0]}?" if close else "")
+
+    def _bind(self, tables: dict[str, Table]) -> dict[str, Table]:
+        for name in tables.keys() - self._bound:
+            self.engine.bind(name, TableFiles(tables[name], ()))
+            self._bound.add(name)
+        return tables
+
+    def _find_stored(self, table: Table) -> Table | None:
+        snapshot = open_snapshot(self.setup.store, table)
+        return snapshot.stored if snapshot.ledger.declared else None
+
+    def _add_audits(self, table: Table) -> Table:
+        for name, file in self._audits.get(table.name, {}).items():
+            with self._blame(_name_audit(name), file.file):
+                if not table.is_built:
+                    raise DaylakeError(f"{table.name} is not built by daylake; audit a model that reads it")
+                others = self._read([other for other in file.reads if other != table.name])
+                is_known = all(one.columns for one in self._bind({table.name: table, **others}).values())
+                audit = declare_audit(name, file, table, self.engine if is_known else None)
+                if any(other.name == audit.name for other in list_audits(table)):
+                    raise DaylakeError(f"{table.name} has an audit {audit.name} already; rename the file")
+                unread = others.keys() - {source.table for source in table.inputs}
+                inputs = (*table.inputs, *map(Input.whole, sorted(unread)))
+                table = replace(table, audits=(*table.audits, audit), inputs=inputs)
+        return table
+
+
+def _name_audit(name: str) -> str:
+    return name.replace(".", f".{AUDITS}_")

@@ -1,0 +1,94 @@
+"""A user's own source: a landed table with each row's place, and the table that is made from it."""
+
+import hashlib
+import inspect
+from dataclasses import replace
+
+from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource, SqlSource
+from daylake.ingest.sources import Reader, Source
+from daylake.project.models.files import Model
+from daylake.settings import Settings
+from daylake.settings.sections import resolve_path
+from daylake.tables.declarations import Column, Input, Table, declare_rejected
+from daylake.tables.sql import identifier
+
+
+def name_landed(name: str) -> str:
+    return name.replace(".", ".landed_")
+
+
+def declare_own_rejected(schema: str, shipped: bool) -> Table:
+    """A shipped pipeline's schema has a table `rejected` already."""
+    table = declare_rejected(
+        schema, Column("source", "string", "The table that the row was for.", required=True)
+    )
+    return replace(table, name=f"{schema}.own_rejected") if shipped else table
+
+
+def declare_source(
+    name: str, model: Model, declared: OwnSource, rejected: Table, settings: Settings
+) -> Source:
+    landed = Table(
+        name_landed(name),
+        f"The rows of {name} as they were read, each with its place.",
+        (),
+        declared.day,
+        files_by="month",
+        model_file=model.file,
+    )
+    # A relative path starts beside the models folder.
+    folder = settings.models.parent
+
+    def open_reader() -> Reader:
+        if isinstance(declared, SqlSource):
+            from daylake.ingest.sql_source import SqlReader
+
+            return SqlReader(name, declared, resolve_path(declared.url, folder))
+        from daylake.ingest.file_source import FileReader
+
+        assert isinstance(declared, FileSource)
+        return FileReader(
+            name, declared, resolve_path(declared.path, folder), settings.home, _digest_code(declared)
+        )
+
+    if isinstance(declared, SqlSource):
+        return Source(
+            landed, rejected, open_reader, "sql", hides_changes=not declared.url.startswith("sqlite")
+        )
+    return Source(landed, rejected, open_reader)
+
+
+def _digest_code(declared: FileSource) -> str:
+    """Of `parse` alone: a change to it needs every file again, which one elsewhere in its module must not."""
+    try:
+        lines = inspect.getsource(declared.parse).splitlines() if declared.parse else []
+    except (OSError, TypeError):
+        lines = [getattr(declared.parse, "__qualname__", "")]
+    code = ["".join(line.split()) for line in lines if not line.lstrip().startswith("#")]
+    return hashlib.sha256("".join(code).encode()).hexdigest()[:12]
+
+
+def declare_source_table(name: str, model: Model, declared: OwnSource, landed: Table) -> Table:
+    columns = tuple(
+        replace(column, required=column.name in (declared.day, *declared.key))
+        for column in landed.columns
+        if column.name not in (FILE, LINE)
+    )
+    selected = ", ".join(identifier(column.name) for column in columns) or "*"
+    origin = (
+        f"The rows of the files {declared.path}."
+        if isinstance(declared, FileSource)
+        else "The rows of a query."
+    )
+    return Table(
+        name,
+        declared.description or origin,
+        columns,
+        declared.day,
+        declared.key,
+        "month",
+        f"select {selected} from {'.'.join(map(identifier, landed.name.split('.')))}",
+        inputs=(Input(landed.name) if declared.day else Input.whole(landed.name),),
+        model_file=model.file,
+        lineage={column.name: ((landed.name, column.name),) for column in columns},
+    )

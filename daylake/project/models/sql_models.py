@@ -1,0 +1,168 @@
+"""A SQL file as a table or an audit. Inputs, columns, windows and lineage come from the SQL."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+
+import duckdb
+from sqlglot import exp
+
+from daylake.engines.duckdb import DuckDBEngine, explain_error
+from daylake.errors import DaylakeError
+from daylake.storage.staging import PERIOD
+from daylake.tables import queries
+from daylake.tables.declarations import Audit, Column, Input, Origin, Personal, Table
+from daylake.tables.headers import read_header, read_windows, split_names
+from daylake.tables.lineage import trace_columns
+from daylake.tables.same_day import find_same_day_inputs
+from daylake.tables.sql import identifier, render
+
+DAY_NAMES = ("day", "date")
+_BY_SENSITIVITY: Sequence[Personal] = ("sensitive", "hashed", "coarsened")
+
+
+@dataclass(frozen=True)
+class SqlFile:
+    file: str
+    sql: str
+
+    @cached_property
+    def query(self) -> exp.Query:
+        return queries.parse_query(self.sql)
+
+    @cached_property
+    def reads(self) -> list[str]:
+        return queries.list_tables(self.query)
+
+
+def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], engine: DuckDBEngine) -> Table:
+    """The engine has every input whose columns are known."""
+    header = read_header(model.sql, ("key", "reads", "day"))
+    windows, day = read_windows(header), header.get("day")
+    if unread := sorted(windows.keys() - inputs.keys()):
+        raise DaylakeError(f"its header gives a window for {unread[0]}, which its SQL does not read")
+    clock = str(datetime.now(UTC).date()) if queries.reads_clock(model.query) else ""
+    whole = tuple(map(Input.whole, inputs))
+    table = Table(
+        name, header.description, (), sql=model.sql, inputs=whole, model_file=model.file, version=clock
+    )
+    if not all(source.columns for source in inputs.values()):
+        return replace(
+            table,
+            day=_guess_day(model.query, day, inputs),
+            key=split_names(header.get("key")),
+            files_by="month",
+        )
+    columns = describe_query(engine, model.sql)
+    day = _find_day(columns, day)
+    key = tuple(find_column(columns, part, "key").name for part in split_names(header.get("key")))
+    is_summary = bool(model.query.find(exp.Group, exp.Distinct))
+    names = {source: table.column_names for source, table in inputs.items()}
+    scope = queries.resolve_columns(model.query, names)
+    if scope and len(queries.list_outputs(scope)) != len(columns):
+        scope = None
+    traces = trace_columns(scope, len(columns), names)
+    if day and not clock:
+        days = {source: table.day for source, table in inputs.items()}
+        position = [column.name for column in columns].index(day)
+        proven = find_same_day_inputs(scope, position, days) if scope else set()
+        windows = {source: Input(source) for source in proven} | windows
+    read = tuple(windows.get(i.table, i) if day and inputs[i.table].day else i for i in whole)
+    by_day = not is_summary and any(not i.is_whole and inputs[i.table].files_by == "day" for i in read)
+    return replace(
+        table,
+        columns=tuple(
+            replace(inherit(column, trace.origins, trace.exposed, inputs), required=column.name == day)
+            for column, trace in zip(columns, traces, strict=True)
+        ),
+        day=day,
+        key=key,
+        files_by="day" if by_day else "month",
+        inputs=read,
+        lineage={column.name: trace.origins for column, trace in zip(columns, traces, strict=True)},
+    )
+
+
+def describe_query(engine: DuckDBEngine, sql: str) -> list[Column]:
+    try:
+        columns = engine.describe(render(sql, {}))
+    except duckdb.PermissionException:
+        raise DaylakeError(
+            "it reads a file, whose changes would go unnoticed; declare a daylake.file_source"
+        ) from None
+    except duckdb.CatalogException as error:
+        raise DaylakeError(
+            f"{explain_error(error)} A table is named with its schema, as stocks.silver"
+        ) from None
+    except duckdb.Error as error:
+        raise DaylakeError(explain_error(error)) from None
+    names = [column.name.lower() for column in columns]
+    if twice := next((name for name in names if names.count(name) > 1 or name == PERIOD), None):
+        raise DaylakeError(f"it has two columns named {twice}; rename one with AS")
+    return columns
+
+
+def find_column(columns: Sequence[Column], name: str, role: str) -> Column:
+    for column in columns:
+        if column.name.lower() == name.lower():
+            return column
+    raise DaylakeError(f"its {role} names {name}, but its columns are {', '.join(c.name for c in columns)}")
+
+
+def _find_day(columns: Sequence[Column], declared: str | None) -> str | None:
+    if declared is None:
+        dates = {column.name.lower(): column.name for column in columns if column.type == "date"}
+        return next((dates[name] for name in DAY_NAMES if name in dates), None)
+    if declared.lower() == "none":
+        return None
+    if (column := find_column(columns, declared.strip('"'), "day")).type != "date":
+        raise DaylakeError(f"its day {column.name} is a {column.type}, not a date; cast it with ::date")
+    return column.name
+
+
+def _guess_day(query: exp.Query, declared: str | None, inputs: Mapping[str, Table]) -> str | None:
+    """For the UI, until an input's first build shows its columns."""
+    if declared:
+        return None if declared.lower() == "none" else declared
+    passed = [source.day for source in inputs.values()] if query.is_star else []
+    return next((name for name in DAY_NAMES if name in {*map(str.lower, query.named_selects), *passed}), None)
+
+
+def inherit(
+    column: Column, origins: Sequence[Origin], exposed: Sequence[Origin], inputs: Mapping[str, Table]
+) -> Column:
+    """A column is personal if it can show the value of one that is. One passed on keeps its description."""
+    found = {origin: inputs[origin[0]].pick(origin[1])[0] for origin in origins}
+    kinds = {found[origin].personal for origin in exposed}
+    passed = [one.description for one in found.values() if one.name == column.name and len(found) == 1]
+    personal = next((kind for kind in _BY_SENSITIVITY if kind in kinds), None)
+    return replace(column, description="".join(passed), personal=personal)
+
+
+def find_audited_table(name: str, audit: SqlFile) -> str:
+    """The table in its header, or else the only one of its own schema that it reads."""
+    named = read_header(audit.sql, ("table", "severity")).get("table")
+    own = [table for table in audit.reads if table.partition(".")[0] == name.partition(".")[0]]
+    found = [named.lower()] if named else own or audit.reads
+    if len(found) != 1 or found[0] not in audit.reads:
+        raise DaylakeError("name the table that it reads and audits in a line `-- table: schema.table`")
+    return found[0]
+
+
+def declare_audit(name: str, audit: SqlFile, table: Table, engine: DuckDBEngine | None) -> Audit:
+    """With no engine, the columns of what it reads are not known yet."""
+    header = read_header(audit.sql, ("table", "severity"))
+    if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
+        raise DaylakeError("its severity must be error or warn")
+    columns = describe_query(engine, audit.sql) if engine else []
+    dates = [column.name for column in columns if column.type == "date" and column.name == table.day]
+    day = identifier(dates[0]) if dates else "cast(null as date)"
+    return Audit(
+        name.partition(".")[2],
+        header.description or f"{audit.file} finds no row.",
+        f"select {day} from ({render(audit.sql, {})}) as found",
+        severity == "error",
+        whole=True,
+        reads=tuple(other for other in audit.reads if other != table.name),
+    )

@@ -1,0 +1,123 @@
+"""A pipeline is a named group of declarations. An entry point in the group `daylake.pipelines` adds one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from daylake.build.calendars import Calendar
+from daylake.build.checks import Check
+from daylake.build.due import DueRun
+from daylake.build.exports import Export
+from daylake.build.graph import Days, LakeState
+from daylake.build.status import Status
+from daylake.fanout.declaration import FanOut
+from daylake.ingest.sources import Source
+from daylake.settings import Section, Settings
+from daylake.storage.store import Store
+from daylake.tables.days import Window
+from daylake.tables.declarations import Table
+
+S = TypeVar("S", bound=Section)
+Metadata = Mapping[str, Any]
+"""For the UI: numbers, text, URLs, paths, SVG charts, and `TableFiles` to preview."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a pipeline is declared from."""
+
+    settings: Settings
+    store: Store
+    is_sample: bool
+
+    def section(self, name: str, kind: type[S]) -> S:
+        section = getattr(self.settings, name)
+        assert isinstance(section, kind)
+        return section
+
+    @property
+    def is_free(self) -> bool:
+        """Whether building tables starts no paid work in a cloud."""
+        return self.settings.engine == "duckdb" and not self.settings.storage
+
+
+@dataclass(frozen=True)
+class Step:
+    """An asset whose work is done outside the store."""
+
+    name: str
+    description: str
+    kind: str
+    run: Callable[[Window], Metadata]
+    """Takes the run's days, if the pipeline has any."""
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Steps that run one after another."""
+
+    steps: Sequence[Step]
+    find_due: Callable[[Calendar], list[DueRun]]
+    explain: Callable[[Calendar], list[str]]
+    """What a run would do, and why."""
+    schedule: str | None = None
+    """A cron line in UTC, for a pipeline with no days."""
+    list_refusals: Callable[[], list[str]] | None = None
+
+
+@dataclass(frozen=True)
+class Person:
+    """Someone to erase from a pipeline's landed tables."""
+
+    keys: Sequence[str]
+    """What stands for them in the tables."""
+    erase: Callable[[], None]
+    remains: Sequence[str]
+    """For the receipt: what is not removed."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Declaring one opens nothing, and imports neither Dagster nor an engine."""
+
+    name: str
+    job: str
+    description: str
+    is_free: bool
+    """Whether a run starts no paid work in a cloud, so that its automation may start switched on."""
+    tables: Sequence[Table] = ()
+    """Besides those of its sources."""
+    sources: Sequence[Source] = ()
+    days: Days | None = None
+    exports: Sequence[Export] = ()
+    checks: Sequence[Check] = ()
+    flow: Flow | None = None
+    fan_out: FanOut | None = None
+    result: str | None = None
+    """The table whose last rows `daylake run` prints."""
+    watched: str | None = None
+    """The landed table whose rows should keep arriving."""
+    report: Callable[[LakeState], Status] | None = None
+    """What `daylake status` says besides the built tables, such as where every row that was read has gone."""
+    illustrate: Callable[[LakeState, str], Metadata] | None = None
+    """More for the UI to show of one of its tables."""
+    find_person: Callable[[str], Person] | None = None
+    tidy: Callable[[], None] | None = None
+    """Its own part of the nightly upkeep."""
+    deploy: Callable[[], list[str]] | None = None
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    section: type[Section]
+    has_source: Callable[[Settings], bool]
+    declare: Callable[[Setup], Pipeline]
+    position: int = 100
+    """Pipelines are listed in this order."""
+
+
+def list_tables(pipeline: Pipeline) -> list[Table]:
+    """Those of its sources too, unless it has them with the columns that were found."""
+    written = {table.name: table for source in pipeline.sources for table in (source.table, source.rejected)}
+    return list((written | {table.name: table for table in pipeline.tables}).values())

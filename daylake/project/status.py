@@ -1,0 +1,129 @@
+"""A pipeline's status, and what a run would do."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+from daylake.build.exports import read_exported
+from daylake.build.freshness import GRACE, describe_gap
+from daylake.build.graph import LakeState, read_clock
+from daylake.build.status import Status, TableStatus, describe_rows, explain_due, read_status
+from daylake.errors import DaylakeError
+from daylake.fanout.progress import read_progress
+from daylake.ingest.ingestion import find_change, forecast, read_ingested
+from daylake.ingest.state import Ingested
+from daylake.project.loading import Project
+from daylake.project.pipelines import Pipeline
+from daylake.project.work import find_due_exports
+from daylake.storage.ledger import Ledger
+from daylake.tables.days import DAY, describe
+
+
+def foresee(
+    project: Project, pipelines: Sequence[Pipeline], unread_too: bool
+) -> tuple[LakeState, dict[str, Ingested]]:
+    """The state as it would be if the sources that have changed were ingested. No table changes."""
+    store, ledgers, ingested = project.store, dict[str, Ledger](), dict[str, Ingested]()
+    for source in (source for pipeline in pipelines for source in pipeline.sources):
+        name = source.table.name
+        if (unread_too or store.has_table(name)) and (source.hides_changes or find_change(store, source)):
+            project.prepare()
+            try:
+                found = forecast(store, source, project.settings.memory_mb)
+                ledgers[name], ingested[name] = found.ledger, found.ingested
+            except DaylakeError as error:
+                ingested[name] = Ingested(error=str(error))
+    return project.graph.read(ledgers), ingested
+
+
+def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, Ingested]) -> list[str]:
+    """What is wrong with its sources, models and exports."""
+    sources = [foreseen.get(one.table.name) or read_ingested(project.store, one) for one in pipeline.sources]
+    exports = [read_exported(project.store, export).error for export in pipeline.exports]
+    refusals = pipeline.flow.list_refusals() if pipeline.flow and pipeline.flow.list_refusals else []
+    problems = [problem for ingested in sources for problem in ingested.problems]
+    return [*problems, *refusals, *list_broken(project, pipeline), *filter(None, exports)]
+
+
+def list_broken(project: Project, pipeline: Pipeline) -> list[str]:
+    return [str(broken) for name, broken in project.broken.items() if name.partition(".")[0] == pipeline.name]
+
+
+def find_gap(project: Project, pipeline: Pipeline, state: LakeState) -> str | None:
+    """Whether data has stopped arriving or has collapsed, in words."""
+    if project.is_sample or not pipeline.watched or not pipeline.days or pipeline.days.options.end:
+        return None
+    options, ledger = pipeline.days.options, state.ledger(pipeline.watched)
+    due = (read_clock(options.timezone) - GRACE).date() - DAY
+    return describe_gap(
+        pipeline.name, {day: ledger.days[day].rows for day in ledger.filled}, due, options.quiet_days
+    )
+
+
+def read_pipeline_status(
+    project: Project, pipeline: Pipeline, state: LakeState, foreseen: Mapping[str, Ingested] | None = None
+) -> Status:
+    status = (
+        read_status(state, pipeline.name)
+        + _report_fan_out(pipeline, state)
+        + _report_sources(pipeline, state)
+    )
+    status += pipeline.report(state) if pipeline.report else Status()
+    behind = find_due_exports(project, pipeline, ask=False)
+    return status + Status(
+        problems=list_problems(project, pipeline, foreseen or {}),
+        overdue=[
+            *filter(None, [find_gap(project, pipeline, state)]),
+            *(f"{export.target} lacks the latest rows of {export.table}." for export in behind),
+        ],
+    )
+
+
+def _report_sources(pipeline: Pipeline, state: LakeState) -> Status:
+    """The tables of rejected rows, and where the rows of the user's own sources have gone."""
+    rejected = {source.rejected.name: state.ledger(source.rejected.name).rows for source in pipeline.sources}
+    own = [source for source in pipeline.sources if source.table.model_file]
+    remarks = []
+    if own:
+        landed = sum(state.ledger(source.table.name).rows for source in own)
+        published = sum(state.ledger(source.table.name.replace(".landed_", ".", 1)).rows for source in own)
+        copies = sum(state.ledger(source.table.name).notes.get("duplicates", 0) for source in own)
+        remarks = [describe_rows(published, landed - published, rejected[own[0].rejected.name], copies)]
+    return Status([TableStatus(name, rows) for name, rows in rejected.items()], remarks)
+
+
+def _report_fan_out(pipeline: Pipeline, state: LakeState) -> Status:
+    if not pipeline.fan_out or not pipeline.result:
+        return Status()
+    progress, ledger = read_progress(pipeline.fan_out), state.ledger(pipeline.result)
+    due = progress.unlisted | progress.open
+    stale = due & ledger.days.keys()
+    failed = {day for day in progress.open if progress.states[day].failed}
+    problems = [f"Some ids of {pipeline.name} failed on {describe(failed)}."] if failed else []
+    table = TableStatus(
+        pipeline.result, ledger.rows, len(ledger.days), len(due - stale), len(stale), len(failed)
+    )
+    return Status([table], problems=problems)
+
+
+def explain(
+    project: Project, pipeline: Pipeline, state: LakeState, foreseen: Mapping[str, Ingested]
+) -> list[str]:
+    """What a run would do, and why."""
+    lines = explain_due(state, pipeline.name)
+    if pipeline.flow:
+        lines += pipeline.flow.explain(state.calendars[pipeline.name])
+    if pipeline.fan_out:
+        progress = read_progress(pipeline.fan_out)
+        reasons: dict[str, set[date]] = {
+            "never listed": progress.unlisted - progress.states.keys(),
+            "its input rows changed": progress.unlisted & progress.states.keys(),
+            "some ids are not done": progress.open - progress.unlisted,
+        }
+        lines += [
+            f"{pipeline.result}: {describe(days, 8)}: {reason}" for reason, days in reasons.items() if days
+        ]
+    lines += [
+        f"{one.table}: {one.target} lacks its latest rows"
+        for one in find_due_exports(project, pipeline, ask=True)
+    ]
+    return [*lines, *list_problems(project, pipeline, foreseen)]

@@ -1,0 +1,47 @@
+"""The nightly upkeep of every stored table."""
+
+from daylake.engines.duckdb import open_duckdb
+from daylake.project.loading import Project
+from daylake.storage import maintenance
+from daylake.storage.snapshots import open_snapshot
+from daylake.storage.transaction import open_transaction
+from daylake.tables.declarations import Table
+
+
+def list_stored(project: Project) -> list[Table]:
+    """As they were written. Those of deleted models and of pipelines that have lost their source are among them."""
+    declared = project.graph.tables
+    found = (
+        open_snapshot(project.store, declared.get(name) or Table(name, "", ()))
+        for name in project.store.list_tables()
+    )
+    return [
+        snapshot.stored for snapshot in found if snapshot.table.name in declared or snapshot.ledger.declared
+    ]
+
+
+def keep_up(project: Project) -> list[str]:
+    """Compact files and remove what is old. Return what was done."""
+    project.prepare()
+    hours, done = project.settings.keep_days * 24, dict[str, list[int]]()
+    for pipeline in project.pipelines.values():
+        if pipeline.tidy:
+            pipeline.tidy()
+    for table in list_stored(project):
+        counts = done.setdefault(table.schema, [0, 0])
+        counts[0] += _compact(project, table)
+        counts[1] += maintenance.vacuum(project.store, table, hours)
+    maintenance.sweep(project.store, hours)
+    return [
+        f"{schema}: compacted {periods:,} days or months, and removed {files:,} old files."
+        for schema, (periods, files) in done.items()
+    ]
+
+
+def _compact(project: Project, table: Table) -> int:
+    """Return the number of periods rewritten. Their rows and ledger stay as they are."""
+    with open_transaction(project.store, table) as transaction:
+        if periods := maintenance.find_crowded_periods(transaction.base):
+            with open_duckdb(project.settings.memory_mb, transaction.scratch / "spill") as engine:
+                transaction.compact(engine, periods)
+    return len(periods)

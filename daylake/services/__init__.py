@@ -1,0 +1,1 @@
+"""Outside services: AWS, Databricks, BigQuery, SQL databases, alerts, and waiting for remote jobs."""

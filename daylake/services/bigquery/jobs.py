@@ -1,0 +1,105 @@
+"""BigQuery's client, and its load and query jobs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from daylake.errors import DaylakeError, TransientError
+from daylake.services.remote import RefusedError, RemoteJob, State, Waiter
+from daylake.settings.services import BigQuerySettings
+from daylake.storage.store import Store
+
+try:
+    from google.api_core import exceptions
+    from google.auth.credentials import AnonymousCredentials
+    from google.auth.exceptions import GoogleAuthError
+    from google.cloud import bigquery
+except ImportError:
+    raise DaylakeError("BigQuery needs Google's client. Install daylake with the extra [bigquery].") from None
+
+ONCE: dict[str, Any] = {"retry": None, "timeout": 60}
+"""The client's own retries last ten minutes, past any deadline of ours."""
+
+
+@contextmanager
+def explain(doing: str, waiting: bool = False) -> Iterator[None]:
+    """With `waiting`, what may pass is raised as `TransientError`."""
+    try:
+        yield
+    except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
+        passes = isinstance(error, OSError | exceptions.ServerError | exceptions.TooManyRequests)
+        if waiting and (passes or "rateLimitExceeded" in str(getattr(error, "errors", ""))):
+            raise TransientError(str(error)) from None
+        raise RefusedError(f"BigQuery did not {doing}: {error}") from None
+
+
+class _Job(RemoteJob):
+    def __init__(self, client: Any, title: str, work: str, create: Callable[[str], Any]) -> None:
+        self.client, self.title, self.work, self.create = client, title, work, create
+        self.found: Any = None
+
+    def start(self, token: str) -> str:
+        # A job's id is ours to choose, and BigQuery refuses one that exists.
+        with explain(f"start {self.title}", waiting=True):
+            try:
+                self.client.get_job(f"daylake_{token}", **ONCE)
+            except exceptions.NotFound:
+                with suppress(exceptions.Conflict):
+                    self.create(f"daylake_{token}")
+        return f"daylake_{token}"
+
+    def poll(self, run: str) -> State:
+        with explain(f"read {self.title}", waiting=True):
+            self.found = self.client.get_job(run, **ONCE)
+        if self.found.state != "DONE":
+            return State("running", self.found.state)
+        if not (error := self.found.error_result):
+            return State("succeeded", "DONE")
+        crowded = error.get("reason") == "rateLimitExceeded" or "due to concurrent update" in error.get(
+            "message", ""
+        )
+        return State(
+            "crowded out" if crowded else "failed", error.get("reason", "failed"), error.get("message", "")
+        )
+
+    def stop(self, run: str) -> None:
+        with explain(f"cancel {self.title}", waiting=True):
+            self.client.cancel_job(run, **ONCE)
+
+
+class Dataset:
+    def __init__(self, options: BigQuerySettings, store: Store) -> None:
+        assert options.dataset
+        self.options, self.name = options, options.dataset
+        self.waiter = Waiter(store, options.timeout_seconds, options.poll_seconds)
+        emulated: dict[str, Any] = {}
+        if options.endpoint:
+            emulated["credentials"] = AnonymousCredentials()  # type: ignore[no-untyped-call]
+            emulated["client_options"] = {"api_endpoint": options.endpoint}
+        with explain("accept the credentials"):
+            self.client = bigquery.Client(self.name.partition(".")[0], location=options.location, **emulated)
+
+    def query(self, sql: str, doing: str, work: str = "") -> Any:
+        """Return the finished job. `work` tells this query from one with the same text and other data."""
+        config = bigquery.QueryJobConfig(maximum_bytes_billed=self.options.max_bytes_billed)
+        job = _Job(
+            self.client,
+            f"the BigQuery query that {doing}",
+            sql + work,
+            lambda name: self.client.query(sql, config, job_id=name, job_retry=None, **ONCE),
+        )
+        self.waiter.run(job)
+        return job.found
+
+    def load(self, file: Path, table: str) -> None:
+        config = bigquery.LoadJobConfig(source_format="PARQUET", write_disposition="WRITE_APPEND")
+
+        def create(name: str) -> None:
+            with file.open("rb") as content:
+                size = file.stat().st_size
+                self.client.load_table_from_file(
+                    content, table, size=size, job_id=name, job_config=config, timeout=600
+                )
+
+        self.waiter.run(_Job(self.client, "the BigQuery load", table + file.name, create))

@@ -1,0 +1,62 @@
+"""The workspace's client, and sorting its errors into those that pass and those that stay."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from databricks.sdk import WorkspaceClient, errors
+from databricks.sdk.config import Config
+from databricks.sdk.errors.base import DatabricksError
+
+from daylake.errors import DaylakeError, TransientError
+from daylake.services.remote import RefusedError
+from daylake.settings.services import DatabricksSettings
+
+RETRY_SECONDS = 20
+"""How long the SDK itself repeats a call. Longer waits are ours, which have a deadline."""
+
+
+def connect(options: DatabricksSettings) -> WorkspaceClient:
+    """With no credentials in the settings, the SDK's own variables and profiles apply."""
+    secret = options.azure_client_secret
+    method = "pat" if options.token else "azure-client-secret" if secret else None
+    if not (options.host or os.environ.keys() & {"DATABRICKS_HOST", "DATABRICKS_CONFIG_PROFILE"}):
+        raise DaylakeError("Set databricks.host, or DATABRICKS_HOST or DATABRICKS_CONFIG_PROFILE.")
+    try:
+        config = Config(
+            host=options.host,
+            auth_type=method,
+            token=options.token and options.token.get_secret_value(),
+            azure_tenant_id=options.azure_tenant_id,
+            azure_client_id=options.azure_client_id,
+            azure_client_secret=secret and secret.get_secret_value(),
+            retry_timeout_seconds=RETRY_SECONDS,
+            http_timeout_seconds=60,
+        )
+    except ValueError as error:
+        raise DaylakeError(
+            f"Could not sign in to Databricks: {str(error).partition('. Config:')[0]}"
+        ) from None
+    return WorkspaceClient(config=config)
+
+
+@contextmanager
+def explain(doing: str, waiting: bool = False) -> Iterator[None]:
+    """With `waiting`, what may pass is raised as `TransientError`."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error, TimeoutError) and error.__cause__ else error
+        # The SDK appends its configuration, and the whole request to an answer that it cannot parse.
+        message = str(cause).partition(". Config:")[0].partition("\n")[0][:500]
+        passes = (
+            errors.InternalError
+            | errors.TooManyRequests
+            | errors.TemporarilyUnavailable
+            | errors.DeadlineExceeded
+        )
+        if isinstance(cause, DatabricksError | ValueError) and not isinstance(cause, passes):
+            raise RefusedError(f"Databricks refused to {doing}: {message}") from None
+        raise (
+            TransientError(message) if waiting else DaylakeError(f"Could not {doing}: {message}")
+        ) from None

@@ -1,0 +1,66 @@
+"""One run of an existing Databricks job."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from databricks.sdk import WorkspaceClient
+from databricks.sdk.service.jobs import QueueSettings, Run
+
+from daylake.errors import DaylakeError
+from daylake.services.databricks.client import explain
+from daylake.services.remote import RemoteJob, State
+
+FINISHED = {"TERMINATED", "SKIPPED", "INTERNAL_ERROR"}
+
+
+class JobRun(RemoteJob):
+    def __init__(
+        self, client: WorkspaceClient, job_id: int, work: str, parameters: Mapping[str, str] | Sequence[str]
+    ) -> None:
+        """`parameters` are named ones for a notebook, or a wheel's arguments. They show in the workspace."""
+        self.client, self.job_id, self.parameters = client, job_id, parameters
+        self.title, self.work = f"the Databricks job {job_id}", work
+
+    def start(self, token: str) -> str:
+        with explain(f"start {self.title}", waiting=True):
+            given: dict[str, Any] = {"python_params": self.parameters}
+            if isinstance(self.parameters, Mapping):
+                # A job that declares parameters refuses the older kind.
+                settings = self.client.jobs.get(self.job_id).settings
+                given = {
+                    "job_parameters"
+                    if settings and settings.parameters
+                    else "notebook_params": self.parameters
+                }
+            queue = QueueSettings(enabled=True)
+            return str(
+                self.client.jobs.run_now(self.job_id, idempotency_token=token, queue=queue, **given).run_id
+            )
+
+    def poll(self, run: str) -> State:
+        with explain(f"read the run of {self.title}", waiting=True):
+            found = self.client.jobs.get_run(int(run))
+        state, link = found.state.as_dict() if found.state else {}, found.run_page_url or ""
+        stage, result = state.get("life_cycle_state", "in an unknown state"), state.get("result_state")
+        if stage not in FINISHED:
+            return State("running", stage, link=link)
+        if (stage, result) == ("TERMINATED", "SUCCESS"):
+            return State("succeeded", "SUCCESS", link=link)
+        return State(
+            "failed",
+            result or stage,
+            f"{state.get('state_message', '')} {self._read_error(found)}".strip(),
+            link,
+        )
+
+    def _read_error(self, run: Run) -> str:
+        with suppress(DaylakeError), explain("read the output"):
+            for task in run.tasks or ():
+                if task.run_id and (error := self.client.jobs.get_run_output(task.run_id).error):
+                    return error[:1000]
+        return ""
+
+    def stop(self, run: str) -> None:
+        with explain(f"cancel the run of {self.title}", waiting=True):
+            self.client.jobs.cancel_run(int(run))

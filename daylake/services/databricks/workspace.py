@@ -1,0 +1,102 @@
+"""Running the wheel's entry point on Databricks, with a volume to exchange files."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from databricks.sdk.errors import NotFound
+
+from daylake.errors import DaylakeError
+from daylake.services.databricks.client import connect, explain
+from daylake.services.databricks.runs import JobRun
+from daylake.services.databricks.sessions import find_pipes
+from daylake.services.remote import Waiter
+from daylake.settings.services import DatabricksSettings
+from daylake.storage.folders import fetch_files
+from daylake.storage.store import Store
+from daylake.tables.declarations import TableFiles
+
+THREADS = 8
+
+
+class Workspace:
+    def __init__(self, options: DatabricksSettings, store: Store) -> None:
+        self.options, self.store, self.client = options, store, connect(options)
+
+    def locate(self, files: TableFiles) -> Sequence[str]:
+        """No two files have one name, and those of a Hive-style table keep the folders of their keys."""
+        folder = f"inputs/{files.table.name}"
+        if not files.hive_keys:
+            return [f"{folder}/{'-'.join(path.split('/')[-3:]).replace('=', '-')}" for path in files.paths]
+        levels = len(files.hive_keys) + 1
+        return [f"{folder}/{'/'.join(path.split('/')[-levels:])}" for path in files.paths]
+
+    @contextmanager
+    def run(
+        self, task: str, request: Mapping[str, Any], inputs: Sequence[TableFiles]
+    ) -> Iterator[tuple[Any, str]]:
+        """Yield the task's result and its folder in the volume, which is removed afterwards."""
+        work = hashlib.sha256(json.dumps([task, request, self.store.url]).encode()).hexdigest()[:24]
+        options, folder = self.options, f"{self.options.volume}/{work}"
+        waiter = Waiter(self.store, options.timeout_seconds, options.poll_seconds)
+
+        def start(arguments: list[str]) -> None:
+            assert options.job_id
+            waiter.run(JobRun(self.client, options.job_id, work, arguments))
+
+        try:
+            with explain(f"use the volume {options.volume}"):
+                self._upload(folder, inputs)
+                extras = {"task": task, "request": request, "folder": folder}
+                if not (results := find_pipes()(self.client, folder, extras, options.poll_seconds, start)):
+                    raise DaylakeError(
+                        f"The Databricks job {options.job_id} sent no result. Is it the bundle's job?"
+                    )
+                yield results[-1], folder
+        finally:
+            with suppress(OSError):
+                self._delete(folder)
+
+    def _list(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """Every path below the folder, and whether it is a folder. A folder comes after its content."""
+        with suppress(NotFound):
+            for found in list(self.client.files.list_directory_contents(folder)):
+                if found.is_directory:
+                    yield from self._list(f"{folder}/{found.name}")
+                yield f"{folder}/{found.name}", bool(found.is_directory)
+
+    def _delete(self, folder: str) -> None:
+        for path, is_folder in [*self._list(folder), (folder, True)]:
+            (self.client.files.delete_directory if is_folder else self.client.files.delete)(path)
+
+    def _upload(self, folder: str, inputs: Sequence[TableFiles]) -> None:
+        held = {path.removeprefix(f"{folder}/") for path, _ in self._list(f"{folder}/inputs")}
+
+        def upload(name: str, path: str) -> None:
+            with Path(path).open("rb") as content:
+                self.client.files.upload(f"{folder}/{name}", content, overwrite=True)
+
+        files = {
+            name: path
+            for one in inputs
+            for name, path in zip(self.locate(one), fetch_files(one), strict=True)
+        }
+        missing = {name: path for name, path in files.items() if name not in held}
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(upload, missing, missing.values()))
+
+    def download(self, folder: str, names: Sequence[str], target: Path) -> None:
+        def download(name: str) -> None:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            content = self.client.files.download(f"{folder}/{name}").contents
+            assert content
+            with content, (target / name).open("wb") as file:
+                shutil.copyfileobj(content, file)
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(download, names))

@@ -1,0 +1,1 @@
+"""Delta tables and their ledgers, transactions, small state, locks and maintenance."""

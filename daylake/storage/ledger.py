@@ -1,0 +1,139 @@
+"""What a table's commit records: the days built, what they hold, and what they were built from."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from daylake.errors import DaylakeError
+from daylake.storage.home import FORMAT
+from daylake.storage.records import dump_records, load_records, name_fields
+from daylake.tables.audits import Findings
+from daylake.tables.days import Window
+from daylake.tables.declarations import Column, Input, Table
+
+
+class Day(NamedTuple):
+    rows: int
+    content: int
+    """The version of the day's rows. It moves only when they do, and an empty day has 0."""
+    inputs: str = ""
+    """A fingerprint of the SQL and of the input rows that the day was built from."""
+    warnings: Mapping[str, int] | None = None
+    """For each audit of staged rows that does not block, how many bad rows it found."""
+    totals: Mapping[str, str] | None = None
+    """The sums of the columns that the table declares, as exact decimals."""
+
+    def plus(self, other: "Day") -> "Day":
+        """This day with more rows. Only landed tables grow that way, and they have no warnings or totals."""
+        return Day(self.rows + other.rows, (self.content + other.content) % 2**64)
+
+
+EMPTY = Day(0, 0)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    days: Mapping[date, Day] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What the writer wants back next time, such as the files that a reader has seen."""
+    declared: Mapping[str, Any] | None = None
+    """The table as it was declared, so that it can be read when its declaration has changed or gone."""
+    warnings: Mapping[str, Findings] = field(default_factory=dict)
+    """What the audits of the whole table found."""
+
+    @property
+    def rows(self) -> int:
+        return sum(day.rows for day in self.days.values())
+
+    @cached_property
+    def content(self) -> int:
+        return sum(day.content for day in self.days.values()) % 2**64
+
+    def total(self, name: str, window: Window) -> Decimal:
+        found = (record.totals[name] for day, record in self.days.items() if record.totals and day in window)
+        return sum(map(Decimal, found), Decimal(0))
+
+    def find_warnings(self, audit: str) -> Findings:
+        by_day = {
+            day: rows for day, found in self.days.items() if (rows := (found.warnings or {}).get(audit))
+        }
+        return self.warnings.get(audit, by_day)
+
+    @cached_property
+    def filled(self) -> list[date]:
+        """The days that have rows, in order."""
+        return sorted(day for day, record in self.days.items() if record.rows)
+
+    @cached_property
+    def rows_in(self) -> Callable[[Window], int]:
+        return self._sum_over([self.days[day].rows for day in self.filled])
+
+    @cached_property
+    def content_in(self) -> Callable[[Window], int]:
+        return self._sum_over([self.days[day].content for day in self.filled])
+
+    def _sum_over(self, values: list[int]) -> Callable[[Window], int]:
+        days, totals = self.filled, [0, *accumulate(values)]
+        return lambda window: (
+            totals[bisect_right(days, window.last)] - totals[bisect_left(days, window.first)]
+        )
+
+    def dump(self) -> bytes:
+        stored = {
+            "format": FORMAT,
+            "days": dump_records({day.isoformat(): record for day, record in sorted(self.days.items())}),
+            "notes": self.notes,
+            "declared": self.declared,
+            "warnings": {
+                audit: {str(day): rows for day, rows in found.items()}
+                for audit, found in self.warnings.items()
+            },
+        }
+        return json.dumps(stored, separators=(",", ":")).encode()
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Ledger":
+        stored = json.loads(text)
+        if "format" not in stored:
+            days = name_fields(("rows", "content", "inputs", "warnings", "totals"), stored["days"])
+            stored |= {"format": 1, "days": days, "declared": None, "warnings": {}}
+        if stored["format"] > FORMAT:
+            raise DaylakeError("A table was written by a newer release. Upgrade daylake.")
+        return cls(
+            {date.fromisoformat(day): record for day, record in load_records(Day, stored["days"]).items()},
+            stored["notes"],
+            stored["declared"],
+            {
+                audit: {date.fromisoformat(day): rows for day, rows in found.items()}
+                for audit, found in stored["warnings"].items()
+            },
+        )
+
+
+def dump_declaration(table: Table) -> dict[str, Any]:
+    return {
+        "description": table.description,
+        "columns": [asdict(column) for column in table.columns],
+        "day": table.day,
+        "key": list(table.key),
+        "files_by": table.files_by,
+        "inputs": [source.table for source in table.inputs],
+    }
+
+
+def load_declaration(name: str, stored: Mapping[str, Any]) -> Table:
+    return Table(
+        name,
+        stored["description"],
+        tuple(Column(**column) for column in stored["columns"]),
+        stored["day"],
+        tuple(stored["key"]),
+        stored["files_by"],
+        inputs=tuple(map(Input.whole, stored["inputs"])),
+    )

@@ -1,0 +1,95 @@
+"""Compacting a table's files, removing its old versions, and going back to one that is kept."""
+
+import time
+from pathlib import Path
+
+from daylake.errors import DaylakeError
+from daylake.storage.commits import commit
+from daylake.storage.home import is_unfinished
+from daylake.storage.snapshots import Snapshot, open_snapshot
+from daylake.storage.store import Store, locate_table
+from daylake.storage.transaction import open_transaction
+from daylake.tables.declarations import Table
+
+MANY_FILES = 4
+SMALL_ROWS = 50_000
+"""A period is compacted when it has many files, and they average fewer rows than this."""
+UNCOMMITTED_HOURS = 24
+"""In object storage, a file that no commit names may be another host's for this long."""
+
+
+def find_crowded_periods(snapshot: Snapshot) -> list[str]:
+    periods = snapshot.periods.items()
+    return [
+        period for period, found in periods if MANY_FILES <= len(found) > sum(found.values()) / SMALL_ROWS
+    ]
+
+
+def vacuum(store: Store, table: Table, keep_hours: int) -> int:
+    """Remove the files that no version of the last hours needs, and return their number."""
+    with open_transaction(store, table) as transaction:
+        base = transaction.base
+        if base.delta is None:
+            return 0
+        # On disk this host's lock keeps out every other writer.
+        uncommitted_hours = max(keep_hours, UNCOMMITTED_HOURS) if store.is_remote else keep_hours
+        found = {
+            f"{base.prefix}/{path}"
+            for hours, full in {(keep_hours, False), (uncommitted_hours, True)}
+            for path in base.delta.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=full)
+        }
+        present, cutoff = store.folder.scan(base.prefix), time.time() - keep_hours * 3600
+        ledgers = sorted(name for name in present if name.startswith(f"{base.prefix}/_ledger/"))
+        # A ledger with a later name than the current one is not committed yet, or never will be.
+        old = [name for name in ledgers if present[name] < cutoff and name <= (base.ledger_name or "")]
+        # The last of the old ledgers belongs to the version that was current at the cutoff.
+        store.folder.delete([*(found & present.keys()), *old[:-1]])
+        base.delta.cleanup_metadata()
+        return len(found & present.keys())
+
+
+def delete_table(store: Store, table: Table) -> None:
+    with open_transaction(store, table):
+        store.folder.clear(f"{locate_table(table.name)}/_delta_log")
+        store.folder.clear(locate_table(table.name))
+
+
+def sweep(store: Store, keep_hours: int) -> None:
+    """Remove what killed runs abandoned, and cached files, which can be fetched again."""
+    cutoff = time.time() - keep_hours * 3600
+    if store.is_remote:
+        store.folder.delete([name for name, at in store.folder.scan("staging").items() if at < cutoff])
+    for folder in ("state", "tables", "log_checksums") if not store.is_remote else ():
+        for path in (store.root / folder).rglob(".*.tmp"):
+            if is_unfinished(path.name) and path.stat().st_mtime < cutoff:
+                path.unlink(missing_ok=True)
+    trim_cache(store, keep_hours)
+
+
+def trim_cache(store: Store, keep_hours: int) -> None:
+    cutoff = time.time() - keep_hours * 3600
+    for path in store.cache.rglob("*"):
+        if path.is_file() and path.stat().st_atime < cutoff:
+            path.unlink(missing_ok=True)
+
+
+def require_kept(snapshot: Snapshot, version: int) -> None:
+    """Raise unless all of an old version's files are still there."""
+    names = {f"{snapshot.prefix}/{path}" for files in snapshot.periods.values() for path in files}
+    if not {*names, snapshot.ledger_name} <= snapshot.store.folder.scan(snapshot.prefix).keys():
+        raise DaylakeError(f"Version {version} of {snapshot.table.name} is no longer kept.")
+
+
+def roll_back(store: Store, table: Table, version: int) -> None:
+    """Commit an earlier version's files and ledger again. Delta's own RESTORE would leave the ledger."""
+    with open_transaction(store, table) as transaction:
+        old = open_snapshot(store, table, version)
+        require_kept(old, version)
+        copies: dict[str, dict[str, int]] = {}
+        for period, files in old.periods.items():
+            for path, rows in files.items():
+                copy = Path(transaction.scratch, path.rpartition("/")[2])
+                copy.write_bytes(store.folder.read(f"{old.prefix}/{path}") or b"")
+                copies.setdefault(period, {})[str(copy)] = rows
+        summary = {"days": "", "rows": old.ledger.rows, "cause": f"rolled back to version {version}"}
+        commit(transaction.base, old.stored, transaction.base.periods, copies, old.ledger, summary)

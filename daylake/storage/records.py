@@ -1,0 +1,34 @@
+"""Many records of one kind as JSON, with the names of their fields stated once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+
+class Record(Protocol):
+    """A `NamedTuple`."""
+
+    @property
+    def _fields(self) -> tuple[str, ...]: ...
+
+
+R = TypeVar("R", bound=Record)
+
+
+def dump_records(records: Mapping[str, Record]) -> dict[str, Any]:
+    fields = next((record._fields for record in records.values()), ())
+    return name_fields(fields, records)
+
+
+def name_fields(fields: Sequence[str], rows: Mapping[str, Any]) -> dict[str, Any]:
+    """Also upgrades the bare rows of format 1, given the fields that they had."""
+    return {"fields": list(fields), "rows": rows}
+
+
+def load_records(kind: type[R], stored: Mapping[str, Any] | None) -> dict[str, R]:
+    """A field that the stored records lack gets its default."""
+    if not stored:
+        return {}
+    fields = stored["fields"]
+    if tuple(fields) == vars(kind)["_fields"]:
+        return {key: kind(*row) for key, row in stored["rows"].items()}
+    return {key: kind(**dict(zip(fields, row, strict=True))) for key, row in stored["rows"].items()}

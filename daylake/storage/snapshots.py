@@ -1,0 +1,164 @@
+"""One version of a table: its ledger, its files, and the columns that they have."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from daylake.errors import DaylakeError
+from daylake.storage.folder_interface import Folder
+from daylake.storage.ledger import Day, Ledger, load_declaration
+from daylake.storage.store import Store, locate_table
+from daylake.tables.days import UNDATED, Window, merge
+from daylake.tables.declarations import Column, Table, TableFiles
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+# A commit names its ledger by an application transaction. Checkpoints keep those, while they drop
+# commit metadata, and Delta refuses two concurrent commits that carry the same application.
+APPLICATION = "daylake"
+
+PeriodFiles = Mapping[str, Mapping[str, int]]
+"""By the day or month that they hold, each file's path or URL with its row count."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A table that was never written has no files and an empty ledger."""
+
+    store: Store
+    table: Table
+    """As it is declared now."""
+    delta: "DeltaTable | None" = field(repr=False)
+
+    @property
+    def prefix(self) -> str:
+        return locate_table(self.table.name)
+
+    @property
+    def url(self) -> str:
+        return f"{self.store.url}/{self.prefix}"
+
+    @cached_property
+    def ledger_name(self) -> str | None:
+        number = self.delta.transaction_version(APPLICATION) if self.delta else None
+        return None if number is None else f"{self.prefix}/_ledger/{number}.json"
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return _read_ledger(self.store.folder, self.ledger_name) if self.ledger_name else Ledger()
+
+    @cached_property
+    def stored(self) -> Table:
+        """As it was declared when it was written, which is what readers get."""
+        if self.delta is None or self.ledger_name is None:
+            return self.table
+        if self.ledger.declared:
+            found = load_declaration(self.table.name, self.ledger.declared)
+        else:
+            declared = {column.name: column for column in self.table.columns}
+            *fields, _ = json.loads(self.delta.schema().to_json())["fields"]
+            columns = [
+                replace(declared.get(f["name"], Column(f["name"], "")), type=f["type"]) for f in fields
+            ]
+            found = replace(self.table, columns=tuple(columns))
+        return self.table if found.shape == self.table.shape else found
+
+    @property
+    def is_reshaped(self) -> bool:
+        """Whether the stored rows have other columns than those declared now."""
+        return self.stored is not self.table
+
+    @cached_property
+    def periods(self) -> PeriodFiles:
+        """The paths are inside the table's folder."""
+        if self.delta is None:
+            return {}
+        return _list_files(_Version(self.url, self.delta.version(), self.ledger_name, self.delta))
+
+    def files(self, windows: Iterable[Window] | None = None) -> TableFiles:
+        table = self.stored
+        days = None if windows is None or not table.day else tuple(merge(windows))
+        periods, url = sorted(self.periods), self.url
+        if days is not None:
+            spans = [(table.period_of(w.first), table.period_of(w.last)) for w in days]
+            periods = [period for period in periods if any(low <= period <= high for low, high in spans)]
+        paths = tuple(f"{url}/{path}" for period in periods for path in self.periods[period])
+        return TableFiles(table, paths, days, cache=self.store.cache)
+
+
+class _Located(Snapshot):
+    """A table whose files are not in the store. They never change, so their names are its version."""
+
+    @cached_property
+    def _found(self) -> tuple[TableFiles, int]:
+        assert self.table.locate
+        return self.table.locate()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        files, rows = self._found
+        names = repr([files.table.shape, sorted(path.rpartition("/")[2] for path in files.paths)])
+        content = int.from_bytes(blake2b(names.encode(), digest_size=8).digest())
+        return Ledger({UNDATED: Day(rows, content)} if rows else {})
+
+    @cached_property
+    def stored(self) -> Table:
+        return self._found[0].table
+
+    def files(self, windows: Iterable[Window] | None = None) -> TableFiles:
+        return self._found[0]
+
+
+def open_snapshot(store: Store, table: Table, version: int | None = None) -> Snapshot:
+    if table.locate:
+        return _Located(store, table, None)
+    if not store.has_table(table.name):
+        return Snapshot(store, table, None)
+    from deltalake import DeltaTable
+    from deltalake.exceptions import DeltaError
+
+    url = f"{store.url}/{locate_table(table.name)}"
+    try:
+        return Snapshot(store, table, DeltaTable(url, version, find_delta_options(store)))
+    except (DeltaError, OSError) as error:
+        missing = f"{table.name} has no version {version}."
+        raise DaylakeError(f"Could not open {url}: {error}" if version is None else missing) from None
+
+
+def find_delta_options(store: Store) -> dict[str, str] | None:
+    if not store.is_remote:
+        return None
+    from daylake.storage.buckets import find_options
+
+    return find_options(store.url)
+
+
+@lru_cache(maxsize=128)
+def _read_ledger(folder: Folder, name: str) -> Ledger:
+    """A ledger never changes, and a run asks for each many times."""
+    if (stored := folder.read(name)) is None:
+        raise DaylakeError(f"{folder.url}/{name} is missing. Restore it from a backup.")
+    return Ledger.parse(stored)
+
+
+@dataclass(frozen=True)
+class _Version:
+    url: str
+    number: int
+    ledger_name: str | None
+    """It tells a table from one that was deleted and made again."""
+    delta: Any = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _list_files(version: _Version) -> PeriodFiles:
+    found: dict[str, dict[str, int]] = {}
+    if (actions := version.delta.get_add_actions(flatten=True)).num_rows:
+        names = (f"partition.{version.delta.metadata().partition_columns[0]}", "path", "num_records")
+        for period, path, rows in zip(*(actions.column(name).to_pylist() for name in names), strict=True):
+            found.setdefault(period, {})[path] = rows
+    return found

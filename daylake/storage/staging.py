@@ -1,0 +1,34 @@
+"""What a transaction asks of an engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from daylake.storage.snapshots import PeriodFiles
+from daylake.tables.audits import Results
+from daylake.tables.days import Window
+from daylake.tables.declarations import Table, TableFiles
+
+PERIOD = "daylake_period"
+"""The last column of a staged query: the day or month of the file that a row goes into."""
+
+
+@dataclass(frozen=True)
+class StageRequest:
+    """Write the query's rows, then run the audit queries. All SQL is in DuckDB's dialect."""
+
+    table: Table
+    query: str | None
+    """With none, only the audit queries run."""
+    inputs: Mapping[str, TableFiles]
+    days: tuple[Window, ...] | None = None
+    """The days of the written rows that the audit queries see as `staged`."""
+    audit_queries: Mapping[str, str] = field(default_factory=dict)
+
+
+class Engine(Protocol):
+    writes_to_storage: bool
+    """Whether it writes to object storage itself, rather than to this host's disk."""
+
+    def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        """`folder` does not exist yet."""

@@ -1,0 +1,80 @@
+"""Where a project's tables and state are: on disk, or in object storage."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+from urllib.parse import quote
+
+from daylake.storage.folder_interface import Folder
+from daylake.storage.folders import is_remote, open_folder
+
+
+class State(Protocol):
+    """A frozen dataclass that is kept in the store, in the folder `state/<KIND>`."""
+
+    KIND: ClassVar[str]
+
+
+S = TypeVar("S", bound=State)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    """For what is this host's own: locks, scratch files, and the cache of remote files."""
+    url: str
+    """For the tables and all other state. It is `root`, unless they are in object storage."""
+
+    @property
+    def folder(self) -> Folder:
+        return open_folder(self.url)
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def is_remote(self) -> bool:
+        return is_remote(self.url)
+
+    def has_table(self, name: str) -> bool:
+        return self.folder.has_files(f"{locate_table(name)}/_delta_log", ".json")
+
+    def list_tables(self) -> list[str]:
+        folder = self.folder
+        return [
+            f"{schema}.{name}"
+            for schema in folder.list_folders("tables")
+            for name in folder.list_folders(f"tables/{schema}")
+        ]
+
+    def read_state(self, kind: type[S], name: str) -> S | None:
+        stored = self.folder.read(_locate_state(kind, name))
+        found: S | None = None if stored is None else _adapt(kind).validate_json(stored)
+        return found
+
+    def write_state(self, name: str, state: State) -> None:
+        fields = _adapt(type(state)).dump_python(state, mode="json")
+        self.folder.write(
+            _locate_state(type(state), name), json.dumps(fields, separators=(",", ":")).encode()
+        )
+
+    def delete_state(self, kind: type[State], name: str) -> None:
+        self.folder.delete([_locate_state(kind, name)])
+
+
+def locate_table(name: str) -> str:
+    return f"tables/{name.replace('.', '/')}"
+
+
+def _locate_state(kind: type[State], name: str) -> str:
+    return f"state/{kind.KIND}/{quote(name, safe='').replace('%', '-')}.json"
+
+
+@cache
+def _adapt(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

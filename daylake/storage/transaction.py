@@ -1,0 +1,294 @@
+"""Audit, then publish: a transaction gathers staged days of one table and commits them all or none."""
+
+import re
+import shutil
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from daylake.errors import AuditError
+from daylake.storage.ledger import EMPTY, Day, Ledger, dump_declaration
+from daylake.storage.locks import lock
+from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
+from daylake.storage.staging import PERIOD, Engine, StageRequest
+from daylake.storage.store import Store
+from daylake.tables.audits import Findings, Results, judge, list_audits, write_audit_query
+from daylake.tables.days import Window, describe, to_ranges
+from daylake.tables.declarations import Parameters, Table, TableFiles
+from daylake.tables.sql import cast, identifier, select_nothing, within
+
+_COUNTS, _PUBLISHED = "counts of staged days", "counts of published days"
+
+
+class Transaction:
+    def __init__(self, base: Snapshot, scratch: Path) -> None:
+        self.base, self.scratch = base, scratch
+        self.remote_scratch = f"staging/{uuid4().hex}"
+        """Inside the store, for an engine that writes to object storage."""
+        self._dropped: set[date] = set()
+        self.restart(base.table)
+
+    def restart(self, table: Table | None = None) -> None:
+        """Drop what is staged. With a `table` of another shape than the stored one, the old rows go too."""
+        self.table: Table = table or self.table
+        self.is_reshaped = self.table.shape != self.base.stored.shape
+        self.days: dict[date, Day] = {}
+        self._old = Ledger() if self.is_reshaped else self.base.ledger
+        self._files: dict[str, dict[str, int]] = {}
+        self._replaced: set[str] = set()
+        self._warnings: Mapping[str, Findings] | None = None
+
+    def stage(
+        self,
+        engine: Engine,
+        sql: str,
+        days: Collection[date] | None,
+        parameters: Parameters | None = None,
+        inputs: Mapping[str, TableFiles] | None = None,
+        audited: bool = True,
+    ) -> None:
+        """Stage and audit the query's rows in place of those of `days`, or of the whole table.
+
+        Days that share a file must be staged in the same call.
+        """
+        table, inputs, filled = self.table, dict(inputs or {}), self._old.filled
+        covered = set(filled if days is None else days)
+        periods = {table.period_of(day) for day in covered}
+        query = select_typed(table, sql, None if days is None else to_ranges(days))
+        others = {day for day in filled if table.period_of(day) in periods} - covered
+        dropped = others & self._dropped
+        if others := others - dropped:
+            inputs["carried"] = self.base.files(to_ranges(others))
+            query += " union all select * from carried"
+        queries = self._write_queries(parameters or {}) if audited else {}
+        if earlier := covered.intersection(filled):
+            inputs["published"] = self.base.files(None if days is None else to_ranges(earlier))
+            queries[_PUBLISHED] = self._write_counts("published")
+        windows = None if days is None else tuple(to_ranges(days))
+        request = StageRequest(table, self._add_period(query), inputs, windows, queries)
+        files, results = engine.stage(request, self._name_folder(engine))
+        if not all(re.fullmatch(r"\d{4}(-\d\d)+", period) for period in files):
+            raise AuditError(
+                "required_values",
+                f"{table.name} has rows whose {table.day} is null or no day from the year 1 to 9999. "
+                "Filter them out, or declare that the table has no day with `-- day: none`.",
+                (),
+            )
+        counted = self._read(results, None if days is None else covered) if audited else {}
+        self.days |= dict.fromkeys(covered | dropped, EMPTY) | counted
+        self._replaced |= periods
+        self._take(files)
+
+    def append(self, engine: Engine, files: PeriodFiles) -> None:
+        """Stage and audit files that a reader wrote, to go beside those that are there."""
+        results = self._ask(engine, {"staged": self._gather(files)}, self._write_queries({}))
+        for day, added in self._read(results, None).items():
+            self.days[day] = self.days.get(day, self._old.days.get(day, EMPTY)).plus(added)
+        self._take(files)
+
+    def link(self, engine: Engine, source: Snapshot, days: Collection[date], parameters: Parameters) -> None:
+        """Stage and audit another table's days as hard links to its files, which never change."""
+        files: dict[str, dict[str, int]] = {self.table.period_of(day): {} for day in days}
+        for period, links in files.items():
+            for path, rows in source.periods.get(period, {}).items():
+                link = self.scratch / uuid4().hex
+                link.hardlink_to(f"{source.url}/{path}")
+                links[str(link)] = rows
+        inputs = {"staged": self._gather(files), source.table.name: source.files(to_ranges(days))}
+        counted = self._read(self._ask(engine, inputs, self._write_queries(parameters, False)), set(days))
+        for day in days:
+            content = source.ledger.days.get(day, EMPTY).content
+            self.days[day] = counted.get(day, EMPTY)._replace(content=content)
+        self._replaced |= files.keys()
+        self._take(files)
+
+    def mark_empty(self, days: Iterable[date]) -> None:
+        """After staging the whole table: record these days as built, though the query gave them no rows."""
+        self.days = dict.fromkeys(days, EMPTY) | self.days
+
+    def drop(self, days: Iterable[date]) -> None:
+        """Take days out of the table and its ledger. Call it before staging, and `stage_dropped` after."""
+        self._dropped.update(days)
+
+    def stage_dropped(self, engine: Engine) -> None:
+        if left := self._dropped.intersection(self._old.filled).difference(self.days):
+            self.stage(engine, select_nothing(self.table), left, audited=False)
+
+    def audit_whole(
+        self,
+        engine: Engine,
+        parameters: Parameters,
+        others: Mapping[str, TableFiles],
+        days: Container[date] | None,
+    ) -> None:
+        """Run the audits that need every day. Only bad rows on `days` block."""
+        if audits := [audit for audit in list_audits(self.table) if audit.whole]:
+            queries = {audit.name: write_audit_query(audit, parameters) for audit in audits}
+            results = self._ask(engine, {**others, self.table.name: self.files()}, queries)
+            judge(self.table, [audit for audit in audits if audit.blocking], results, days)
+            self._warnings = judge(
+                self.table, [audit for audit in audits if not audit.blocking], results, None
+            )
+
+    def files(self, windows: Iterable[Window] | None = None) -> TableFiles:
+        """The table as it would be after the commit."""
+        base = self.base
+        kept = {} if self.is_reshaped else {p: f for p, f in base.periods.items() if p not in self._replaced}
+        paths = [f"{base.url}/{path}" for files in kept.values() for path in files]
+        staged = self._gather(self._files)
+        return replace(
+            staged, paths=(*paths, *staged.paths), days=None if windows is None else tuple(windows)
+        )
+
+    def find_changed(self) -> set[date]:
+        """The staged days whose rows are not the published ones."""
+        old = self.base.ledger.days
+        changed = {
+            day
+            for day, new in self.days.items()
+            if (new.rows, new.content) != ((was := old.get(day, EMPTY)).rows, was.content)
+        }
+        return changed | {*self.base.ledger.filled} if self.is_reshaped else changed
+
+    def write_ledger(
+        self, fingerprints: Mapping[date, str] | None = None, notes: Mapping[str, Any] | None = None
+    ) -> Ledger:
+        """The ledger that the commit would have."""
+        staged = self.days
+        if fingerprints:
+            staged = {day: new._replace(inputs=fingerprints[day]) for day, new in staged.items()}
+        return Ledger(
+            {
+                day: found
+                for day, found in {**self._old.days, **staged}.items()
+                if found.rows or day not in self._dropped
+            },
+            self.base.ledger.notes if notes is None else notes,
+            dump_declaration(self.table),
+            self._old.warnings if self._warnings is None else self._warnings,
+        )
+
+    def publish(
+        self,
+        fingerprints: Mapping[date, str] | None = None,
+        notes: Mapping[str, Any] | None = None,
+        rewrite: Collection[date] = (),
+        cause: str = "",
+    ) -> Ledger:
+        """Commit the staged days. Files whose rows did not change stay, unless a day is in `rewrite`."""
+        from daylake.storage.commits import commit
+
+        table, old, ledger = self.table, self._old, self.write_ledger(fingerprints, notes)
+        changed = self.find_changed()
+        periods = {table.period_of(day) for day in changed.union(rewrite)}
+        is_new = self.is_reshaped and bool(self.days or notes)
+        if not periods and not is_new and replace(ledger, declared=old.declared) == old:
+            return self.base.ledger
+        added = {period: self._files.get(period, {}) for period in periods}
+        replaced = periods & self._replaced
+        removed = sum(day.rows for at, day in old.days.items() if table.period_of(at) in replaced)
+        if old.rows - removed + sum(sum(files.values()) for files in added.values()) != ledger.rows:
+            raise RuntimeError(f"The staged files of {table.name} do not hold the rows that were counted.")
+        summary = {
+            "days": describe(changed, limit=20) if table.day else "all" if changed else "",
+            "rows": ledger.rows,
+            "cause": cause,
+        }
+        commit(self.base, table, replaced, added, ledger, summary)
+        return ledger
+
+    def compact(self, engine: Engine, periods: Collection[str]) -> None:
+        """Commit these periods' rows again, in as few files as will do."""
+        from daylake.storage.commits import commit
+
+        base = self.base
+        self.restart(base.stored)
+        days = to_ranges(day for day in base.ledger.filled if self.table.period_of(day) in periods)
+        request = StageRequest(self.table, self._add_period("select * from old"), {"old": base.files(days)})
+        files, _ = engine.stage(request, self._name_folder(engine))
+        if any(sum(files[period].values()) != sum(base.periods[period].values()) for period in periods):
+            raise RuntimeError(f"Compacting {self.table.name} would change its rows.")
+        summary = {"days": "", "rows": base.ledger.rows, "cause": "files were compacted"}
+        commit(base, self.table, periods, files, base.ledger, summary)
+
+    def _name_folder(self, engine: Engine) -> str:
+        store = self.base.store
+        direct = engine.writes_to_storage and store.is_remote
+        return f"{f'{store.url}/{self.remote_scratch}' if direct else self.scratch}/{uuid4().hex}"
+
+    def _ask(self, engine: Engine, inputs: Mapping[str, TableFiles], queries: Mapping[str, str]) -> Results:
+        return engine.stage(StageRequest(self.table, None, inputs, None, queries), self._name_folder(engine))[
+            1
+        ]
+
+    def _add_period(self, query: str) -> str:
+        period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"
+        return f"select *, coalesce({period}, 'none') as {PERIOD} from ({query}) as staging"
+
+    def _gather(self, files: PeriodFiles) -> TableFiles:
+        paths = tuple(path for group in files.values() for path in group)
+        return TableFiles(self.table, paths, cache=self.base.store.cache)
+
+    def _take(self, written: PeriodFiles) -> None:
+        for period, files in written.items():
+            self._files.setdefault(period, {}).update(files)
+
+    def _write_queries(self, parameters: Parameters, hashed: bool = True) -> dict[str, str]:
+        audits = [audit for audit in list_audits(self.table) if not audit.whole]
+        queries = {audit.name: write_audit_query(audit, parameters) for audit in audits}
+        return queries | {_COUNTS: self._write_counts("staged", hashed)}
+
+    def _write_counts(self, rows: str, hashed: bool = True) -> str:
+        table = self.table
+        checksum = f"sum(cast(hash({', '.join(map(identifier, table.column_names))}) as decimal(38, 0)))"
+        totals = "".join(f", coalesce(sum({identifier(name)}), 0)" for name in table.totals)
+        return f"select {table.day_sql}, count(*), {checksum if hashed else 0}{totals} from {rows} group by 1"
+
+    def _read(self, results: Results, days: Container[date] | None) -> dict[date, Day]:
+        """No engine promises to keep its hash, so one is compared only with another of the same moment."""
+        audits = [audit for audit in list_audits(self.table) if not audit.whole]
+        warnings = judge(self.table, audits, results, days)
+        published = {
+            day: (int(rows), int(checksum)) for day, rows, checksum, *_ in results.get(_PUBLISHED, ())
+        }
+        salt = int.from_bytes(blake2b(repr(self.table.shape).encode(), digest_size=8).digest())
+        counted = {}
+        for day, rows, checksum, *sums in results[_COUNTS]:
+            is_same = published.get(day) == (int(rows), int(checksum))
+            counted[day] = Day(
+                int(rows),
+                self._old.days[day].content if is_same else (int(checksum) + salt * int(rows)) % 2**64,
+                warnings={name: found[day] for name, found in warnings.items() if day in found} or None,
+                totals=dict(zip(self.table.totals, map(str, sums), strict=True)) or None,
+            )
+        return counted
+
+
+def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> str:
+    """The query's rows on those days, with the declared types. Rows with no day stay, to be found."""
+    typed = ", ".join(cast(identifier(column.name), column) for column in table.columns)
+    query = f"select * from (select {typed} from ({sql}) as built) as typed"
+    if windows is None or not table.day:
+        return query
+    undated = f" or {table.day_sql} is null" if table.model_file else ""
+    return f"{query} where {within(table.day_sql, windows)}{undated}"
+
+
+@contextmanager
+def open_transaction(store: Store, table: Table) -> Iterator[Transaction]:
+    """Become the table's only writer. Read the inputs inside, so a later commit never has older inputs."""
+    scratch = store.root / "staging" / table.name
+    with lock(store.root, table.name):
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        transaction = Transaction(open_snapshot(store, table), scratch)
+        try:
+            yield transaction
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            store.folder.clear(transaction.remote_scratch)

@@ -1,0 +1,90 @@
+"""Days, and windows of consecutive days."""
+
+from calendar import monthrange
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from daylake.errors import DaylakeError
+
+DAY = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Consecutive days, both ends included. It is empty when `first` is after `last`."""
+
+    first: date
+    last: date
+
+    def __iter__(self) -> Iterator[date]:
+        return map(date.fromordinal, range(self.first.toordinal(), self.last.toordinal() + 1))
+
+    def __len__(self) -> int:
+        return max(0, (self.last - self.first).days + 1)
+
+    def __contains__(self, day: object) -> bool:
+        return isinstance(day, date) and self.first <= day <= self.last
+
+    def __and__(self, other: "Window") -> "Window":
+        return Window(max(self.first, other.first), min(self.last, other.last))
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
+
+
+ALL_DAYS = Window(date.min, date.max)
+NO_DAYS = Window(date.max, date.min)
+UNDATED = date(1970, 1, 1)
+"""The rows of a table with no day column are all filed under this day."""
+
+
+def shift(day: date, days: int) -> date:
+    """Stops at the ends of the calendar."""
+    return date.fromordinal(min(max(day.toordinal() + days, 1), date.max.toordinal()))
+
+
+def month_of(day: date) -> Window:
+    return Window(day.replace(day=1), day.replace(day=monthrange(day.year, day.month)[1]))
+
+
+def enclose(windows: Iterable[Window | None]) -> Window | None:
+    """The smallest window that holds them all."""
+    found = [window for window in windows if window]
+    return Window(min(w.first for w in found), max(w.last for w in found)) if found else None
+
+
+def parse_day(value: date | str) -> date:
+    try:
+        return date.fromisoformat(value) if isinstance(value, str) else date.fromordinal(value.toordinal())
+    except ValueError:
+        raise DaylakeError(f"{value!r} is not a day. Write it as YYYY-MM-DD.") from None
+
+
+def parse_window(first: date | str | None, last: date | str | None) -> Window:
+    """An end that is not given is open."""
+    window = Window(parse_day(first or date.min), parse_day(last or date.max))
+    if not window:
+        raise DaylakeError(f"The range is reversed: {window.first} is after {window.last}.")
+    return window
+
+
+def merge(windows: Iterable[Window], gap: int = 0) -> list[Window]:
+    """Join the windows that overlap, touch, or have at most `gap` days between them."""
+    merged: list[Window] = []
+    for window in sorted(filter(None, windows), key=lambda window: window.first):
+        if not merged or (window.first - merged[-1].last).days > gap + 1:
+            merged.append(window)
+        elif window.last > merged[-1].last:
+            merged[-1] = Window(merged[-1].first, window.last)
+    return merged
+
+
+def to_ranges(days: Iterable[date], gap: int = 0) -> list[Window]:
+    return merge((Window(day, day) for day in days), gap)
+
+
+def describe(days: Iterable[date], limit: int = 3) -> str:
+    found = to_ranges(days)
+    more = f" and {len(found) - limit} more ranges" if len(found) > limit else ""
+    return ", ".join(map(str, found[:limit])) + more

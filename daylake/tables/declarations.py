@@ -1,0 +1,220 @@
+"""Table declarations. One declaration drives the schema, the audits, the UI's metadata and the docs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+from daylake.errors import DaylakeError
+from daylake.tables.days import UNDATED, Window, month_of, shift
+
+Value = str | int | date | None
+Parameters = Mapping[str, Value]
+Personal = Literal["hashed", "coarsened", "sensitive"]
+Origin = tuple[str, str]
+"""A table's name and one of its columns."""
+
+MAX_WINDOW_DAYS = 36_500
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """`string`, `long`, `double`, `boolean`, `date`, `timestamp` (UTC), `decimal(p,s)` or `array<...>`."""
+    description: str = ""
+    required: bool = False
+    personal: Personal | None = None
+    """Previews leave out every personal column, so there is nothing in them to erase."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A query for bad rows, with the day as its first column.
+
+    It reads `staged`, which has the days being built, and the table's inputs.
+    """
+
+    name: str
+    description: str
+    sql: str
+    blocking: bool = True
+    whole: bool = False
+    """If set, it reads the table by its own name instead, as it would be after the commit."""
+    reads: tuple[str, ...] = ()
+    """The other tables that an audit of the whole table reads."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """A table that another reads, and which of its days one day of the reader needs."""
+
+    table: str
+    before: int | None = 0
+    """How many earlier days. None means all."""
+    after: int | None = 0
+    month: bool = False
+    """Whether `before` and `after` count from the ends of the day's calendar month."""
+    backlog: bool = False
+    """Whether the first partition also takes every day before it."""
+    checked: bool = False
+    """Whether each build verifies that the window is wide enough. A model's declared windows are."""
+
+    def __post_init__(self) -> None:
+        for days in (self.before, self.after):
+            if days is not None and not (isinstance(days, int) and 0 <= days <= MAX_WINDOW_DAYS):
+                raise DaylakeError(
+                    f"The window of {self.table} needs before and after from 0 to {MAX_WINDOW_DAYS:,} days."
+                )
+
+    @classmethod
+    def whole(cls, table: str) -> "Input":
+        return cls(table, None, None)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.before is None and self.after is None
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.before is not None and self.after is not None
+
+    def window(self, day: date, first_partition: date) -> Window:
+        """The days that `day` reads."""
+        first = last = day
+        if self.month:
+            month = month_of(day)
+            first, last = month.first, month.last
+        if self.before is None or (self.backlog and day == first_partition):
+            first = date.min
+        elif self.before:
+            first = shift(first, -self.before)
+        if self.after != 0:
+            last = date.max if self.after is None else shift(last, self.after)
+        return Window(first, last)
+
+    def describe(self) -> str:
+        """As a model's header would say it."""
+        ends = {"before": self.before, "after": self.after}
+        words = [f"{end}={'all' if days is None else days}" for end, days in ends.items() if days != 0]
+        return " ".join(["month", *words] if self.month else words) or "the same day"
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    """Rows of a table as Parquet files, which is all that an engine is given."""
+
+    table: "Table"
+    paths: tuple[str, ...]
+    days: tuple[Window, ...] | None = None
+    """The days to keep, when the files hold others too."""
+    hive_keys: tuple[str, ...] | None = None
+    """For plain Hive-style files, which may each lack some columns: the columns that their paths hold."""
+    cache: Path | None = None
+    """Where files in object storage are kept once read."""
+
+
+Compute = Callable[[str, Mapping[str, TableFiles], Path], TableFiles]
+"""Takes the table's SQL if it has any, its inputs, and a path to write to. Returns the rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """With `sql` or `compute`, daylake builds it. Otherwise a source or a pipeline's own step writes it."""
+
+    name: str
+    description: str
+    columns: tuple[Column, ...]
+    """Empty while they are unknown, as for a pandas table that has never run."""
+    day: str | None = None
+    key: tuple[str, ...] = ()
+    files_by: Literal["day", "month"] = "day"
+    sql: str | None = None
+    parameters: Parameters = field(default_factory=dict)
+    """The values of `$name` in the SQL of the table and its audits."""
+    inputs: tuple[Input, ...] = ()
+    builds_months: bool = False
+    """Whether building any day builds its whole month."""
+    audits: tuple[Audit, ...] = ()
+    totals: tuple[str, ...] = ()
+    """Columns whose sum each commit records for each day."""
+    key_fixes_day: bool = False
+    """Whether a key can only ever be on one day, though the day is no part of it."""
+    views: tuple[str, str] | None = None
+    """For Unity Catalog: a column, and the name of each of its values' view, with `{}` for the value."""
+    compute: Compute | None = None
+    """Gives the rows in place of the engine."""
+    version: str = ""
+    """Stands for all that decides the rows besides the SQL and the inputs, such as Python code."""
+    locate: Callable[[], tuple[TableFiles, int]] | None = None
+    """For a table that is not in the store: its files and its number of rows."""
+    model_file: str | None = None
+    """For a user's model, the file that declares it."""
+    lineage: Mapping[str, tuple[Origin, ...]] | None = None
+    """Each column's origins, if they have been traced already."""
+
+    @property
+    def schema(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def is_built(self) -> bool:
+        return bool(self.sql or self.compute)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all its rows are computed at once."""
+        return not self.day or all(source.is_whole for source in self.inputs)
+
+    @property
+    def checks_windows(self) -> bool:
+        return not self.is_whole and any(source.checked and not source.is_whole for source in self.inputs)
+
+    @property
+    def moves_rows(self) -> bool:
+        """Whether a key can change its day. Then stale days are rebuilt together, lest it be in two."""
+        return bool(self.key and self.day and self.day not in self.key and not self.key_fixes_day)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def shown_names(self) -> list[str]:
+        return [column.name for column in self.columns if not column.personal]
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """What all of a table's files have in common. When it changes, they are all written again."""
+        return [(column.name, column.type) for column in self.columns], self.day, self.files_by
+
+    @property
+    def day_sql(self) -> str:
+        return '"' + self.day.replace('"', '""') + '"' if self.day else f"date '{UNDATED}'"
+
+    @property
+    def period_length(self) -> int:
+        """How much of an ISO day names the files that hold it."""
+        return 10 if self.files_by == "day" else 7
+
+    def period_of(self, day: date) -> str:
+        return day.isoformat()[: self.period_length]
+
+    def pick(self, *names: str) -> tuple[Column, ...]:
+        """Columns of this table, for another table that carries them on."""
+        by_name = {column.name: column for column in self.columns}
+        return tuple(by_name[name] for name in names)
+
+
+def declare_rejected(schema: str, *more: Column) -> Table:
+    return Table(
+        f"{schema}.rejected",
+        "Source rows that could not be used, each with its place and the reason.",
+        (
+            Column("file", "string", "The source file.", required=True),
+            Column("line", "long", "The line in that file, counted from 1.", required=True),
+            Column("reason", "string", "Why the row was rejected.", required=True),
+            *more,
+        ),
+    )

@@ -1,0 +1,76 @@
+"""A query as a tree of SQLGlot's, with every column tied to the table or step that it comes from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.scope import Scope, build_scope
+
+from daylake.errors import DaylakeError
+
+_CLOCK = (exp.CurrentDate, exp.CurrentTimestamp, exp.CurrentTime, exp.Localtimestamp)
+_CLOCK_NAMES = {"now", "today", "get_current_timestamp", "transaction_timestamp", "current_localtimestamp"}
+
+
+def parse_query(sql: str) -> exp.Query:
+    try:
+        statements = [found for found in sqlglot.parse(sql, dialect="duckdb") if found]
+    except sqlglot.ParseError as error:
+        place = error.errors[0] if error.errors else {}
+        near = f"near {place.get('highlight')!r} on line {place.get('line')}"
+        raise DaylakeError(f"its SQL cannot be read {near}: {place.get('description')}") from None
+    except sqlglot.TokenError:
+        raise DaylakeError("its SQL has a quote or comment that is never closed") from None
+    statements = [found for found in statements if not isinstance(found, exp.Semicolon)]
+    if len(statements) != 1 or not isinstance(statements[0], exp.Query | exp.Pivot):
+        raise DaylakeError("it must hold one SELECT statement")
+    query = statements[0]
+    return exp.select("*").from_(exp.Subquery(this=query)) if isinstance(query, exp.Pivot) else query
+
+
+def name_table(table: exp.Table) -> str:
+    return f"{table.db}.{table.name}".lower()
+
+
+def list_tables(query: exp.Query) -> list[str]:
+    """The tables that it names with their schema."""
+    return sorted({name_table(table) for table in query.find_all(exp.Table) if table.db})
+
+
+def reads_clock(query: exp.Query) -> bool:
+    return any(
+        isinstance(node, _CLOCK) or (isinstance(node, exp.Anonymous) and node.name.lower() in _CLOCK_NAMES)
+        for node in query.find_all(exp.Func)
+    )
+
+
+def resolve_columns(query: exp.Query, tables: Mapping[str, Sequence[str]]) -> Scope | None:
+    """`tables` gives each input's columns. None where SQLGlot cannot follow the query. It changes `query`."""
+    # SQLGlot does not know which columns these stand for.
+    if query.find(exp.Pivot, exp.Columns, exp.PositionalColumn):
+        return None
+    schema: dict[str, Any] = {}
+    for name, columns in tables.items():
+        database, _, short = name.partition(".")
+        schema.setdefault(database, {})[short] = dict.fromkeys(columns, "unknown")
+    for choice in query.find_all(exp.Coalesce):
+        choice.meta["written"] = True
+    try:
+        qualified = qualify(query, dialect="duckdb", schema=schema, quote_identifiers=False, identify=False)
+        scope = build_scope(qualified)
+    except sqlglot.errors.SqlglotError:
+        return None
+    return None if any(select.is_star for select in qualified.find_all(exp.Select)) else scope
+
+
+def list_outputs(scope: Scope) -> list[str]:
+    query = scope.expression
+    return scope.outer_columns or (query.named_selects if isinstance(query, exp.Query) else [])
+
+
+def find_output(scope: Scope, name: str) -> int | None:
+    """The position of one of a step's columns."""
+    names = list_outputs(scope)
+    return names.index(name) if names.count(name) == 1 else None

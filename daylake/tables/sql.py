@@ -1,0 +1,96 @@
+"""Composing SQL text. Everything is written in DuckDB's dialect."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+from functools import lru_cache
+
+from daylake.tables.days import ALL_DAYS, Window
+from daylake.tables.declarations import Column, Parameters, Table, Value
+
+MAX_LISTED_DAYS = 7
+"""A window of more days is always tested by its ends."""
+
+_TYPES = {"string": "varchar", "long": "bigint", "timestamp": "timestamptz", "binary": "blob"}
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?\*/)
+    |(?P<quoted>[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|(?P<tag>\$\w*\$).*?(?P=tag))
+    |\$(?P<parameter>[a-z_]+)
+    |\w+|<=|>=|<>|!=|//|\*\*|\|\||\S""",
+    re.DOTALL | re.VERBOSE,
+)
+
+
+def literal(value: Value) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, date):
+        return f"date '{value}'"
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return str(value)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def render(sql: str, parameters: Parameters) -> str:
+    """The query with each `$name` replaced by its parameter, ready to be used as a subquery."""
+
+    def replace(token: re.Match[str]) -> str:
+        if token["parameter"] in parameters:
+            return literal(parameters[token["parameter"]])
+        return " " if token["comment"] else token[0]
+
+    return _TOKEN.sub(replace, sql).strip().rstrip("; \t\r\n") + "\n"
+
+
+def list_parameters(table: Table, first_partition: date, days: Window = ALL_DAYS) -> Parameters:
+    """A query may use `$first_built` and `$last_built` to skip work for other days."""
+    ends = {"first_day": first_partition, "first_built": days.first, "last_built": days.last}
+    return {**table.parameters, **ends}
+
+
+@lru_cache(maxsize=1024)
+def split_tokens(sql: str) -> tuple[str, ...]:
+    """The query's words and signs, whatever its comments, spacing and letter case."""
+    found = (
+        token[0] if token["quoted"] else token[0].lower()
+        for token in _TOKEN.finditer(sql)
+        if not token["comment"]
+    )
+    return tuple(token for token in found if token != ";")
+
+
+def name_type(kind: str) -> str:
+    """DuckDB's name for a column's type."""
+    return f"{name_type(kind[6:-1])}[]" if kind.startswith("array<") else _TYPES.get(kind, kind)
+
+
+def cast(value: str, column: Column) -> str:
+    return f"cast({value} as {name_type(column.type)}) as {identifier(column.name)}"
+
+
+def select_nothing(table: Table) -> str:
+    """A query with the table's columns and no rows."""
+    columns = table.columns or (Column("empty", "string"),)
+    return f"select {', '.join(cast('null', column) for column in columns)} where false"
+
+
+def within(day: str, windows: Iterable[Window]) -> str:
+    """A condition that holds when the expression `day` falls in one of the windows."""
+    windows = list(windows)
+    # Many short windows are looked up in one list, which is quicker than a test for each.
+    short = {window for window in windows if len(window) <= MAX_LISTED_DAYS} if len(windows) > 20 else set()
+    tests = [f"{day} between {literal(w.first)} and {literal(w.last)}" for w in windows if w not in short]
+    if listed := [literal(one) for window in windows if window in short for one in window]:
+        tests.append(f"{day} in ({', '.join(listed)})")
+    return _join_by_or(tests) if tests else "(false)"
+
+
+def _join_by_or(tests: list[str]) -> str:
+    """As a balanced tree, since parsers limit the depth of an expression."""
+    if len(tests) <= 20:
+        return f"({' or '.join(tests)})"
+    return f"({_join_by_or(tests[: len(tests) // 2])} or {_join_by_or(tests[len(tests) // 2 :])})"

@@ -1,0 +1,75 @@
+"""The flow's input and output as the settings name them, and reading what the output holds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from daylake import Setup
+from daylake.storage.folders import is_remote
+from daylake.tables.declarations import TableFiles
+from glue_flow import sample
+from glue_flow.catalog import Catalog, crawl
+from glue_flow.output import Manifest, Output
+from glue_flow.settings import GlueSettings
+from glue_flow.tables import REJECTED, declare_logs
+
+if TYPE_CHECKING:
+    from glue_flow.converter import Request, Task
+
+CATALOG = "logs"
+
+
+@dataclass(frozen=True)
+class Places:
+    setup: Setup
+    options: GlueSettings
+
+    @property
+    def output(self) -> Output:
+        url = self.options.output or f"{self.setup.store.url}/glue/logs"
+        return Output(url if is_remote(url) else str(Path(url).expanduser().resolve()))
+
+    @property
+    def request(self) -> "Request":
+        from glue_flow.converter import Request
+
+        options = self.options
+        return Request(options.input or sample.INPUT, self.output.url, options.types, options.partition_keys)
+
+    def read_catalog(self) -> Catalog:
+        stored = self.setup.store.read_state(Catalog, CATALOG)
+        return stored if stored and stored.location == self.output.url else Catalog(self.output.url)
+
+    def read_manifest(self) -> Manifest:
+        return (
+            Manifest(types=self.options.types or {})
+            if self.options.is_own_job
+            else self.output.read_manifest()
+        )
+
+    def list_tasks(self) -> list["Task"]:
+        """The input files that are new or changed."""
+        from glue_flow.converter import plan
+        from glue_flow.inputs import list_inputs
+
+        return plan(
+            self.request, self.read_manifest(), list_inputs(self.request.input, self.setup.settings.home)
+        )[1]
+
+    def locate_logs(self) -> tuple[TableFiles, int]:
+        manifest, catalog = self.read_manifest(), self.read_catalog()
+        if not self.options.is_own_job and catalog.revision != manifest.revision:
+            # A run has stopped between the conversion and the crawl. Only committed files count.
+            committed = [file for entry in manifest.entries.values() for file in entry.files]
+            catalog = crawl(self.output, manifest, catalog, committed)
+        paths = tuple(f"{self.output.url}/{file}" for file in catalog.files)
+        return TableFiles(
+            declare_logs(catalog), paths, None, tuple(catalog.keys), self.setup.store.cache
+        ), catalog.rows
+
+    def locate_rejected(self) -> tuple[TableFiles, int]:
+        output, manifest = self.output, self.read_manifest()
+        names = sorted(name for name in output.list_files(manifest) if name.startswith(f"{output.work}/"))
+        paths = tuple(f"{output.folder.url}/{name}" for name in names)
+        rows = sum(entry.rejected for entry in manifest.entries.values())
+        return TableFiles(REJECTED, paths, cache=self.setup.store.cache), rows
