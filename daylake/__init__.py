@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from daylake.errors import DaylakeError
     from daylake.ingest.declarations import file_source, sql_source
     from daylake.ingest.sources import Source
+    from daylake.orchestration.component import LakeComponent
     from daylake.orchestration.definitions import load_definitions
     from daylake.orchestration.lake import Lake
     from daylake.project.models.decorator import table
@@ -24,6 +25,7 @@ _MODULES = {
     "errors": ["DaylakeError"],
     "ingest.declarations": ["file_source", "sql_source"],
     "ingest.sources": ["Source"],
+    "orchestration.component": ["LakeComponent"],
     "orchestration.definitions": ["load_definitions"],
     "orchestration.lake": ["Lake"],
     "project.models.decorator": ["table"],
@@ -33,8 +35,9 @@ _MODULES = {
 }
 
 __all__ = [
-    "Audit", "Check", "Column", "DaylakeError", "Days", "Export", "Flow", "Input", "Lake", "Pipeline", "Plugin",
-    "Setup", "Source", "Step", "Table", "Verdict", "file_source", "load_definitions", "read", "sql_source", "table",
+    "Audit", "Check", "Column", "DaylakeError", "Days", "Export", "Flow", "Input", "Lake", "LakeComponent",
+    "Pipeline", "Plugin", "Setup", "Source", "Step", "Table", "Verdict", "file_source", "load_definitions",
+    "read", "sql_source", "table",
 ]  # fmt: skip
 
 

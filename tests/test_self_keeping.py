@@ -186,7 +186,7 @@ def test_the_sensor_sees_a_change_and_a_deletion_on_a_database_server(lake, post
     write_database(postgres, bookings[1:])
     assert daemon.tick("ikyu_sensor") + daemon.tick("ikyu_sensor") == [
         ("discover_ikyu", True),
-        ("ikyu_etl", "2021-03-01", "2021-03-01", True),
+        ("ikyu_etl", "2021-03-02", "2021-03-02", True),
     ]
     assert lake.rows(TOTALS) == [(0, 1, 100)]
 

@@ -21,5 +21,8 @@ jobs:
       ALLOWED_SKIPS: outside data
     steps:
       - uses: actions/checkout@v4
+        with:
+          # A test runs an earlier release.
+          fetch-depth: 0
       - run: git config --global --add safe.directory '*'
       - run: bash .ci/run

@@ -219,7 +219,9 @@ class _TableBuild:
         self, failed: set[date], built: Collection[date], errors: Sequence[DaylakeError]
     ) -> None:
         store, before = self.state.graph.store, self.state.failed(self.table.name)
-        days = frozenset(failed).union(() if self.table.is_whole and built else before.days.difference(built))
+        possible = planner.list_expected(self.state, self.table) | self.old.days.keys()
+        left = () if self.table.is_whole and built else before.days.intersection(possible).difference(built)
+        days = frozenset(failed).union(left)
         if errors and not isinstance(errors[-1], ConflictError):
             audit = next((error.audit for error in errors if isinstance(error, AuditError)), None)
             store.write_state(self.table.name, Failed(days, str(errors[0]), audit))

@@ -181,4 +181,6 @@ class LakeState:
         if name in self.graph.sources and not self.snapshot(name).ledger_name:
             ingested = self.graph.store.read_state(Ingested, name)
             return bool(table.columns and ingested and ingested.probe)
+        if table.locate:
+            return bool(self.snapshot(name).stored.columns)
         return bool(table.columns) and not (table.is_built and self.snapshot(name).is_reshaped)

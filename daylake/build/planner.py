@@ -175,11 +175,13 @@ def plan_scopes(
 
 
 def choose_days(state: LakeState, table: Table, scope: Scope, retry: bool) -> set[date]:
-    """The days to build now. Days that have failed are left, unless they are needed and `retry` is set."""
+    """The days to build now. Days that have failed are left, unless `retry` is set and the run covers them."""
     built, expected = state.ledger(table.name).days, list_expected(state, table)
     surplus, data = list_surplus(state, table, expected), state.calendars[table.schema].data
     missing = {day for day in scope.touched if day not in built and (day in scope.needed or day not in data)}
-    failed = state.failed(table.name).days - (scope.needed if retry else frozenset())
+    failed = {
+        day for day in state.failed(table.name).days if not retry or (day in data and day not in scope.needed)
+    }
     days = scope.forced | ((missing | find_stale(state, table, scope.touched)) - failed)
     if table.is_whole and (days or surplus):
         return expected | (scope.needed if table.day else frozenset())

@@ -1,5 +1,6 @@
 """Reading tables: read-only SQL, and previews."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +12,7 @@ from daylake.errors import DaylakeError
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import to_ranges
 from daylake.tables.declarations import TableFiles
-from daylake.tables.sql import identifier
+from daylake.tables.sql import identifier, literal
 
 LATEST_FILES = 5
 
@@ -26,6 +27,9 @@ def run_query(
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise DaylakeError("A query is one SELECT statement: the tables are read-only here.")
+            # DuckDB's own list has only the tables of the current schema.
+            if re.fullmatch(r"\s*(show|pragma)[\s_]*(show_)?tables\s*;?\s*", sql, re.IGNORECASE):
+                sql = f"select unnest([{', '.join(map(literal, tables))}]) as name order by 1"
             yield connection.execute(sql)
     except duckdb.CatalogException as error:
         raise DaylakeError(

@@ -31,6 +31,16 @@ class Status:
     """What is refused, failed or broken."""
     overdue: Sequence[str] = ()
 
+    @property
+    def faults(self) -> list[str]:
+        """All that a monitor should hear of."""
+        behind = [
+            f"{one.table} has {one.missing} days missing and {one.stale} stale."
+            for one in self.tables
+            if one.missing or one.stale
+        ]
+        return [*self.problems, *behind, *self.overdue]
+
     def __add__(self, other: "Status") -> "Status":
         return Status(
             *(

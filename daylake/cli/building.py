@@ -10,6 +10,7 @@ import typer
 
 from daylake.cli import output, terminal
 from daylake.cli.options import Config, Names, Sample, open_project
+from daylake.cli.signals import exit_on_signal
 from daylake.errors import DaylakeError
 from daylake.tables.days import Window, parse_window
 
@@ -28,19 +29,22 @@ class DagsterRuns:
     ) -> list[str]:
         from daylake.orchestration import runs
 
-        return runs.build(project, pipeline, window, force, retry)
+        with exit_on_signal():
+            return runs.build(project, pipeline, window, force, retry)
 
     def export(self, project: "Project", pipeline: "Pipeline", exports: Sequence["Export"]) -> list[str]:
         from daylake.orchestration import runs
 
-        return runs.export(project, pipeline, exports)
+        with exit_on_signal():
+            return runs.export(project, pipeline, exports)
 
     def fan_out(
         self, project: "Project", pipeline: "Pipeline", days: Collection[date], afresh: bool
     ) -> list[str]:
         from daylake.orchestration import runs
 
-        return runs.fan_out(project, pipeline, days, afresh)
+        with exit_on_signal():
+            return runs.fan_out(project, pipeline, days, afresh)
 
 
 def run(

@@ -64,13 +64,11 @@ def rollback(
     config: Config = None,
 ) -> None:
     """Put a table back to an earlier version."""
-    from daylake.project.history import list_versions, roll_back
+    from daylake.project.history import Version, list_versions, roll_back
 
     project = open_project(context, config, sample, writes=version is not None)
     if version is None:
-        output.print_table(
-            ["version", "time", "rows", "days changed", "cause"], list_versions(project, table)
-        )
+        output.print_table(Version._fields, list_versions(project, table))
     else:
         roll_back(project, table, version)
         print(f"{table} is as it was in version {version}. `daylake run` brings the other tables in line.")

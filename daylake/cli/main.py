@@ -9,6 +9,7 @@ import typer
 
 from daylake.cli import building, keeping, reading, terminal
 from daylake.cli.options import Config
+from daylake.cli.signals import exit_on_signal
 from daylake.errors import DaylakeError
 
 app = typer.Typer(
@@ -30,6 +31,8 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
 for command in (
     reading.query,
     reading.status,
+    reading.history,
+    reading.export,
     keeping.init,
     keeping.erase,
     keeping.upkeep,
@@ -45,7 +48,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        app()
+        with exit_on_signal():
+            app()
     except (DaylakeError, OSError, sqlite3.OperationalError) as error:
         terminal.print_error(str(error))
         sys.exit(1)

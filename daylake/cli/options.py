@@ -23,6 +23,10 @@ Config = Annotated[
 Sample = Annotated[
     bool, typer.Option("--sample", help="Work on the samples, which never meet your own data.")
 ]
+AsOf = Annotated[
+    str | None,
+    typer.Option("--as-of", metavar="TIME", help="The rows as they were then. With no offset it is in UTC."),
+]
 
 
 def open_project(

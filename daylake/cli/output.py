@@ -7,13 +7,15 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import chain, islice
 
 from daylake.errors import DaylakeError
-from daylake.tables.values import to_text
+from daylake.tables.values import FORMULA, to_text
 
 Records = Iterable[Sequence[object]]
 
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+MEASURED_ROWS = 2_000
+"""The first rows set the widths of a table's columns, and the rest are printed as they come."""
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -25,12 +27,16 @@ def printable(text: str) -> str:
 def print_table(names: Sequence[str], records: Records) -> None:
     from rich.cells import cell_len
 
-    rows = list(records)
+    def show(row: Sequence[object]) -> list[str]:
+        return [printable(to_text(value)) for value in row]
+
+    rest = iter(records)
+    rows = list(islice(rest, MEASURED_ROWS))
     numeric = [any(isinstance(row[at], int | float | Decimal) for row in rows) for at in range(len(names))]
-    lines = [[printable(to_text(value)) for value in row] for row in [names, *rows]]
+    lines = [*map(show, [names, *rows])]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
+    for line in chain(lines, map(show, rest)):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = zip(line, gaps, numeric, strict=True)
         print("  ".join(gap + cell if right else cell + gap for cell, gap, right in cells).rstrip())
@@ -38,8 +44,7 @@ def print_table(names: Sequence[str], records: Records) -> None:
 
 def print_csv(names: Sequence[str], records: Records) -> None:
     def to_cell(value: object) -> str:
-        # A spreadsheet would run such text as a formula.
-        return "'" + value if isinstance(value, str) and _FORMULA.match(value) else to_text(value)
+        return "'" + value if isinstance(value, str) and FORMULA.match(value) else to_text(value)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(to_cell, names))
@@ -66,3 +71,6 @@ def _to_json(value: object) -> str:
     if isinstance(value, Decimal):
         return f"{value:f}"
     return "null" if isinstance(value, float) and not math.isfinite(value) else _encode(value)
+
+
+PRINTERS = {"table": print_table, "csv": print_csv, "json": print_json}

@@ -1,13 +1,17 @@
-"""The commands that change nothing: `query` and `status`."""
+"""The commands that change nothing: `query`, `status`, `history` and `export`."""
 
+import json
 import sys
+from dataclasses import asdict
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from daylake.cli import output, terminal
-from daylake.cli.options import Config, Names, Sample, open_project
+from daylake.cli.options import AsOf, Config, Names, Sample, open_project
+from daylake.errors import DaylakeError
 
 
 class Format(StrEnum):
@@ -16,41 +20,94 @@ class Format(StrEnum):
     JSON = "json"
 
 
+Style = Annotated[Format, typer.Option("--format")]
+
+
 def query(
     context: typer.Context,
     sql: Annotated[str, typer.Argument(help="One SELECT, such as 'select * from stocks.gold'.")],
-    style: Annotated[Format, typer.Option("--format")] = Format.TABLE,
+    style: Style = Format.TABLE,
+    as_of: AsOf = None,
     sample: Sample = False,
     config: Config = None,
 ) -> None:
     """Run read-only SQL over the tables."""
     from daylake.build.reading import run_query
-    from daylake.project.reading import list_table_names, open_mentioned
+    from daylake.project.reading import go_back, list_table_names, open_mentioned
 
     project = open_project(context, config, sample)
-    printers = {
-        Format.TABLE: output.print_table,
-        Format.CSV: output.print_csv,
-        Format.JSON: output.print_json,
-    }
-    tables = {name: snapshot.files() for name, snapshot in open_mentioned(project, sql).items()}
+    tables = {name: go_back(found, as_of).files() for name, found in open_mentioned(project, sql).items()}
     with run_query(tables, sql, project.settings.memory_mb, lambda: list_table_names(project)) as cursor:
         batches = iter(lambda: cursor.fetchmany(10_000), [])
-        printers[style]([column[0] for column in cursor.description], (r for rows in batches for r in rows))
+        output.PRINTERS[style](
+            [column[0] for column in cursor.description], (r for rows in batches for r in rows)
+        )
     if project.is_sample:
         print("Sample data" + ("." if sample else ": no source is set."), file=sys.stderr)
 
 
 def status(
-    context: typer.Context, names: Names = None, sample: Sample = False, config: Config = None
+    context: typer.Context,
+    names: Names = None,
+    style: Style = Format.TABLE,
+    check: Annotated[
+        bool, typer.Option("--check", help="Fail if anything is refused, failed, stale or overdue.")
+    ] = False,
+    sample: Sample = False,
+    config: Config = None,
 ) -> None:
     """Show each table's days built, missing and stale, and its rows."""
     from daylake.project.status import foresee, read_pipeline_status
 
-    project = open_project(context, config, sample)
+    if style is Format.CSV:
+        raise DaylakeError("The status comes as a table or as json.")
+    # A monitor in the wrong folder must not be content with the samples.
+    project = open_project(context, config, sample, writes=check)
     pipelines = project.select(names or ())
-    state, foreseen = foresee(project, pipelines, unread_too=False)
-    for pipeline in pipelines:
-        found = read_pipeline_status(project, pipeline, state, foreseen)
-        print(f"{terminal.title(project, pipeline.name)}\n")
-        terminal.print_status(found, [*found.remarks, *found.overdue, *found.problems])
+    state, foreseen = foresee(project, pipelines, unread_too=check)
+    found = {one.name: read_pipeline_status(project, one, state, foreseen) for one in pipelines}
+    faults = [fault for one in found.values() for fault in one.faults]
+    if style is Format.JSON:
+        listed = [{"name": name, "ok": not one.faults, **asdict(one)} for name, one in found.items()]
+        print(json.dumps({"ok": not faults, "sample": project.is_sample, "pipelines": listed}, indent=2))
+    for name, one in found.items() if style is Format.TABLE else ():
+        print(f"{terminal.title(project, name)}\n")
+        terminal.print_status(one, [*one.remarks, *one.overdue, *one.problems])
+    if check and faults:
+        raise DaylakeError(" ".join(faults))
+
+
+def history(
+    context: typer.Context,
+    table: Annotated[str, typer.Argument(help="Such as stocks.gold.")],
+    style: Style = Format.TABLE,
+    sample: Sample = False,
+    config: Config = None,
+) -> None:
+    """Show a table's versions: when, which days, and from which file or setting."""
+    from daylake.project.history import Version, list_versions
+
+    output.PRINTERS[style](Version._fields, list(list_versions(open_project(context, config, sample), table)))
+
+
+def export(
+    context: typer.Context,
+    table: Annotated[str, typer.Argument(help="Such as stocks.gold.")],
+    file: Annotated[Path, typer.Argument(help="It ends in .parquet, .csv or .xlsx.")],
+    first: Annotated[str | None, typer.Option("--from", metavar="DAY", help="From this day.")] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="DAY", help="Up to this day.")] = None,
+    as_of: AsOf = None,
+    sample: Sample = False,
+    config: Config = None,
+) -> None:
+    """Write a table to a file."""
+    from daylake.build.files import write_file
+    from daylake.project.reading import find_rows
+
+    project = open_project(context, config, sample, writes=True)
+    files = find_rows(project, table, first, last, as_of)
+    if not files.table.columns:
+        raise DaylakeError(f"{table} has not been built yet.")
+    print(
+        f"Wrote {write_file(files, file.expanduser().absolute(), project.settings.memory_mb):,} rows to {file}."
+    )

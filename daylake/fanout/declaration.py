@@ -59,6 +59,8 @@ class FanOut:
     """How many ids stay in Dagster as partitions, and so the most that one day may list."""
     root: Path | None = None
     """Results are kept under here. The default is daylake's home."""
+    storage: str | None = None
+    """With `root`, a prefix in object storage that keeps the results and files. Else daylake's `storage`."""
     key_prefix: tuple[str, ...] = ()
     """Before the name in every asset key."""
 
@@ -91,10 +93,14 @@ class FanOut:
         return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
 
     @cached_property
-    def home(self) -> Path:
-        from daylake.settings.loading import find_home
+    def places(self) -> tuple[Path, str | None]:
+        from daylake.settings.loading import find_places
 
-        return self.root or find_home()
+        return (self.root, self.storage) if self.root else find_places()
+
+    @property
+    def home(self) -> Path:
+        return self.places[0]
 
     def key(self, name: str) -> list[str]:
         return [*self.key_prefix, self.name, name]

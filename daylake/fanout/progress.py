@@ -20,8 +20,8 @@ class Progress:
 
 
 def read_days(fan: FanOut) -> Mapping[date, DayState]:
-    """It creates no store."""
-    if not find_store(fan).exists():
+    """With no object storage, it creates no store."""
+    if not (find_store(fan).exists() or fan.places[1]):
         return {}
     with open_store(fan) as store:
         return store.read_days()

@@ -10,7 +10,7 @@ from daylake.build.exports import Export, run_export
 from daylake.build.freshness import GRACE
 from daylake.build.planner import write_recipe
 from daylake.orchestration.events import SOURCE_CHECK
-from daylake.orchestration.failures import RETRIES, run_step
+from daylake.orchestration.failures import run_step
 from daylake.orchestration.lake import Lake
 from daylake.orchestration.location import Location, read_window
 from daylake.orchestration.metadata import convert_metadata, describe_columns
@@ -70,10 +70,9 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
         check_specs=checks,
         can_subset=True,
         backfill_policy=SINGLE_RUN,
-        retry_policy=RETRIES,
     )
     def build(context: dg.AssetExecutionContext, config: BuildConfig, lake: Lake) -> Results:
-        with run_step():
+        with run_step(context):
             yield from TableRun(context, config, location, lake.open(), pipeline.name).run()
 
     return [build]
@@ -102,7 +101,9 @@ def _specify_built(
         table,
         project.settings.engine if table.sql else "pandas",
         deps=[
-            dg.AssetDep(location.key(source.table), partition_mapping=location.map_partitions(table, source))
+            dg.AssetDep(
+                location.key(source.table), partition_mapping=location.map_partitions(table, source.table)
+            )
             for source in table.inputs
             if location.is_asset(project.graph.tables[source.table])
         ],
@@ -131,13 +132,11 @@ def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
         tags=location.describe_tags(),
     )
 
-    @dg.multi_asset(
-        name=name_export_op(export), specs=[spec], backfill_policy=SINGLE_RUN, retry_policy=RETRIES
-    )
+    @dg.multi_asset(name=name_export_op(export), specs=[spec], backfill_policy=SINGLE_RUN)
     def load(
         context: dg.AssetExecutionContext, config: ExportConfig, lake: Lake
     ) -> dg.MaterializeResult[Any]:
-        with run_step():
+        with run_step(context):
             project, rebuilt = lake.open(), () if config.only_stale else read_window(context.run.tags)
             table = project.graph.find(export.table)
             days = run_export(project.store, export, table, rebuilt)

@@ -10,27 +10,33 @@ from daylake.orchestration.databricks import run_with_pipes
 from daylake.project.loading import Project
 from daylake.services.databricks.sessions import PIPES
 
-RETRIES = dg.RetryPolicy(max_retries=2, delay=1, backoff=dg.Backoff.EXPONENTIAL)
-"""For transient errors alone. Trying again mends neither a user's mistake nor one of ours."""
+MAX_RETRIES = 2
+
+
+class _PassingFailure(dg.Failure):
+    """Trying again mends neither a user's mistake nor one of ours, but may mend this."""
 
 
 def fail(errors: Sequence[DaylakeError]) -> dg.Failure:
     message = "\n\n".join(dict.fromkeys(map(str, errors)))
-    return dg.Failure(message, allow_retries=all(isinstance(error, TransientError) for error in errors))
+    passes = all(isinstance(error, TransientError) for error in errors)
+    return (_PassingFailure if passes else dg.Failure)(message, allow_retries=False)
 
 
 @contextmanager
-def run_step() -> Iterator[None]:
-    """Around each step's work: it may start tasks on Databricks, and a user's mistake shows as its message."""
+def run_step(context: dg.AssetExecutionContext | None = None) -> Iterator[None]:
+    """Around each step's work: it may start tasks on Databricks, and a user's mistake shows as its message.
+
+    With a context, a passing fault is retried. A retry policy would also retry a step that was cancelled.
+    """
     PIPES.set(run_with_pipes)
     try:
         yield
-    except DaylakeError as error:
-        raise fail([error]) from None
-    except dg.Failure:
-        raise
-    except Exception as error:
-        raise dg.Failure(f"{type(error).__name__}: {error}", allow_retries=False) from error
+    except (DaylakeError, _PassingFailure) as error:
+        failure = fail([error]) if isinstance(error, DaylakeError) else error
+        if context and isinstance(failure, _PassingFailure) and context.retry_number < MAX_RETRIES:
+            raise dg.RetryRequested(MAX_RETRIES, 2**context.retry_number) from failure
+        raise failure from None
 
 
 def explain_steps(events: Iterable[dg.DagsterEvent]) -> list[str]:
@@ -40,8 +46,7 @@ def explain_steps(events: Iterable[dg.DagsterEvent]) -> list[str]:
         if failure.user_failure_data:
             causes += (failure.user_failure_data.description or "").split("\n\n")
         elif failure.error:
-            cause = (failure.error.cause or failure.error).message.strip()
-            causes += cause.removeprefix("dagster._core.definitions.events.Failure: ").split("\n\n")
+            causes.append((failure.error.cause or failure.error).message.strip())
     return causes
 
 

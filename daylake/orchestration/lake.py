@@ -1,12 +1,11 @@
 """The resource through which assets reach a daylake project."""
 
-from datetime import date
 from typing import TYPE_CHECKING
 
 import dagster as dg
 
 from daylake.project.loading import Project, load_project
-from daylake.project.reading import read_table
+from daylake.project.reading import Moment, read_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +23,7 @@ class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
         return load_project(self.settings_file, self.sample)
 
     def read(
-        self, table: str, first: date | str | None = None, last: date | str | None = None
+        self, table: str, first: Moment = None, last: Moment = None, *, as_of: Moment = None
     ) -> "pd.DataFrame":
         """A table such as `stocks.gold`, in the order of its key. `first` and `last` are both included."""
-        return read_table(self.open(), table, first, last)
+        return read_table(self.open(), table, first, last, as_of)

@@ -82,19 +82,31 @@ class Location:
             timezone=calendar.timezone,
         )
 
-    def map_partitions(self, table: Table, source: Input) -> dg.PartitionMapping | None:
-        if not (self.is_partitioned(table.name) and self.is_partitioned(source.table)):
+    def map_partitions(self, table: Table, name: str) -> dg.PartitionMapping | None:
+        """Dagster allows one step one mapping for each input, so it is the widest that the schema reads."""
+        if not (self.is_partitioned(table.name) and self.is_partitioned(name)):
             return None
-        if source.is_whole:
+        reads = self._reads[table.schema, name]
+        if any(source.is_whole for source in reads):
             return dg.AllPartitionMapping()
-        ours, theirs = (self.calendars[name.partition(".")[0]] for name in (table.name, source.table))
+        ours, theirs = self.calendars[table.schema], self.calendars[name.partition(".")[0]]
         if ours.timezone != theirs.timezone:
             return dg.IdentityPartitionMapping()
         # Dagster clips an offset at the first and last partition.
-        before, after = (36_500 if days is None else days for days in (source.before, source.after))
+        before = max(36_500 if source.before is None else source.before for source in reads)
+        after = max(36_500 if source.after is None else source.after for source in reads)
         if before or after or ours.partitions != theirs.partitions:
             return dg.TimeWindowPartitionMapping(-before, after, True)
         return None
+
+    @cached_property
+    def _reads(self) -> dict[tuple[str, str], list[Input]]:
+        """By the reader's schema and the input's name."""
+        found: dict[tuple[str, str], list[Input]] = {}
+        for table in self.project.graph.tables.values():
+            for source in table.inputs if table.day else ():
+                found.setdefault((table.schema, source.table), []).append(source)
+        return found
 
     def describe_tags(self) -> dict[str, str]:
         return {"data": "sample"} if self.project.is_sample else {}

@@ -220,7 +220,9 @@ class TableRun:
                     verdict = recalled[audit.name]
                     if table.name not in self.selected and verdict.passed and state.is_readable(table.name):
                         verdict = rerun_audit(state, table, audit, project.settings.memory_mb)
-                    yield table.name, audit.name, verdict, audit.blocking
+                    # Days that failed in another run do not fail this one.
+                    is_ours = table.name in self.unfinished or table.name not in self.selected
+                    yield table.name, audit.name, verdict, audit.blocking and (is_ours or verdict.passed)
         for check in project.pipelines[self.schema].checks:
             if self.location.key(check.table) in keys:
                 verdict = check.judge(state)

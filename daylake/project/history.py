@@ -14,10 +14,10 @@ MAX_VERSIONS = 100
 
 
 class Version(NamedTuple):
-    number: int
+    version: int
     time: datetime
     rows: int
-    days: str
+    days_changed: str
     cause: str
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from daylake.build.exports import Destination, Export
 from daylake.build.graph import Graph
 from daylake.errors import DaylakeError
+from daylake.project.databases import list_configured
 from daylake.project.models.files import Broken, declares_source, find_models, list_python_files
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.settings import Settings
@@ -98,8 +99,9 @@ class Project:
             (source for pipeline in pipelines.values() for source in pipeline.sources),
             {name: pipeline.days for name, pipeline in pipelines.items() if pipeline.days},
         )
+        exports = list_configured(self.setup, graph.tables, broken)
         return _Joined(
-            {name: self._add_exports(one, graph) for name, one in pipelines.items()}, graph, broken
+            {name: self._add_exports(one, graph, exports) for name, one in pipelines.items()}, graph, broken
         )
 
     @property
@@ -127,9 +129,14 @@ class Project:
     def starts_automated(self, pipeline: Pipeline) -> bool:
         return self.settings.automation == "on" or (self.settings.automation == "auto" and pipeline.is_free)
 
-    def _add_exports(self, pipeline: Pipeline, graph: Graph) -> Pipeline:
+    def _add_exports(self, pipeline: Pipeline, graph: Graph, configured: Iterable[Export]) -> Pipeline:
         """Those that the shared settings ask for."""
-        exports = list(pipeline.exports)
+        exports = [
+            *pipeline.exports,
+            *(one for one in configured if one.table.startswith(f"{pipeline.name}.")),
+        ]
+        if len({one.name for one in exports}) < len(exports):
+            raise DaylakeError(f"{pipeline.name} has an export named warehouse already. Choose another name.")
         if self.settings.engine == "databricks":
             options = self.settings.databricks
             exports += [

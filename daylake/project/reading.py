@@ -2,17 +2,19 @@
 
 import logging
 import re
-from datetime import date
+from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
 from daylake.errors import DaylakeError
 from daylake.project.loading import Project, load_project
-from daylake.storage.snapshots import Snapshot, open_snapshot
+from daylake.storage.snapshots import APPLICATION, Snapshot, open_snapshot
 from daylake.tables.days import parse_window
-from daylake.tables.declarations import Table
+from daylake.tables.declarations import Table, TableFiles
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Moment = date | str | None
 
 log = logging.getLogger(__name__)
 
@@ -76,23 +78,58 @@ def open_mentioned(project: Project, sql: str) -> dict[str, Snapshot]:
     return found
 
 
-def read_table(
-    project: Project, name: str, first: date | str | None, last: date | str | None
-) -> "pd.DataFrame":
-    from daylake.engines.frames import read_frame
+def go_back(snapshot: Snapshot, as_of: Moment) -> Snapshot:
+    """The version that was current at that time. A day alone means its end."""
+    if as_of is None:
+        return snapshot
+    from daylake.storage.maintenance import require_kept
 
-    snapshot = open_table(project, name)
+    name, delta, limit = snapshot.table.name, snapshot.delta, _parse_moment(as_of).timestamp() * 1000
+    if snapshot.table.locate:
+        raise DaylakeError(f"{name} is not a Delta table, so it has no versions.")
+    if delta is None:
+        return snapshot
+    entries = [entry for entry in delta.history() if APPLICATION in entry]
+    if (version := next((one["version"] for one in entries if one["timestamp"] <= limit), None)) is None:
+        if entries and entries[-1]["version"] > 1:
+            raise DaylakeError(f"No version of {name} from {as_of} is kept. See the setting keep_days.")
+        return Snapshot(snapshot.store, snapshot.stored, None)
+    require_kept(old := open_snapshot(snapshot.store, snapshot.table, version), version)
+    return old
+
+
+def _parse_moment(given: date | str) -> datetime:
+    text = given.isoformat() if isinstance(given, date) else given.strip()
+    try:
+        found = (
+            datetime.fromisoformat(text)
+            if len(text) > 10
+            else datetime.combine(date.fromisoformat(text), time.max)
+        )
+    except ValueError:
+        raise DaylakeError(f"{text!r} is not a time such as 2024-01-31 or 2024-01-31T09:30:00Z.") from None
+    return found if found.tzinfo else found.replace(tzinfo=UTC)
+
+
+def find_rows(project: Project, name: str, first: Moment, last: Moment, as_of: Moment) -> TableFiles:
+    snapshot = go_back(open_table(project, name), as_of)
     if (first or last) and not snapshot.stored.day:
         raise DaylakeError(f"{name} has no day column, so it cannot be read by days.")
+    return snapshot.files([parse_window(first, last)] if first or last else None)
+
+
+def read_table(project: Project, name: str, first: Moment, last: Moment, as_of: Moment) -> "pd.DataFrame":
+    from daylake.engines.frames import read_frame
+
+    files = find_rows(project, name, first, last, as_of)
     if project.is_sample:
         log.warning("%s is sample data: no source is set.", name)
-    files = snapshot.files([parse_window(first, last)] if first or last else None)
     return read_frame(files, project.settings.memory_mb)
 
 
-def read(table: str, first: date | str | None = None, last: date | str | None = None) -> "pd.DataFrame":
+def read(table: str, first: Moment = None, last: Moment = None, *, as_of: Moment = None) -> "pd.DataFrame":
     """Return a table such as `stocks.gold`, in the order of its key.
 
-    `first` and `last` limit the days; both are included.
+    `first` and `last` limit the days; both are included. `as_of` gives the rows as they were at that time.
     """
-    return read_table(load_project(), table, first, last)
+    return read_table(load_project(), table, first, last, as_of)

@@ -1,5 +1,6 @@
 """A table in a SQL database as the destination of an export."""
 
+import hashlib
 import io
 from collections.abc import Iterable, Mapping
 from datetime import date
@@ -10,11 +11,15 @@ import pyarrow.csv
 import sqlalchemy as sa
 
 from daylake.engines.duckdb import connect as read_rows
+from daylake.errors import DaylakeError
 from daylake.services.databases import connect, parse_url
 from daylake.tables.days import to_ranges
 from daylake.tables.declarations import Column, Table, TableFiles
+from daylake.tables.sql import identifier
 
 BATCH_ROWS = 50_000
+SHAPE_DAY = date.max
+"""Among the days loaded, this one has a digest of the columns."""
 
 
 def _sql_type(column: Column) -> sa.types.TypeEngine[Any]:
@@ -28,19 +33,21 @@ def _sql_type(column: Column) -> sa.types.TypeEngine[Any]:
         "boolean": sa.Boolean(),
         "date": sa.Date(),
         "timestamp": sa.DateTime(timezone=True),
+        "binary": sa.LargeBinary(),
     }
-    return types[column.type]
+    return types.get(column.type, types["string"])
 
 
 class SqlWarehouse:
-    def __init__(self, url: str, setting: str, name: str, table: Table, memory_mb: int) -> None:
-        assert table.day
+    def __init__(self, url: str, setting: str, name: str, table: Table, memory_mb: int, adopts: bool) -> None:
+        """Only with `adopts` may the table be one that someone else has made."""
         self.url, self.setting, self.name, self.memory_mb = parse_url(url, setting), setting, name, memory_mb
+        self.table, self.adopts = table, adopts
+        self.shape = hashlib.sha256(repr([(c.name, c.type) for c in table.columns]).encode()).hexdigest()[:16]
         schema, _, short = name.rpartition(".")
         self.tables = sa.MetaData(schema=schema or None)
         columns = [sa.Column(c.name, _sql_type(c), index=c.name == table.day) for c in table.columns]
         self.target = sa.Table(short, self.tables, *columns)
-        self.day = self.target.c[table.day]
         self.loaded = sa.Table(
             f"{short}_loaded_days",
             self.tables,
@@ -50,37 +57,61 @@ class SqlWarehouse:
 
     def read_contents(self) -> Mapping[date, str]:
         with connect(self.url, self.setting, f"read {self.name}") as connection:
-            if not self._exists(connection, self.target) or not self._exists(connection, self.loaded):
-                return {}
+            held = self._read_loaded(connection)
+        return held if held.pop(SHAPE_DAY, self.shape) == self.shape else {}
+
+    def _read_loaded(self, connection: sa.Connection) -> dict[date, str]:
+        if not self._exists(connection, self.target):
+            return {}
+        if self._exists(connection, self.loaded):
             return {row.day: row.content for row in connection.execute(self.loaded.select())}
+        if not self.adopts:
+            raise DaylakeError(
+                f"{self.name} exists, and daylake did not make it ({self.setting}). Rename or drop it."
+            )
+        return {}
 
     def replace(self, rows: TableFiles, contents: Mapping[date, str]) -> None:
         with connect(self.url, self.setting, f"load {self.name}") as connection:
-            is_new = not self._exists(connection, self.target)
-            self.tables.create_all(connection)
-            if is_new:
-                connection.execute(self.loaded.delete())
-            if connection.dialect.name == "postgresql":
-                # A load from another host must wait, or both would delete nothing and insert. Readers go on.
-                name = connection.dialect.identifier_preparer.format_table(self.loaded)
-                connection.exec_driver_sql(f"lock table {name} in exclusive mode")
+            self._prepare(connection)
             for window in to_ranges(contents):
-                connection.execute(self.target.delete().where(self.day.between(window.first, window.last)))
+                day = (
+                    self.target.c[self.table.day].between(window.first, window.last)
+                    if self.table.day
+                    else sa.true()
+                )
+                connection.execute(self.target.delete().where(day))
                 connection.execute(
                     self.loaded.delete().where(self.loaded.c.day.between(window.first, window.last))
                 )
+            lists = [identifier(c.name) for c in self.table.columns if c.type.startswith("array")]
+            as_json = ", ".join(f"to_json({name})::varchar as {name}" for name in lists)
             with read_rows({"wanted": rows}, self.memory_mb) as reader:
-                self._insert(connection, reader.sql("from wanted").to_arrow_reader(BATCH_ROWS))
-            connection.execute(
-                self.loaded.insert(), [{"day": day, "content": c} for day, c in contents.items()]
-            )
+                found = reader.sql(f"select * {as_json and f'replace ({as_json})'} from wanted")
+                self._insert(connection, found.to_arrow_reader(BATCH_ROWS))
+            connection.execute(self.loaded.delete().where(self.loaded.c.day == SHAPE_DAY))
+            noted = {**contents, SHAPE_DAY: self.shape}
+            connection.execute(self.loaded.insert(), [{"day": day, "content": c} for day, c in noted.items()])
+
+    def _prepare(self, connection: sa.Connection) -> None:
+        """Make the tables, anew if the columns have changed."""
+        if connection.dialect.name == "postgresql":
+            # A load from another host must wait, or both would delete nothing and insert. Readers go on.
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(self.name))))
+        if self._read_loaded(connection).get(SHAPE_DAY, self.shape) != self.shape:
+            self.target.drop(connection)
+        is_new = not self._exists(connection, self.target)
+        self.loaded.create(connection, checkfirst=True)
+        if is_new:
+            connection.execute(self.loaded.delete())
+            self.target.create(connection)
 
     @staticmethod
     def _exists(connection: sa.Connection, table: sa.Table) -> bool:
         return sa.inspect(connection).has_table(table.name, table.schema)
 
     def _insert(self, connection: sa.Connection, batches: Iterable[pa.RecordBatch]) -> None:
-        if connection.dialect.driver != "psycopg":
+        if connection.dialect.driver != "psycopg" or any(c.type == "binary" for c in self.table.columns):
             for batch in batches:
                 connection.execute(self.target.insert(), batch.to_pylist())
             return

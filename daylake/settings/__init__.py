@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from daylake.settings.sections import Cron, DailySection, Names, RelativePath, Section, Zone
-from daylake.settings.services import AlertSettings, DatabricksSettings, SparkSettings
+from daylake.settings.services import AlertSettings, DatabricksSettings, ExportSettings, SparkSettings
 
 __all__ = ["Cron", "DailySection", "Names", "RelativePath", "Section", "Settings", "Zone"]
 
@@ -57,6 +57,10 @@ class Settings(BaseSettings):
     """When files are compacted and old versions removed, as a cron line in UTC."""
     keep_days: int = Field(7, ge=1)
     """How long a table's old versions are kept."""
+    exports: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], ExportSettings] = Field(
+        {}, examples=[{"bi": {"url": "postgresql://user:password@host/bi", "tables": ["stocks.gold"]}}]
+    )
+    """Copies of tables in SQL databases, which are kept current. Each has a name, a url and its tables."""
     spark: SparkSettings = SparkSettings()
     databricks: DatabricksSettings = DatabricksSettings()
     alerts: AlertSettings = AlertSettings()

@@ -37,11 +37,13 @@ def find_config(given: str | Path | None = None) -> Path | None:
     return next((folder / FILE_NAME for folder in folders if (folder / FILE_NAME).is_file()), None)
 
 
-def find_home() -> Path:
-    """The setting home alone, for code that knows no pipeline's settings."""
-    file = find_config()
-    given = os.environ.get(f"{PREFIX}HOME") or _read_file(Settings, file)["home"]
-    return Path(given).expanduser().resolve()
+def find_places() -> tuple[Path, str | None]:
+    """The settings home and storage alone, for code that knows no pipeline's settings."""
+    given = _read_file(Settings, find_config())
+    home, storage = (
+        os.environ.get(f"{PREFIX}{name.upper()}") or given.get(name) for name in ("home", "storage")
+    )
+    return Path(str(home)).expanduser().resolve(), storage and storage.rstrip("/")
 
 
 def _read_file(model: type[Settings], file: Path | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The settings of outside services."""
 
 import re
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import (
     Field,
@@ -9,7 +9,7 @@ from pydantic import (
     model_validator,
 )
 
-from daylake.settings.sections import Names, Section
+from daylake.settings.sections import Names, RelativePath, Section
 
 
 class WaitingSection(Section):
@@ -84,3 +84,10 @@ class AlertSettings(Section):
         ):
             raise ValueError('email_to needs email_from, and a mail_server that is an smtp:// URL or "ses"')
         return self
+
+
+class ExportSettings(Section):
+    url: Annotated[SecretStr, RelativePath()]
+    tables: Names
+    into: str | None = Field(None, pattern=r"^\w+$")
+    """A schema of the database."""

@@ -1,6 +1,10 @@
 """A table's values as text."""
 
+import re
 from datetime import UTC, date, datetime, time
+
+FORMULA = re.compile(r"^(?:[=@\t\r]|[+-][\d.]*[^\d.])")
+"""Text that a spreadsheet would run."""
 
 
 def to_text(value: object) -> str:

@@ -33,6 +33,5 @@ def gather(store: Store, memory_mb: int, folder: Path, day: date, results: Mappi
         transaction.publish()
     write_page(folder / "index.html", "index.html", day=day, hotels=hotels)
     current = {hotel["file"] for hotel in hotels}
-    for path in folder.iterdir():
-        if re.search(r"-[0-9a-f]{16}\.html$", path.name) and path.name not in current:
-            path.unlink()
+    pages = [name for name in store.folder.scan(f"reports/{day}") if re.search(r"-[0-9a-f]{16}\.html$", name)]
+    store.folder.delete([name for name in pages if name.rpartition("/")[2] not in current])

@@ -37,17 +37,20 @@ def declare(setup: Setup) -> Pipeline:
         """The hotels that were viewed or booked on the day, each with its activity."""
         return listing.read_activity(graph.read(), pattern, day, memory_mb)
 
+    def locate_index(day: date) -> Path | str:
+        return f"{store.url}/reports/{day}/index.html" if store.is_remote else fan.folder(day) / "index.html"
+
     def gather(day: date, results: Mapping[str, Any]) -> Mapping[str, Any]:
         """Each hotel's figures for the day, and an index of the reports. It needs every hotel's page."""
         from ikyu_etl.reports import closing
 
         closing.gather(store, memory_mb, fan.folder(day), day, results)
         rows = open_snapshot(store, HOTEL_DAILY).files([Window(day, day)])
-        return {"index": fan.folder(day) / "index.html", "preview": rows}
+        return {"index": locate_index(day), "preview": rows}
 
     def report(state: LakeState) -> Status:
         days = state.ledger(HOTEL_DAILY.name).days
-        return Status(remarks=[f"The latest index is {fan.folder(max(days)) / 'index.html'}"] if days else [])
+        return Status(remarks=[f"The latest index is {locate_index(max(days))}"] if days else [])
 
     fan: FanOut = FanOut(
         "reports",
@@ -61,6 +64,7 @@ def declare(setup: Setup) -> Pipeline:
         ),
         workers=options.workers,
         root=store.root,
+        storage=store.url if store.is_remote else None,
     )
     description = "A page for each hotel that was viewed or booked on a day."
     return Pipeline(

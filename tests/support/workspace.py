@@ -16,6 +16,7 @@ from daylake.build.exports import run_export
 from daylake.cli import building, main
 from daylake.engines.duckdb import connect
 from daylake.errors import DaylakeError
+from daylake.project import work
 from daylake.project.loading import load_project
 from daylake.project.running import Task, run_tasks
 from daylake.tables.days import Window

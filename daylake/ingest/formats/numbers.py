@@ -34,7 +34,6 @@ ABSENT = [
 ]
 _CURRENCY = r"(?:US|HK|CA|AU|[ACR])?\p{Sc}|USD|EUR|JPY|GBP|CHF|円|株"
 _EXPONENTS = {"k": "e3", "m": "e6", "b": "e9", "万": "e4", "億": "e8"}
-_NULL = pa.scalar(None, pa.string())
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def _tidy(cells: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
     text = pc.utf8_lower(pc.utf8_trim(pc.replace_substring_regex(cells, _CURRENCY, ""), ' \t"'))
-    return pc.if_else(pc.is_in(text, pa.array(ABSENT)), _NULL, text)
+    return pc.if_else(pc.is_in(text, pa.array(ABSENT)), pa.scalar(None, pa.string()), text)
 
 
 def normalize_numbers(
@@ -86,7 +85,10 @@ def normalize_numbers(
         chosen = mark or _follow(leads[name] or sum(leads.values()))
         counts = [text[parts[other]] for other in whole & parts.keys()]
         marks[name] = chosen or _break_tie(name, text[part].filter(fits["."][part]), counts, clues, setting)
-    values = {used: _convert(pc.if_else(fits[used], text, _NULL), used) for used in set(marks.values())}
+    values = {
+        used: _convert(pc.if_else(fits[used], text, pa.scalar(None, pa.string())), used)
+        for used in set(marks.values())
+    }
     return {name: (values[marks[name]][part], text[part].is_valid()) for name, part in parts.items()}
 
 

@@ -1,0 +1,90 @@
+"""With object storage, a host's results are only a cache. Each day's are a small SQLite file in the store.
+
+Nobody overwrites such a file. A host merges those that it has not seen, writes a new one, and deletes the
+ones that it has merged, so two hosts at once lose nothing.
+"""
+
+import sqlite3
+import tempfile
+from collections.abc import Collection
+from datetime import date
+from pathlib import Path
+from uuid import uuid4
+
+from daylake.storage.folder_interface import Folder
+
+# The later listing decides which ids a day has. Of one id, the copy that has come further wins.
+_MERGE = """
+    begin immediate;
+    create temp table later as select day from theirs.days as t
+        where listed_at > coalesce((select listed_at from main.days where day = t.day), -1);
+    create temp table dropped as select key from main.items as m where day in later
+        and not exists (select 1 from theirs.items where key = m.key and listed_at = m.listed_at);
+    delete from main.results where key in dropped;
+    delete from main.items where key in dropped;
+    create temp table taken as select t.key from theirs.items as t left join main.items as m using (key)
+        where iif(m.key is null, t.day in later, m.listed_at = t.listed_at
+            and (t.done >= m.done or (t.code <> m.code and t.done > 0)));
+    insert into main.items select * from theirs.items where key in taken order by rowid
+        on conflict do update set done = excluded.done, code = excluded.code,
+            error = coalesce(excluded.error, iif(excluded.done = done, error, null));
+    insert or replace into main.results select * from theirs.results where key in taken;
+    insert or replace into main.days select t.* from theirs.days as t left join main.days as m using (day)
+        where m.day is null or (t.listed_at, t.revision, coalesce(t.closed_revision, -1))
+            > (m.listed_at, m.revision, coalesce(m.closed_revision, -1));
+    drop table later; drop table dropped; drop table taken;
+    commit;
+"""
+
+
+class Mirror:
+    def __init__(self, connection: sqlite3.Connection, folder: Folder, name: str, schema: str) -> None:
+        self.connection, self.folder, self.prefix, self.schema = connection, folder, f"fanout/{name}", schema
+
+    def pull(self) -> None:
+        execute = self.connection.execute
+        seen = {name for (name,) in execute("select name from merged")}
+        while unseen := sorted(self.folder.scan(self.prefix).keys() - seen):
+            for name in unseen:
+                seen.add(name)
+                # One that has just gone is part of a newer one.
+                if content := self.folder.read(name):
+                    with tempfile.NamedTemporaryFile() as file:
+                        Path(file.name).write_bytes(content)
+                        execute("attach ? as theirs", [file.name])
+                        self.connection.executescript(_MERGE)
+                        execute("detach theirs")
+                    self._note(name)
+
+    def list_unsent(self) -> set[date]:
+        """The days that this host worked on before there was a mirror."""
+        query = "select day from days where day not in (select day from merged)"
+        return {date.fromisoformat(day) for (day,) in self.connection.execute(query)}
+
+    def push(self, days: Collection[date]) -> None:
+        execute = self.connection.execute
+        for day in map(str, days):
+            merged = [name for (name,) in execute("select name from merged where day = ?", [day])]
+            self.folder.write(name := f"{self.prefix}/{day}/{uuid4().hex}.db", self._dump(day))
+            self._note(name)
+            self.folder.delete(merged)
+            with self.connection:
+                self.connection.executemany("delete from merged where name = ?", [[one] for one in merged])
+
+    def _note(self, name: str) -> None:
+        with self.connection:
+            self.connection.execute("insert or ignore into merged values (?, ?)", [name, name.split("/")[-2]])
+
+    def _dump(self, day: str) -> bytes:
+        queries = {
+            "days": "select * from days where day = ?",
+            "items": "select * from items where day = ? order by rowid",
+            "results": "select results.* from results join items using (key) where day = ?",
+        }
+        copy = sqlite3.connect(":memory:")
+        copy.executescript(self.schema)
+        for table, query in queries.items():
+            rows = self.connection.execute(query, [day])
+            copy.executemany(f"insert into {table} values ({', '.join('?' * len(rows.description))})", rows)
+        copy.commit()
+        return copy.serialize()

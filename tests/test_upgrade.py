@@ -1,0 +1,128 @@
+"""A home that the release of format 1 wrote opens whole, and goes on."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from datetime import date
+
+import pytest
+
+from tests.support.dagster import Daemon
+from tests.support.leaks import find_leaks
+from tests.support.prices import FEBRUARY, GOLD, JANUARY
+from tests.support.site import TOTALS, Booking, Event, at, key, use_site
+from tests.support.workspace import ROOT, Workspace
+
+RELEASE = "656bc23"
+ENTRY_POINTS = """[daylake.pipelines]
+glue = glue_flow.pipeline:Glue
+ikyu = ikyu_etl.pipeline:Ikyu
+reports = ikyu_etl.reports.pipeline:Reports
+stocks = stock_pipeline.pipeline:Stocks
+"""
+SETTINGS = """stocks = { source = "prices", end = 2021-12-31 }
+glue.input = "csv"
+[ikyu]
+database = "sqlite:///site.db"
+logs = "logs"
+end = 2021-12-31
+"""
+ERASED = "user-8472-x"
+EVENTS = [
+    Event(at("03-01 10:00"), "v", ERASED, "/hotels/h1"),
+    Event(at("03-01 11:00"), "w", "other", "/hotels/h2"),
+]
+BOOKINGS = [Booking("a", ERASED, at("03-01 10:10"), 500), Booking("b", "other", at("03-01 11:10"), 7)]
+USERS = [{"user_id": ERASED, "birth_date": date(1984, 7, 23)}, {"user_id": "other"}]
+QUERIES = [
+    "select ticker, date, open, volume from stocks.silver",
+    *(f"from {name}" for name in ("stocks.bronze", "stocks.gold", "stocks.rejected", "glue.logs")),
+    *(f"from ikyu.{name}" for name in ("access_log", "users", "bookings", "sessions", "dwh")),
+    "from reports.hotel_daily",
+]
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """A folder that the release has worked in, and what its queries gave. Some source files have gone since."""
+    code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written") / "project"
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(code, filter="data")
+    (info := code / "daylake-0.1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: daylake\nVersion: 0.1.0\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
+
+    def release(*arguments):
+        command = [sys.executable, "-c", "from daylake.cli import main; main()", *arguments]
+        done = subprocess.run(
+            command, env=os.environ | {"PYTHONPATH": str(code)}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    with Workspace(folder) as lake:
+        use_site(lake, EVENTS, BOOKINGS, users=USERS)
+        lake.write("daylake.toml", SETTINGS)
+        lake.write("prices/A.csv", JANUARY)
+        lake.write("prices/B.csv", JANUARY + "2021-01-07,null,\n")
+        lake.write("csv/a.csv", "id,level\n007,info\n")
+        release("run", "ikyu")
+        (folder / "logs/access.log").rename("logs/access.log.1")
+        lake.write("logs/access.log", Event(at("03-02 10:00"), "w", "other", "/hotels/h1").line())
+        release("run")
+        release("erase", ERASED)
+        assert (lake.home / "format").read_text().strip() == "1"
+        results = [release("query", f"{sql} order by all", "--format", "csv") for sql in QUERIES]
+        for gone in ("prices/B.csv", "logs/access.log.1", "csv/a.csv"):
+            (folder / gone).unlink()
+    return folder, results
+
+
+@pytest.fixture
+def old(written):
+    """The folder stays where it is, since the home names files by their paths."""
+    folder, _ = written
+    saved = shutil.copytree(folder, folder.with_name("saved"))
+    with Workspace(folder) as lake:
+        lake.set(ikyu__masking_key="a key for the tests only")
+        yield lake
+    shutil.rmtree(folder)
+    saved.rename(folder)
+
+
+def read_all(lake):
+    return [lake.ok("query", f"{sql} order by all", "--format", "csv").out for sql in QUERIES]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("killed_at", [None, 1, 3])
+def test_the_releases_home_opens_and_goes_on(old, written, killed_at):
+    if killed_at:
+        assert old.spawn("python", "-m", "tests.support.crashing", killed_at, "status").wait(60) == -9
+    assert read_all(old) == written[1]
+    runs = {run.run_id for run in Daemon(old).instance.get_runs()}
+    old.ok("run")
+    assert read_all(old) == written[1]
+    old.ok("status", "--check")
+
+    old.write("prices/A.csv", JANUARY + FEBRUARY)
+    old.write("csv/b.csv", "id,level\n008,warn\n")
+    with (old.folder / "logs/access.log").open("a") as log:
+        log.write(Event(at("03-02 12:00"), "v", ERASED, "/hotels/h1").line())
+    old.ok("run")
+    assert [row[:2] for row in old.rows(GOLD)] == [
+        ("A", "2021-01-05"),
+        ("A", "2021-02-01"),
+        ("B", "2021-01-05"),
+    ]
+    assert old.rows("select id from glue.logs order by 1") == [("007",), ("008",)]
+    assert old.rows(TOTALS) == [(4, 2, 507)]
+    assert old.one("select sum(page_views) from reports.hotel_daily") == 4
+    assert not find_leaks(old.home, [ERASED, key("user", ERASED)])
+    daemon = Daemon(old)
+    assert runs and runs < {run.run_id for run in daemon.instance.get_runs()}
+    assert "2021-01-05" in daemon.days("stocks.gold")
