@@ -19,11 +19,11 @@ def run_day(number: int) -> None:
     import dagster as dg
 
     from daylake.orchestration.fanout.runs import run_fan_out
-    from daylake.orchestration.runs import open_instance
-    from daylake.project.loading import find_settings_model, load_project
+    from daylake.orchestration.instance import open_instance
+    from daylake.project.loading import load_project
 
     fan = FanOut("empty", lambda _: range(IDS), [one, two, three])
-    with open_instance(load_project().pipelines["reports"]) as instance:
+    with open_instance(load_project()) as instance:
         definitions = fan.definitions(dg.DailyPartitionsDefinition("2024-01-01"))
         assert run_fan_out(fan, definitions, instance, [date(2024, 1, number)]) == []
         assert len(instance.get_materialized_partitions(dg.AssetKey(["empty", "three"]))) == IDS * number

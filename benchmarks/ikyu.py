@@ -28,7 +28,8 @@ def time_site(folder: Path, events: int, days: int, seed: int, skew: float = 1) 
 
 def run(folder: Path, seed: int) -> None:
     ours = show(
-        "daylake run ikyu: the sample", median(lambda n: daylake(folder / f"sample{n}", "run", "ikyu"))
+        "daylake run ikyu: the sample",
+        median(lambda n: daylake(folder / f"sample{n}", "run", "ikyu", "--sample")),
     )
     stock = show("stock Dagster, 11 empty assets", stock_dagster(folder / "stock", 11, DAYS.first, DAYS.last))
     target("times as fast as stock Dagster's empty assets", stock.seconds / ours.seconds, at_least=1)

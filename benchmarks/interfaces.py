@@ -26,14 +26,14 @@ def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
     import dagster as dg
 
     from daylake.orchestration.definitions import load_code_location
-    from daylake.project.loading import find_settings_model, load_project
+    from daylake.orchestration.instance import find_dagster_home
 
     with (
         Workspace(folder) as lake,
         mock.patch.dict(os.environ, OFFLINE | {k: str(v) for k, v in env.items()}),
     ):
         definitions = load_code_location()
-        with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
+        with dg.DagsterInstance.from_config(str(find_dagster_home(lake.project))) as instance:
             for sensor in definitions.get_repository_def().sensor_defs:
                 for _ in range(2):
                     started = time.perf_counter()
@@ -59,8 +59,9 @@ def time_ticks_and_backfill(folder: Path, env: dict[str, object]) -> None:
 
 def time_commands(folder: Path, settings: dict[str, object]) -> tuple[Cost, Cost]:
     call, env = partial(daylake, folder, **settings), {f"DAYLAKE_{k.upper()}": v for k, v in settings.items()}
-    first = show("daylake run, from an empty home", call("run"))
-    show("daylake run, with nothing to do", call("run"))
+    sample = () if settings else ("--sample",)
+    first = show("daylake run, from an empty home", call("run", *sample))
+    show("daylake run, with nothing to do", call("run", *sample))
     show("daylake status", call("status"))
     query = show("daylake query", median(lambda _: call("query", QUERY)))
     bare = QUERY.replace("ikyu.dwh", "read_parquet({" + FILES + "})")
@@ -77,10 +78,14 @@ def time_commands(folder: Path, settings: dict[str, object]) -> tuple[Cost, Cost
     command = [BIN / "dagster", "asset", "materialize", "-m", "daylake.definitions", *selection]
     show(
         "dagster asset materialize, ikyu's 72 days",
-        measure(command, folder, env | {"DAGSTER_HOME": folder / ".daylake" / "dagster"}),
+        measure(
+            command,
+            folder,
+            env | {"DAGSTER_HOME": folder / ".daylake" / ("" if settings else "sample") / "dagster"},
+        ),
     )
     time_ticks_and_backfill(folder, env)
-    show("daylake erase", call("erase", "u7"))
+    show("daylake erase", call("erase", "u7", *sample))
     return first, query
 
 
@@ -89,6 +94,14 @@ def run(folder: Path, seed: int) -> None:
     floor = show("import dagster", python(folder, "import dagster"))
     loading = show("loading the definitions", python(folder, "import daylake.definitions"))
     target("loading over importing Dagster", loading.seconds / floor.seconds, at_most=1.5)
+    for number in range(50):
+        model = folder / "modelled" / "models" / "mine" / f"m{number}.sql"
+        model.parent.mkdir(parents=True, exist_ok=True)
+        model.write_text(
+            f"select ticker, date, open * {number} as x from stocks.silver where open > {number}"
+        )
+    modelled = show("... with 50 row-wise models", python(folder / "modelled", "import daylake.definitions"))
+    target("seconds that 50 models add", modelled.seconds - loading.seconds, at_most=0.5)
     print("  On the samples:")
     first, query = time_commands(folder / "sample", {})
     target("every sample from an empty home, seconds", first.seconds, at_most=30)

@@ -18,7 +18,9 @@ settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("DAYLAKE_", "DAGSTER_", "AWS_", "DATABRICKS_"))]:
     del os.environ[name]
-os.environ.update(OFFLINE, PYTHONPATH=str(ROOT))
+os.environ.update(
+    OFFLINE, PYTHONPATH=os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+)
 # Spark's jobs here are short, and the full JIT compiler would cost more than it saves.
 os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 

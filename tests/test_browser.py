@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from daylake.fanout.names import file_name
+from tests.support.prices import JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import serve, wait_for
 
@@ -86,3 +87,30 @@ def test_a_users_way_through_the_ui(lake, page):
         page.locator("label:has(input[type=checkbox])").first.click()
         wait_for(lambda: server.partitions("stocks.gold") == (362, 0), "the sensor's catch-up")
         shoot("sensor")
+
+
+@pytest.mark.slow
+def test_a_new_model_of_one_line_reaches_the_ui_and_is_backfilled_there(lake, page):
+    lake.set(
+        stocks__source=lake.write("A.csv", JANUARY),
+        stocks__end="2021-01-06",
+        automation="on",
+        sensor_seconds=2,
+    )
+    lake.ok("run")
+    with serve(lake, "daylake", "dev") as server:
+        lake.write("models/mine/twice.sql", "select ticker, date, open * 2 as twice from stocks.silver")
+        wait_for(lambda: server.asset("mine.twice", "id"), "the reload")
+        page.goto(f"{server.url}/assets/mine/twice")
+        page.get_by_role("button", name=re.compile("Materialize")).first.click()
+        days = page.get_by_placeholder(re.compile("^ex:"))
+        days.fill("[2021-01-04...2021-01-06]")
+        days.press("Enter")
+        page.get_by_role("button", name=re.compile("Launch (backfill|1 run)")).click()
+        wait_for(
+            lambda: any(r["jobName"] == "__ASSET_JOB" and r["status"] == "SUCCESS" for r in server.runs()),
+            "the run",
+        )
+        assert server.partitions("mine.twice") == (3, 0)
+        page.goto(f"{server.url}/assets/mine/twice")
+        expect(page.get_by_role("cell", name="24.5", exact=True).first).to_be_visible()

@@ -1,4 +1,7 @@
+import json
 import re
+import signal
+import stat
 import tomllib
 
 import pytest
@@ -6,7 +9,10 @@ import pytest
 from daylake.project.loading import find_settings_model
 from daylake.settings.listing import list_settings
 from ikyu_etl import generator
+from tests.support.dagster import Daemon
+from tests.support.http import serve_http
 from tests.support.prices import JANUARY
+from tests.support.webserver import wait_for
 
 
 @pytest.mark.parametrize(
@@ -118,3 +124,42 @@ def test_a_full_disk_while_the_sample_is_written_gives_a_message(lake, monkeypat
     # SQLite reports its page limit as it does a full disk.
     monkeypatch.setattr(generator, "SCHEMA", "pragma max_page_count = 8;" + generator.SCHEMA)
     assert "database or disk is full" in lake.fails("run", "ikyu", "--sample")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_whole_command_with_no_alert(lake, number):
+    slow = "import daylake, pathlib, time\n@daylake.table(inputs={'gold': 'stocks.gold'})\ndef slow(gold):\n    pathlib.Path('began').touch()\n    time.sleep(600)\n"
+    lake.write("models/mine/slow.py", slow)
+    lake.write("models/next/one.sql", "select count(*) as n from stocks.gold")
+    posts = []
+    with serve_http(lambda request: (posts.append(request.body()), request.answer(200))) as url:
+        lake.set(stocks__source=lake.write("A.csv", JANUARY), alerts__webhook=url)
+        process = lake.spawn("daylake", "run")
+        wait_for((lake.folder / "began").exists, "the model")
+        process.send_signal(number)
+        output = process.communicate(timeout=60)[0]
+    assert process.returncode == 128 + number and "Traceback" not in output and not posts
+    runs = Daemon(lake).instance.get_runs()
+    assert all(run.is_finished for run in runs) and "next_models" not in {run.job_name for run in runs}
+
+
+def test_settings_are_found_from_a_subfolder_and_the_home_is_private(lake, monkeypatch):
+    lake.skip_dagster().ok("init")
+    lake.write("daylake.toml", 'stocks = { source = "in", end = 2021-01-06 }')
+    monkeypatch.chdir(lake.write("in/A.csv", JANUARY).parent)
+    assert "missing" in lake.fails("status", "--check")
+    lake.ok("run")
+    assert json.loads(lake.ok("status", "--check", "--format", "json").out)["ok"]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (lake.home, lake.folder / "daylake.toml")] == [
+        0o700,
+        0o600,
+    ]
+    lake.write("in/B.csv", "Sorry, this service is down.\nTry again later.\n")
+    assert "B.csv" in lake.fails("status", "--check")
+    monkeypatch.chdir(lake.folder.parent)
+    assert all(
+        "--sample" in lake.fails(*command) for command in (["run"], ["erase", "u"], ["status", "--check"])
+    )
+    assert lake.ok(
+        "--config", lake.folder, "query", "select count(*) from stocks.gold", "--format", "csv"
+    ).out.endswith("\n1\n")

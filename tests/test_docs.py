@@ -59,7 +59,7 @@ def test_the_operating_commands_work(lake):
     for price in range(20, 25):
         lake.write("A.csv", JANUARY.replace("10.5", str(price)))
         lake.build("stocks")
-    output = run_shell("".join(find_blocks("docs/operating.md", "sh")))
+    output = run_shell("".join(find_blocks("docs/reading.md", "sh") + find_blocks("docs/operating.md", "sh")))
     assert "is as it was in version 4" in output and "What remains" in output
 
 

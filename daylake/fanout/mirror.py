@@ -6,7 +6,6 @@ ones that it has merged, so two hosts at once lose nothing.
 
 import sqlite3
 import tempfile
-from collections.abc import Collection
 from datetime import date
 from pathlib import Path
 from uuid import uuid4
@@ -35,6 +34,9 @@ _MERGE = """
     drop table later; drop table dropped; drop table taken;
     commit;
 """
+_STATE = (
+    "json_array(listed_at, revision, closed_revision, (select count(error) from {}.items where day = d.day))"
+)
 
 
 class Mirror:
@@ -53,27 +55,31 @@ class Mirror:
                         Path(file.name).write_bytes(content)
                         execute("attach ? as theirs", [file.name])
                         self.connection.executescript(_MERGE)
+                        self._note(name, "theirs")
                         execute("detach theirs")
-                    self._note(name)
 
-    def list_unsent(self) -> set[date]:
-        """The days that this host worked on before there was a mirror."""
-        query = "select day from days where day not in (select day from merged)"
-        return {date.fromisoformat(day) for (day,) in self.connection.execute(query)}
+    def list_unsent(self) -> dict[date, float]:
+        """The days that no file has as they are here, each with the time when this host last sent it."""
+        query = f"""
+            select day, coalesce(at, 0) from main.days as d left join sent using (day)
+            where {_STATE.format("main")} not in (select state from merged where day = d.day)
+        """
+        return {date.fromisoformat(day): at for day, at in self.connection.execute(query)}
 
-    def push(self, days: Collection[date]) -> None:
-        execute = self.connection.execute
-        for day in map(str, days):
-            merged = [name for (name,) in execute("select name from merged where day = ?", [day])]
-            self.folder.write(name := f"{self.prefix}/{day}/{uuid4().hex}.db", self._dump(day))
-            self._note(name)
-            self.folder.delete(merged)
-            with self.connection:
-                self.connection.executemany("delete from merged where name = ?", [[one] for one in merged])
-
-    def _note(self, name: str) -> None:
+    def push(self, day: str, at: float) -> None:
+        execute, name = self.connection.execute, f"{self.prefix}/{day}/{uuid4().hex}.db"
+        merged = [one for (one,) in execute("select name from merged where day = ?", [day])]
         with self.connection:
-            self.connection.execute("insert or ignore into merged values (?, ?)", [name, name.split("/")[-2]])
+            execute("delete from merged where day = ?", [day])
+            self.folder.write(name, self._dump(day))
+            execute("insert or replace into sent values (?, ?)", [day, at])
+            self._note(name, "main")
+        self.folder.delete(merged)
+
+    def _note(self, name: str, database: str) -> None:
+        query = f"insert into merged select ?, day, {_STATE.format(database)} from {database}.days as d where day = ?"
+        with self.connection:
+            self.connection.execute(query, [name, name.split("/")[-2]])
 
     def _dump(self, day: str) -> bytes:
         queries = {

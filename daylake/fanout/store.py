@@ -26,7 +26,8 @@ SCHEMA = """
     );
     create index if not exists items_by_day on items (day, code, done);
     create table if not exists results (key text, step integer, value blob, primary key (key, step));
-    create table if not exists merged (name text primary key, day text);
+    create table if not exists merged (name text primary key, day text, state text);
+    create table if not exists sent (day text primary key, at real);
 """
 LISTING = -1
 """The step under which an id's listed data is kept."""
@@ -59,7 +60,6 @@ class FanOutStore:
         self.path, self.code, self.steps = path, code, steps
         self.connection = sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE")
         self.connection.execute("pragma synchronous = normal")
-        self.touched: set[date] = set()
 
     def close(self) -> None:
         self.connection.close()
@@ -67,7 +67,6 @@ class FanOutStore:
     def record_listing(self, day: date, listed: Mapping[str, bytes], version: str, afresh: bool) -> None:
         """Ids whose data is as before keep their results, unless `afresh`."""
         now, execute = time.time_ns(), self.connection.execute
-        self.touched.add(day)
         keys = {partition_key(day, id): id for id in listed}
         with self.connection:
             execute("insert or ignore into days values (?, 0, '', 0, null)", [str(day)])
@@ -87,7 +86,6 @@ class FanOutStore:
     def record_step(self, entry: Entry, step: int, value: bytes) -> None:
         """A result is dropped if the id has been listed anew since `entry` was read."""
         execute = self.connection.execute
-        self.touched.add(entry.day)
         with self.connection:
             update = "update items set done = ?, code = ?, error = null where key = ? and listed_at = ?"
             if execute(update, [step + 1, self.code, entry.key, entry.listed_at]).rowcount:
@@ -95,7 +93,6 @@ class FanOutStore:
                 execute("update days set revision = revision + 1 where day = ?", [str(entry.day)])
 
     def record_error(self, entry: Entry, error: str) -> None:
-        self.touched.add(entry.day)
         with self.connection:
             self.connection.execute("update items set error = ? where key = ?", [error, entry.key])
 
@@ -105,7 +102,6 @@ class FanOutStore:
             self.connection.execute("update items set done = min(done, ?) where key = ?", [step, key])
 
     def record_closing(self, state: DayState) -> None:
-        self.touched.add(state.day)
         with self.connection:
             self.connection.execute(
                 "update days set closed_revision = ? where day = ?", [state.revision, str(state.day)]
@@ -169,17 +165,17 @@ def open_store(fan: FanOut) -> Iterator[FanOutStore]:
 @contextmanager
 def _mirror(fan: FanOut, store: FanOutStore, url: str) -> Iterator[None]:
     """The days' files go up before the results that speak of them."""
-    folder, started = open_folder(url), time.time() - 1
+    folder = open_folder(url)
     mirror = Mirror(store.connection, folder, fan.name, SCHEMA)
     with lock(fan.home, f"{fan.name}.store"):
         mirror.pull()
     try:
         yield
     finally:
-        unsent = mirror.list_unsent()
-        for day in store.touched | unsent:
-            for path in filter(Path.is_file, fan.folder(day).rglob("*")):
-                if day in unsent or path.stat().st_mtime > started:
-                    folder.write(path.relative_to(fan.home).as_posix(), path.read_bytes())
         with lock(fan.home, f"{fan.name}.store"):
-            mirror.push(store.touched | unsent)
+            for day, sent_at in mirror.list_unsent().items():
+                started = time.time()
+                for path in filter(Path.is_file, fan.folder(day).rglob("*")):
+                    if path.stat().st_mtime > sent_at - 1:
+                        folder.write(path.relative_to(fan.home).as_posix(), path.read_bytes())
+                mirror.push(str(day), started)

@@ -1,7 +1,9 @@
 """Running ids on a pool of processes, so that one that hangs or crashes can be ended alone."""
 
 import multiprocessing
+import os
 import sys
+import threading
 import time
 import traceback
 from collections import deque
@@ -39,8 +41,15 @@ class _Worker:
 _worker: _Worker | Fault
 
 
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def _start(path: Path, code: str, steps: bytes, output: Path) -> None:
     global _worker
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         functions = cloudpickle.loads(steps)
         _worker = _Worker(FanOutStore(path, code, len(functions)), functions, output)

@@ -107,6 +107,12 @@ def is_on_this_host(instance: dg.DagsterInstance) -> bool:
     return local is not None and isinstance(instance.event_log_storage, local)
 
 
+def is_on_code_server(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Whether the default launcher has started it, which does so where the sensors are evaluated."""
+    launcher = None if instance.is_ephemeral else getattr(instance.get_ref(), "run_launcher_data", None)
+    return run.remote_job_origin is not None and getattr(launcher, "class_name", "") == "DefaultRunLauncher"
+
+
 def quicken_backfills() -> None:
     """Dagster's own pace has no setting. It is 30 s before each wave of runs, and 30 s more to finish."""
     if OWN_DAEMON in os.environ and (controller := sys.modules.get("dagster._daemon.controller")):
