@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from daylake.errors import BadFileError
+from daylake.ingest.formats.typed import NO_VALUE
 from daylake.ingest.formats.values import name_arrow_type
 
 ARTICLE_KEYS = ("year", "month", "day", "hour")
-NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 MAX_FOLDER_BYTES = 250
 
 

@@ -2,21 +2,24 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import pyarrow.parquet
 
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.formats.layout import find_layout
-from daylake.ingest.formats.typed import name_columns
-from daylake.ingest.listing import digest_file
+from daylake.ingest.formats.typed import name_columns, read_folders
+from daylake.ingest.formats.values import Spelling
+from daylake.ingest.listing import SourceFile
 from daylake.ingest.rejects import tabulate_rejects
+from daylake.ingest.tracker import Tracked, Tracker, write_rules
 from daylake.storage.folders import is_remote
 from glue_flow.columns import ARTICLE_KEYS, Declaration
 from glue_flow.csv_file import convert
@@ -32,24 +35,22 @@ class Request:
     output: str
     types: Mapping[str, str] | None = None
     keys: Sequence[str] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `Spelling`."""
 
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    stamp: str
-    digest: str | None
-    """That of the content already converted under this name."""
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling("glue.{}", **self.settings)
 
 
 Outcome = Entry | str
 """An entry whose files are staged, or why the file was refused."""
-Spread = Callable[[Callable[[Task], Outcome], Sequence[Task]], Iterable[Outcome]]
+Spread = Callable[[Callable[[str], Outcome], Sequence[str]], Iterable[Outcome]]
 
 
-def spread_over_threads(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterable[Outcome]:
+def spread_over_threads(work: Callable[[str], Outcome], names: Sequence[str]) -> Iterable[Outcome]:
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        return list(pool.map(work, tasks))
+        return list(pool.map(work, names))
 
 
 def declare(request: Request, manifest: Manifest, names: Iterable[str]) -> Declaration:
@@ -58,7 +59,7 @@ def declare(request: Request, manifest: Manifest, names: Iterable[str]) -> Decla
     keys = [key.lower() for key in request.keys or ()]
     if request.keys is None or request.types is None:
         if manifest.keys is None:
-            is_article = any(_has_article_keys(request.input, name) for name in names)
+            is_article = any(_has_article_keys(request, name) for name in names)
         else:
             is_article = all(key in manifest.types or key in manifest.keys for key in ARTICLE_KEYS)
         if is_article and request.keys is None:
@@ -68,93 +69,109 @@ def declare(request: Request, manifest: Manifest, names: Iterable[str]) -> Decla
     return Declaration(types, keys)
 
 
-def _has_article_keys(source: str, name: str) -> bool:
-    with suppress(BadFileError, OSError), open_input(source, name) as path:
-        if layout := find_layout(path):
+def _has_article_keys(request: Request, name: str) -> bool:
+    with suppress(BadFileError, OSError), open_input(request.input, name) as path:
+        if layout := find_layout(path, request.spelling):
             return {name.lower() for name in name_columns(layout.header, layout.width)} > set(ARTICLE_KEYS)
     return False
 
 
-def plan(request: Request, manifest: Manifest, stamps: Mapping[str, str]) -> tuple[Declaration, list[Task]]:
-    declaration, known = declare(request, manifest, list(stamps)[:20]), manifest.entries
-    if manifest.keys is not None and declaration != Declaration(manifest.types, manifest.keys):
-        if gone := sorted(name for name, entry in known.items() if entry.rows and name not in stamps):
-            raise DaylakeError(
-                "glue.types or glue.partition_keys changed, which needs "
-                f"every file converted again, but {gone[0]} "
-                "is no longer in the input. Restore it, or set glue.output to a new folder."
-            )
-        known = {}
-    changed = [name for name, stamp in stamps.items() if name not in known or known[name].stamp != stamp]
-    return declaration, [
-        Task(name, stamps[name], known[name].digest if name in known else None) for name in changed
-    ]
+def plan(request: Request, manifest: Manifest, home: Path) -> tuple[list[SourceFile], Declaration, Tracker]:
+    files = list_inputs(request.input, home)
+    declaration = declare(request, manifest, [file.name for file in files[:20]])
+    rules = {"types": declaration.types, "partition_keys": declaration.keys, **request.spelling.list_rules()}
+    records = {
+        name: Tracked(one.stamp, one.digest, one.rules, one.rows, one.is_copy)
+        for name, one in manifest.entries.items()
+    }
+    return files, declaration, Tracker(records, write_rules(rules))
 
 
 def update(request: Request, home: Path, spread: Spread = spread_over_threads) -> Manifest:
     output = Output(request.output)
     output.tidy()
-    before, stamps = output.read_manifest(), list_inputs(request.input, home)
-    declaration, tasks = plan(request, before, stamps)
-    redeclared = before.keys is not None and declaration != Declaration(before.types, before.keys)
-    gone = {entry.digest: name for name, entry in before.entries.items() if name not in stamps and entry.rows}
-    entries, refused = dict(before.entries), {}
+    before = output.read_manifest()
+    files, declaration, tracker = plan(request, before, home)
+    changes, converted = tracker.find_changes(files, lambda name: str(read_folders(name))), dict[str, Entry]()
     try:
-        work = partial(_stage, request, declaration, set(gone))
-        for task, outcome in zip(tasks, spread(work, tasks) if tasks else (), strict=True):
+        names = [change.file.name for change in changes]
+        outcomes = spread(partial(_stage, request, declaration), names) if names else ()
+        for change, outcome in zip(changes, outcomes, strict=True):
             if isinstance(outcome, str):
-                refused[task.name] = outcome
-            elif outcome.digest == task.digest:
-                entries[task.name] = entries[task.name]._replace(stamp=task.stamp)
-            elif outcome.digest in gone and task.digest is None and not outcome.rows:
-                # A renamed file. If it was also copied, the next run converts the copy.
-                if renamed := entries.pop(gone[outcome.digest], None):
-                    entries[task.name] = renamed._replace(stamp=task.stamp)
+                tracker.refused[change.file.name] = outcome
+            elif outcome.rows:
+                tracker.accept(change, outcome.rows)
+                converted[change.file.name] = outcome
             else:
-                entries[task.name] = outcome
-        if redeclared and (stuck := sorted(name for name in refused if name in before.entries)):
-            raise DaylakeError(
-                f"The new declaration was not applied: {stuck[0]} was refused: {refused[stuck[0]]}."
+                tracker.pass_over(change)
+        tracker.require_rules_applied(request.spelling.name)
+        kept = {
+            name: entry for name, entry in before.entries.items() if name not in tracker.replaced
+        } | converted
+        entries = {
+            name: kept.get(name, Entry("", ""))._replace(
+                stamp=one.stamp, digest=one.digest, rules=one.rules, is_copy=one.is_copy
             )
-        keys = declaration.keys if any(entry.rows for entry in entries.values()) else None
-        after = Manifest(entries, declaration.types, keys, refused, before.revision)
-        if after != before:
-            after = replace(
-                after, revision=before.revision + (output.list_files(after) != output.list_files(before))
-            )
-            output.commit(before, after)
+            for name, one in tracker.records.items()
+        }
+        has_rows, found = (
+            any(one.rows for one in entries.values()),
+            {n for one in entries.values() for n in one.columns},
+        )
+        if has_rows and (absent := [name for name in request.types or () if name.lower() not in found]):
+            raise DaylakeError(f"glue.types declares {absent[0]}, but no file has such a column.")
+        keys = declaration.keys if has_rows else None
+        return _commit(
+            output, before, Manifest(entries, declaration.types, keys, tracker.refused, before.revision)
+        )
     finally:
         output.tidy()
+
+
+def forget(output: Output, name: str) -> bool:
+    """Return whether the file had rows."""
+    output.tidy()
+    before = output.read_manifest()
+    if not (entry := before.entries.get(name)) or not entry.rows:
+        return False
+    entries = {**before.entries, name: Entry(entry.stamp, entry.digest, rules=entry.rules)}
+    _commit(output, before, replace(before, entries=entries))
+    output.tidy()
+    return True
+
+
+def _commit(output: Output, before: Manifest, after: Manifest) -> Manifest:
+    if after != before:
+        after = replace(
+            after, revision=before.revision + (output.list_files(after) != output.list_files(before))
+        )
+        output.commit(before, after)
     return after
 
 
-def _stage(request: Request, declaration: Declaration, gone: Collection[str], task: Task) -> Outcome:
+def _stage(request: Request, declaration: Declaration, name: str) -> Outcome:
     output = Output(request.output)
     near = None if is_remote(request.output) else Path(output.folder.url, output.staging)
     if near:
         near.mkdir(parents=True, exist_ok=True)
-    with open_input(request.input, task.name) as path, tempfile.TemporaryDirectory(dir=near) as scratch:
+    with open_input(request.input, name) as path, tempfile.TemporaryDirectory(dir=near) as scratch:
         try:
-            # The digest comes first, so that it never covers lines that arrive after the conversion.
-            digest = digest_file(path)
-            if digest == task.digest or (task.digest is None and digest in gone):
-                return Entry(task.stamp, digest)
-            converted = convert(path, declaration, Path(scratch))
+            converted = convert(path, read_folders(name), declaration, request.spelling, Path(scratch))
         except (BadFileError, PermissionError, FileNotFoundError) as error:
             return str(error)
         staged, rejects = [part.path for part in converted.parts], None
         if converted.rejects:
             rejects = Path(scratch, f"{uuid4().hex}.parquet")
-            pyarrow.parquet.write_table(tabulate_rejects(task.name, converted.rejects), rejects)
+            pyarrow.parquet.write_table(tabulate_rejects(name, converted.rejects), rejects)
             staged.append(rejects)
         for file in staged:
             output.folder.take(file, f"{output.staging}/{file.name}")
-    files = [part.folder + part.path.name for part in converted.parts]
     return Entry(
-        task.stamp,
-        digest,
-        files,
+        "",
+        "",
+        [part.folder + part.path.name for part in converted.parts],
         sum(part.rows for part in converted.parts),
         len(converted.rejects),
         rejects.name if rejects else None,
+        columns=converted.declared,
     )

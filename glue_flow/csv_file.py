@@ -1,6 +1,6 @@
 """Converting one CSV file into Parquet files by partition. The same code runs on Spark's executors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from daylake.errors import BadFileError
+from daylake.ingest.declarations import to_snake_case
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.typed import name_columns, read_typed
 from daylake.ingest.formats.values import Spelling
@@ -22,25 +23,37 @@ FLUSH_BYTES = 120_000_000
 class Converted:
     parts: list[Part] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    declared: list[str] = field(default_factory=list)
 
 
-def convert(path: Path, declaration: Declaration, scratch: Path) -> Converted:
+def convert(
+    path: Path, folders: Mapping[str, str], declaration: Declaration, spelling: Spelling, scratch: Path
+) -> Converted:
+    """`folders` has the columns that the file's place gives it."""
     converted = Converted()
-    if (layout := find_layout(path)) is None:
+    if (layout := find_layout(path, spelling)) is None:
         return converted
-    names = name_columns(layout.header, layout.width)
-    lowered = [name.lower() for name in names]
-    if missing := [key for key in declaration.keys if key not in lowered]:
+    # A heading takes the declared name that differs from it only in case, spaces or punctuation.
+    declared = {to_snake_case(name): name for name in [*declaration.types, *declaration.keys]}
+    own = name_columns([_rename(heading, declared) for heading in layout.header], layout.width)
+    more = {
+        name: value
+        for key, value in folders.items()
+        if (name := _rename(key, declared)).lower() not in map(str.lower, own)
+    }
+    names = {name.lower(): name for name in [*own, *more]}
+    if missing := [key for key in declaration.keys if key not in names]:
         raise BadFileError(f"it has no column {', '.join(missing)}, which glue.partition_keys needs")
     if len(declaration.keys) == len(names):
         raise BadFileError("all its columns are partition keys; leave one out of glue.partition_keys")
-    keys = [names[lowered.index(key)] for key in declaration.keys]
-    types = {name: declaration.types[name.lower()] for name in names if name.lower() in declaration.types}
+    keys = [names[key] for key in declaration.keys]
+    converted.declared = [name for name in declaration.types if name in names]
+    types = {names[name]: declaration.types[name] for name in converted.declared}
     batches, size, rows = list[pa.RecordBatch](), 0, 0
     # One thread parses while the other sorts and writes.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
-        for typed in read_typed(path, layout, names, types, Spelling("glue.{}")):
+        for typed in read_typed(path, layout, own, types, more):
             batches.append(typed.rows)
             converted.rejects += typed.rejects
             size, rows = size + batches[-1].get_total_buffer_size(), rows + len(batches[-1])
@@ -54,6 +67,11 @@ def convert(path: Path, declaration: Declaration, scratch: Path) -> Converted:
     require_mostly_valid(converted.rejects, rows)
     _write(batches, keys, scratch, converted)
     return converted
+
+
+def _rename(heading: str, declared: Mapping[str, str]) -> str:
+    name = declared.get(to_snake_case(heading), heading)
+    return heading if name == " ".join(heading.lower().split()) else name
 
 
 def _write(batches: list[pa.RecordBatch], keys: Sequence[str], scratch: Path, converted: Converted) -> None:

@@ -8,8 +8,8 @@ from daylake import DaylakeError, Flow, Pipeline, Plugin, Setup, Step
 from daylake.build.calendars import Calendar
 from daylake.build.due import DueRun
 from daylake.build.graph import LakeState
-from daylake.build.status import Status, TableStatus
-from daylake.ingest.sources import name_some
+from daylake.build.status import Status, TableStatus, describe_rows
+from daylake.ingest.sources import Unwanted, name_some
 from daylake.storage.locks import lock
 from daylake.tables.days import NO_DAYS
 from glue_flow import steps
@@ -55,6 +55,7 @@ def declare(setup: Setup) -> Pipeline:
         flow=flow,
         result="glue.logs",
         report=partial(_report, places),
+        forget=partial(_forget, places),
         tidy=partial(_tidy, places),
         deploy=partial(_deploy, places),
     )
@@ -65,7 +66,7 @@ def _find_due(places: Places, calendar: Calendar) -> list[DueRun]:
     if places.options.is_embedded:
         manifest = places.read_manifest()
         is_crawled = places.read_catalog().revision == manifest.revision
-        if not (places.list_tasks() or manifest.refused) and places.output.is_tidy() and is_crawled:
+        if not (places.list_changed() or manifest.refused) and places.output.is_tidy() and is_crawled:
             return []
     return [DueRun(NO_DAYS, False, "")]
 
@@ -73,12 +74,19 @@ def _find_due(places: Places, calendar: Calendar) -> list[DueRun]:
 def _explain(places: Places, calendar: Calendar) -> list[str]:
     if places.options.is_own_job:
         return [f"glue.logs: the Glue job {places.options.job} would run"]
-    names = [task.name for task in places.list_tasks()]
+    names = places.list_changed()
     return [f"glue.logs: {len(names):,} files are new or changed: {name_some(names)}"] if names else []
 
 
 def _list_refusals(places: Places) -> list[str]:
     return [f"{name} was refused: {cause}." for name, cause in places.read_manifest().refused.items()]
+
+
+def _forget(places: Places, unwanted: Unwanted) -> bool:
+    from glue_flow.converter import forget
+
+    with lock(places.setup.store.root, "glue"):
+        return bool(unwanted.file and not places.options.is_own_job and forget(places.output, unwanted.file))
 
 
 def _report(places: Places, state: LakeState) -> Status:
@@ -87,8 +95,12 @@ def _report(places: Places, state: LakeState) -> Status:
     if places.options.is_own_job:
         return Status(tables)
     partitions = {path.rpartition("/")[0] for path in state.files("glue.logs").paths}
+    entries = places.read_manifest().entries.values()
+    sizes = {entry.digest: entry.rows for entry in entries if not entry.is_copy}
     remarks = [
-        f"{rows + rejected:,} rows read = {rows:,} published + {rejected:,} rejected",
+        describe_rows(
+            rows, 0, rejected, sum(sizes.get(entry.digest, 0) for entry in entries if entry.is_copy)
+        ),
         f"{len(partitions):,} partitions in {places.output.url}",
     ]
     return Status(tables, remarks)

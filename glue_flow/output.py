@@ -23,6 +23,10 @@ class Entry(NamedTuple):
     rows: int = 0
     rejected: int = 0
     rejects_file: str | None = None
+    rules: str = ""
+    is_copy: bool = False
+    columns: Sequence[str] = ()
+    """Those of the declared columns that it has."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,13 @@ class Output:
         entries = fields["entries"]
         if found == 1:
             entries = name_fields(("stamp", "digest", "files", "rows", "rejected", "rejects_file"), entries)
-        return Manifest(**fields | {"entries": load_records(Entry, entries)})
+        loaded = load_records(Entry, entries)
+        if found == 1:
+            rules = json.dumps({"types": fields["types"], "partition_keys": fields["keys"]})
+            loaded = {
+                name: one._replace(rules=rules, columns=[*fields["types"]]) for name, one in loaded.items()
+            }
+        return Manifest(**fields | {"entries": loaded})
 
     def list_files(self, manifest: Manifest) -> set[str]:
         entries = manifest.entries.values()

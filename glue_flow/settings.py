@@ -1,10 +1,10 @@
 """The `[glue]` settings."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from daylake.settings import Cron, Names, RelativePath, Section
+from daylake.settings import Cron, Encoding, Names, RelativePath, Section
 from daylake.settings.sections import check_type
 from daylake.settings.services import WaitingSection
 
@@ -41,6 +41,14 @@ class GlueSettings(WaitingSection):
     """The types of the columns that are not text."""
     partition_keys: Names | None = Field(None, examples=[["year", "month"]])
     """The columns that become folders. Unset, they are year, month, day and hour if a file has all four."""
+    encoding: Encoding | None = Field(None, examples=["cp932"])
+    """That of the files that have no BOM and are not UTF-8."""
+    date_order: Literal["day_first", "month_first", "year_first"] | None = Field(None, examples=["day_first"])
+    """How to read 02/03/21 in a declared column. Unset, its other dates decide."""
+    decimal_mark: Literal[".", ","] | None = Field(None, examples=[","])
+    """How to read 7,672 in a declared column. Unset, the other numbers decide."""
+    columns: Names = Field((), examples=[["id", "ordered_on", "price"]])
+    """The column names of files that have no header."""
     job: str | None = Field(None, examples=["se2_job1"])
     """The AWS Glue job that converts. Unset, daylake converts in its own process."""
     role: str | None = Field(None, examples=["arn:aws:iam::123456789012:role/glue"])

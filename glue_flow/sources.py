@@ -14,7 +14,7 @@ from glue_flow.settings import GlueSettings
 from glue_flow.tables import REJECTED, declare_logs
 
 if TYPE_CHECKING:
-    from glue_flow.converter import Request, Task
+    from glue_flow.converter import Request
 
 CATALOG = "logs"
 
@@ -34,7 +34,10 @@ class Places:
         from glue_flow.converter import Request
 
         options = self.options
-        return Request(options.input or sample.INPUT, self.output.url, options.types, options.partition_keys)
+        spelling = options.model_dump(include={"encoding", "date_order", "decimal_mark", "columns"})
+        return Request(
+            options.input or sample.INPUT, self.output.url, options.types, options.partition_keys, spelling
+        )
 
     def read_catalog(self) -> Catalog:
         stored = self.setup.store.read_state(Catalog, CATALOG)
@@ -47,14 +50,13 @@ class Places:
             else self.output.read_manifest()
         )
 
-    def list_tasks(self) -> list["Task"]:
-        """The input files that are new or changed."""
+    def list_changed(self) -> list[str]:
+        """The input files that are new or changed, by their stamps alone."""
         from glue_flow.converter import plan
-        from glue_flow.inputs import list_inputs
 
-        return plan(
-            self.request, self.read_manifest(), list_inputs(self.request.input, self.setup.settings.home)
-        )[1]
+        files, _, tracker = plan(self.request, self.read_manifest(), self.setup.settings.home)
+        known = {name: (one.stamp, one.rules) for name, one in tracker.records.items()}
+        return [file.name for file in files if known.get(file.name) != (file.stamp(), tracker.rules)]
 
     def locate_logs(self) -> tuple[TableFiles, int]:
         manifest, catalog = self.read_manifest(), self.read_catalog()

@@ -13,10 +13,13 @@ from stock_pipeline.settings import StockSettings
 
 NUMBERS = ("open", "high", "low", "close", "adjusted_close", "volume")
 
-_EXTENSION = re.compile(r"(\.(csv|tsv|txt|xlsx))?(\.gz)?$", re.IGNORECASE)
+_EXTENSION = re.compile(r"(\.(csv|tsv|txt|xlsx|parquet))?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 # What vendors and browsers add around the ticker.
+_DATE = r"(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d([-_T ]?\d\d([-_.:]?\d\d){1,2})?)?)?"
 _DECORATION = re.compile(
-    r"^daily_(adjusted_)?|(_data| historical data)?( ?\(\d+\)| - copy| copy)?$", re.IGNORECASE
+    rf"^daily_(adjusted_)?|^(copy of |(?=\d{{4}}[-_.]?\d\d){_DATE}[-_ ])+"
+    rf"|(_data| historical data|[-_ ]+(to[-_ ])?{_DATE}| ?\(\d+\)|( -)? (copy|kopie|コピー)( \d+)?|のコピー)+$",
+    re.IGNORECASE,
 )
 _NO_TICKER = re.compile(r"USD|EUR|JPY|GBP|CHF|[\d.,]*\W*|\(.*\)|円")
 

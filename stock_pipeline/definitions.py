@@ -52,7 +52,8 @@ def _account_for_rows(state: LakeState) -> Status:
     published, rejected = (state.ledger(table.name).rows for table in (BRONZE, REJECTED))
     standings = state.ledger(LANDED.name).notes.get("standings", {})
     waiting = standings.get("kept", 0) + standings.get("disputed", 0) - published
-    return Status(remarks=[describe_rows(published, waiting, rejected, standings.get("duplicate", 0))])
+    duplicates = standings.get("duplicate", 0) + state.ledger(LANDED.name).notes.get("duplicates", 0)
+    return Status(remarks=[describe_rows(published, waiting, rejected, duplicates)])
 
 
 def _illustrate(memory_mb: int, state: LakeState, table: str) -> dict[str, Any]:

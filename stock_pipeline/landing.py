@@ -1,10 +1,10 @@
 """Landing price files. A file only adds or corrects ticker-days, so a short download erases nothing."""
 
+import json
 import logging
-import os
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -14,30 +14,27 @@ from daylake import Setup
 from daylake.build.graph import read_clock
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.listing import SourceFile, digest_file
 from daylake.ingest.rejects import SCHEMA as REJECTS
-from daylake.ingest.rejects import tabulate_rejects
-from daylake.ingest.sources import Landing, Rejects, Request, name_some
+from daylake.ingest.rejects import Reject, tabulate_rejects
+from daylake.ingest.sources import Landing, Rejects, Request, Unwanted, name_some
+from daylake.ingest.tracker import WORKERS, Change, Tracked, Tracker, find_conflicts, write_rules
+from daylake.storage.records import dump_records, load_records
 from daylake.storage.transaction import Transaction
 from daylake.tables.days import DAY
-from stock_pipeline.prices import SCHEMA, PriceReader, Prices
+from daylake.tables.sql import literal
+from stock_pipeline.guards import describe_jumps, judge_restatements
+from stock_pipeline.prices import FUTURE, SCHEMA, PriceReader, Prices
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.sources import Offer, find_offer
 from stock_pipeline.tables import read_sql
 
 INCOMING = SCHEMA.append(pa.field("file", pa.string()))
+REDONE = pa.schema({"file": pa.string(), "now": pa.string(), "is_whole": pa.bool_()})
+RECHECK_SECONDS = 12 * 3600
 SPOOL_ROWS = 50_000
 """The engine reads several batches of the scratch file at once."""
 
 log = logging.getLogger("daylake.stocks")
-
-
-@dataclass(frozen=True)
-class _Read:
-    file: SourceFile
-    record: Mapping[str, str]
-    prices: Prices | None = None
-    """None when the content is as it was landed."""
 
 
 class PriceLanding:
@@ -45,7 +42,9 @@ class PriceLanding:
         self.setup, self.options = setup, options
         # Exchanges to the east are already on tomorrow's date.
         self.reader = PriceReader(options, read_clock(options.timezone).date() + DAY)
-        self.rules = options.model_dump_json(include={"date_order", "decimal_mark", "headers"})
+        given = options.model_dump(mode="json", include={"timezone", "headers"}, exclude_defaults=True)
+        headers = {f"headers.{name}": names for name, names in given.pop("headers", {}).items()}
+        self.rules = write_rules(given | headers | self.reader.spelling.list_rules())
 
     def probe(self) -> str:
         """Asking a URL may use up a quota, so only a new day counts as a change."""
@@ -54,89 +53,148 @@ class PriceLanding:
         return repr([self.rules, [(f.name, f.stamp()) for f in find_offer(self.setup, self.options).files]])
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
-        offer, notes = find_offer(self.setup, self.options), transaction.base.ledger.notes
-        known: Mapping[str, Any] = notes.get("files", {})
+        offer, notes = find_offer(self.setup, self.options), dict(transaction.base.ledger.notes)
         if not offer.files and not offer.failures and not notes:
             raise DaylakeError("The folder in the setting stocks.source has no files.")
-        refused = dict(offer.failures)
-        current = known if notes.get("rules") == self.rules else {}
-        fresh = [file for file in offer.files if current.get(file.name, {}).get("stamp") != file.stamp()]
-        records, changed, rejects = self._spool(transaction, offer, fresh, current, refused)
-        present = {file.name for file in offer.files} | set(refused)
-        files = {name: record for name, record in known.items() if name in present} | records
-        notes, replacement = {**notes, "files": files, "rules": self.rules}, None
-        if changed or files.keys() != known.keys():
-            digests = {record["digest"] for record in records.values()}
-            renamed = {name for name in known.keys() - present if known[name]["digest"] in digests}
-            notes |= self._merge(transaction, engine, files.keys() - changed, changed | renamed, rejects)
-            replacement = Rejects("file not in (from replaced)", "from rejects union all from cut_off")
-        problems = [f"{name} was refused: {cause}." for name, cause in sorted(refused.items())]
-        counts = {"files": len(present), "files read": len(changed), "files refused": len(refused)}
+        tracker, warnings = Tracker(_read_records(notes), self.rules), list[str]()
+        tracker.refused |= offer.failures
+        changes, known = tracker.find_changes(offer.files, offer.tickers.__getitem__), _read_records(notes)
+        read = self._spool(transaction, offer, changes, tracker)
+        redone = [(name, one) for one in read for name in one.replaces if _is_redone(known.get(name), one)]
+        self._bind(transaction, engine, redone, known, request)
+        if read and transaction.base.ledger.rows:
+            splits, warnings = judge_restatements(engine)
+            tracker.refused |= splits
+        for change, (count, rejects) in read.items():
+            if change.file.name not in tracker.refused:
+                is_early = any(reject.reason.endswith(FUTURE) for reject in rejects)
+                tracker.accept(change, count, time.time() + RECHECK_SECONDS if is_early else None)
+        tracker.require_rules_applied(self.reader.spelling.name)
+        present = sorted({file.name for file in offer.files} | offer.failures.keys())
+        replacement, names = None, [one.file.name for one in read if one.file.name not in tracker.refused]
+        if tracker.replaced or present != notes.get("present"):
+            rejects = [tabulate_rejects(one.file.name, found) for one, (_, found) in read.items()]
+            engine.connection.register("rejects", pa.concat_tables([REJECTS.empty_table(), *rejects]))
+            notes |= {"present": present} | self._merge(transaction, engine, tracker, present)
+            notes["warnings"] = [*warnings, *describe_jumps(engine)] if names else notes.get("warnings", [])
+            added = "from rejects where file not in (from refused) union all from cut_off"
+            replacement = Rejects("file not in (from replaced)", added)
         return Landing(
-            notes, replacement, [*problems, *notes.get("disputes", ())], counts, name_some(sorted(changed))
+            notes | _write_records(tracker),
+            replacement,
+            [*tracker.list_refusals(), *notes.get("disputes", ())],
+            {"files": len(present), "files read": len(names), "files refused": len(tracker.refused)},
+            name_some(names),
+            notes.get("warnings", ()),
+            tracker.find_next_due(),
+        )
+
+    def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
+        notes = transaction.base.ledger.notes
+        tracker = Tracker(_read_records(notes), self.rules)
+        theirs = (
+            f"file = {literal(unwanted.file)}"
+            if unwanted.file
+            else f"ticker = {literal(unwanted.ticker or '')}"
+        )
+        engine.bind("landed", transaction.base.files())
+        files = engine.fetch(
+            f"select file, bool_and({theirs}) from landed group by 1 having bool_or({theirs})"
+        )
+        if not files and unwanted.file not in tracker.records:
+            return None
+        for name in [unwanted.file] if unwanted.file else [name for name, is_whole in files if is_whole]:
+            tracker.forget(name)
+        engine.connection.register("incoming", INCOMING.empty_table())
+        engine.connection.execute(f"create view earlier as from landed where not {theirs}")
+        self._offer(engine)
+        merged = self._merge(transaction, engine, tracker, notes.get("present", list(tracker.records)))
+        return Landing(
+            {**notes, **merged, **_write_records(tracker), "warnings": []},
+            Rejects("file not in (from replaced)", "from cut_off"),
         )
 
     def _spool(
-        self,
-        transaction: Transaction,
-        offer: Offer,
-        fresh: Sequence[SourceFile],
-        known: Mapping[str, Any],
-        refused: dict[str, str],
-    ) -> tuple[dict[str, Mapping[str, str]], set[str], pa.Table]:
+        self, transaction: Transaction, offer: Offer, changes: Sequence[Change], tracker: Tracker
+    ) -> dict[Change, tuple[int, Sequence[Reject]]]:
         """Read the files into one scratch file, so that memory does not grow with their number."""
 
-        def read(file: SourceFile) -> _Read | None:
+        def read(change: Change) -> Prices | None:
             try:
-                record = {"stamp": file.stamp(), "digest": digest_file(file.path)}
-                if record["digest"] == known.get(file.name, {}).get("digest"):
-                    return _Read(file, record)
-                return _Read(file, record, self.reader.read(file.path, offer.tickers[file.name]))
+                return self.reader.read(change.file.path, offer.tickers[change.file.name])
             except (BadFileError, OSError) as error:
-                refused[file.name] = str(error)
+                tracker.refused[change.file.name] = str(error)
                 return None
 
-        records, changed, rejects = {}, set(), [REJECTS.empty_table()]
+        found = {}
         spool = pa.ipc.new_file(transaction.scratch / "incoming.arrow", INCOMING)
-        with spool, ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            for number, found in enumerate(filter(None, pool.map(read, fresh)), 1):
-                name = found.file.name
-                records[name] = found.record
+        with spool, ThreadPoolExecutor(WORKERS) as pool:
+            for number, (change, prices) in enumerate(zip(changes, pool.map(read, changes), strict=True), 1):
                 if number % 50 == 0:
-                    log.info("stocks: read %d of %d files", number, len(fresh))
-                if prices := found.prices:
-                    changed.add(name)
-                    rows = prices.rows.append_column("file", pa.repeat(name, len(prices.rows)))
-                    spool.write_table(rows, SPOOL_ROWS)
-                    if prices.rejects:
-                        rejects.append(tabulate_rejects(name, prices.rejects))
-        return records, changed, pa.concat_tables(rejects)
+                    log.info("stocks: read %d of %d files", number, len(changes))
+                if prices and (count := len(prices.rows)):
+                    found[change] = count, prices.rejects
+                    spool.write_table(
+                        prices.rows.append_column("file", pa.repeat(change.file.name, count)), SPOOL_ROWS
+                    )
+                elif prices:
+                    tracker.pass_over(change)
+        return found
 
-    def _merge(
+    def _bind(
         self,
         transaction: Transaction,
         engine: DuckDBEngine,
-        unchanged: set[str],
-        replaced: set[str],
-        rejects: pa.Table,
+        redone: Sequence[tuple[str, Change]],
+        known: Mapping[str, Tracked],
+        request: Request,
+    ) -> None:
+        """As `earlier`, the landed rows without those that were read under a wrong name or setting."""
+        wrong = {
+            name: keys[0] for name, _ in redone if (keys := find_conflicts(known[name].rules, self.rules))
+        }
+        rows = [{"file": name, "now": one.file.name, "is_whole": name in wrong} for name, one in redone]
+        engine.connection.register("redone", pa.Table.from_pylist(rows, REDONE))
+        spooled = pyarrow.dataset.dataset(transaction.scratch / "incoming.arrow", format="ipc")
+        engine.connection.register("incoming", spooled)
+        engine.bind("landed", transaction.base.files())
+        for name, one in redone if not request.accepts_deletions else ():
+            older = f"select 1 from landed where file = {literal(name)} and not in_source limit 1"
+            if name in wrong and (
+                known[name].digest != one.record.digest or (name == one.file.name and engine.fetch(older))
+            ):
+                raise DaylakeError(
+                    f"The change to stocks.{wrong[name]} cannot be applied to the rows that earlier versions of "
+                    f"{name} gave. To drop them and keep what it has now, use `daylake run --accept-deletions`."
+                )
+        engine.connection.execute(
+            f"create view earlier as {read_sql('retained') if redone else 'from landed'}"
+        )
+        self._offer(engine)
+
+    def _offer(self, engine: DuckDBEngine) -> None:
+        engine.connection.execute(f"create table cut_off as {read_sql('cut_off')}")
+        engine.connection.execute("create table refused (file varchar)")
+        engine.connection.execute(
+            "create view offered as select * exclude (unterminated, timed) from incoming "
+            "anti join cut_off using (file, line) anti join refused using (file)"
+        )
+
+    def _merge(
+        self, transaction: Transaction, engine: DuckDBEngine, tracker: Tracker, present: Sequence[str]
     ) -> dict[str, Any]:
         log.info("stocks: landing the rows")
-        connection = engine.connection
-        engine.bind("earlier", transaction.base.files())
-        connection.register(
-            "incoming", pyarrow.dataset.dataset(transaction.scratch / "incoming.arrow", format="ipc")
-        )
-        connection.register("unchanged", pa.table({"file": pa.array(unchanged, pa.string())}))
-        connection.register("rejects", rejects)
-        connection.execute(f"create table cut_off as {read_sql('cut_off')}")
-        connection.execute(
-            "create view offered as "
-            "select * exclude (unterminated, timed) from incoming anti join cut_off using (file, line)"
-        )
+        lists = {
+            "unchanged": set(present) - tracker.replaced,
+            "replaced": tracker.replaced,
+            "bad": tracker.refused.keys(),
+        }
+        for name, files in lists.items():
+            engine.connection.register(name, pa.table({"file": pa.array(files, pa.string())}))
+        engine.connection.execute("insert into refused from bad")
         transaction.stage(engine, read_sql("land"), None)
         standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))
         disputes = engine.fetch(read_sql("disputes")) if "disputed" in standings else []
-        connection.register("replaced", pa.table({"file": pa.array(replaced, pa.string())}))
         return {
             "standings": standings,
             "disputes": [
@@ -146,3 +204,29 @@ class PriceLanding:
                 for files, ticker, day, count in disputes
             ],
         }
+
+
+def _is_redone(was: Tracked | None, change: Change) -> bool:
+    """Whether the earlier rows were read from the same bytes, or by settings that have been corrected."""
+    return bool(
+        was and (was.digest == change.record.digest or find_conflicts(was.rules, change.record.rules))
+    )
+
+
+def _write_records(tracker: Tracker) -> dict[str, Any]:
+    return {
+        "tracked": dump_records(tracker.records),
+        "duplicates": tracker.count_copied_rows(),
+        "files": None,
+    }
+
+
+def _read_records(notes: Mapping[str, Any]) -> dict[str, Tracked]:
+    if files := notes.get("files"):
+        # Format 1 had one set of rules for all files, and did not count their rows.
+        given = json.loads(notes["rules"])
+        headers = {f"headers.{name}": names for name, names in given.pop("headers").items()}
+        # The space keeps them from being today's, so that the files that are still there are read again.
+        rules = write_rules({key: value for key, value in (given | headers).items() if value}) + " "
+        return {name: Tracked(one["stamp"], one["digest"], rules, 1) for name, one in files.items()}
+    return load_records(Tracked, notes.get("tracked"))

@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
 from daylake.ingest.formats.cells import Cells, Misfit, read_cells
-from daylake.ingest.formats.dates import parse_dates
 from daylake.ingest.formats.layout import Layout, find_layout
 from daylake.ingest.formats.numbers import Clues, Mark
 from daylake.ingest.formats.streams import open_bytes
 from daylake.ingest.formats.values import Spelling, Values, convert_columns
 from daylake.ingest.rejects import Reject, refuse_mostly_bad, require_mostly_valid
 from stock_pipeline.columns import NUMBERS, Series, load_synonyms, read_header
+from stock_pipeline.dates import read_days
 from stock_pipeline.repeats import settle_repeats
 from stock_pipeline.settings import StockSettings
 
 EARLIEST = date(1900, 1, 1)
+FUTURE = "is in the future"
 MAX_TICKER_LENGTH = 100
 MAX_ROWS = 20_000_000
 """A file is read whole, since its dates and numbers are judged as a whole."""
@@ -46,12 +47,14 @@ class Prices:
 class PriceReader:
     def __init__(self, options: StockSettings, latest: date) -> None:
         self.options, self.latest = options, latest
-        self.spelling = Spelling("stocks.{}", None, options.date_order, options.decimal_mark)
+        self.spelling = Spelling(
+            "stocks.{}", options.encoding, options.date_order, options.decimal_mark, guesses=True
+        )
         self.synonyms = load_synonyms(options)
 
     def read(self, path: Path, ticker: str) -> Prices:
         """`ticker` is used where the file names none."""
-        layout = find_layout(path, self._rate_header)
+        layout = find_layout(path, self.spelling, self._rate_header)
         if layout is None:
             return Prices(SCHEMA.empty_table(), [])
         header = read_header(layout, self.synonyms)
@@ -100,7 +103,7 @@ class PriceReader:
         }
         found |= {
             "ticker": _read_tickers(cells.get("ticker"), series.ticker or ticker, count),
-            "date": parse_dates(cells["date"], self.options.date_order, "stocks.date_order"),
+            "date": read_days(cells["date"], self.options),
             "volume": pc.round(found["volume"]),
             "line": lines,
             "unterminated": pc.and_(pc.equal(lines, lines[-1]), unterminated),
@@ -126,13 +129,13 @@ class PriceReader:
         return [
             (pc.is_null(found["date"]), "{date} is not a date"),
             (pc.less(found["date"], EARLIEST), f"{{date}} is before {EARLIEST.year}"),
-            (pc.greater(found["date"], self.latest), "{date} is in the future"),
+            (pc.greater(found["date"], self.latest), f"{{date}} {FUTURE}"),
             *(
                 (n.bad, f"the {field} {{{field}}} is not a number")
                 for field, n in numbers.items()
                 if n.bad is not None
             ),
-            (pc.is_null(found["open"]), "has no open"),
+            (pc.equal(found["open"], 0).fill_null(True), "has no open"),
             (
                 pc.or_(pc.less(found["volume"], 0), pc.greater(found["volume"], 2**53)),
                 "the volume {volume} is out of range",
@@ -206,7 +209,7 @@ def _explain(
 
 def _ends_in_line_break(path: Path) -> bool:
     with open_bytes(path) as stream:
-        # A gzip stream has its own end mark, which has been checked.
+        # A packed stream has its own end mark, which has been checked.
         if not stream.seekable():
             return True
         stream.seek(max(0, stream.seek(0, 2) - 2))

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from daylake.fanout.names import file_name
+from stock_pipeline.sample import write_prices
 from tests.support.prices import JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import serve, wait_for
@@ -34,7 +35,8 @@ def test_a_users_way_through_the_ui(lake, page):
         [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in ("h1", "h2")],
         [Booking("a", "u1", at("03-01 10:00"))],
     )
-    lake.set(ikyu__end="2021-03-01")
+    write_prices(lake.folder / "prices")
+    lake.set(ikyu__end="2021-03-01", stocks__source="prices", stocks__end="2023-12-29")
     (lake.home / "reports" / "2021-03-01" / f"{file_name('h2')}.html").mkdir(parents=True)
     assert "h2" in lake.fails("run", "reports")
     with serve(lake, "daylake", "dev") as server:

@@ -183,4 +183,4 @@ class LakeState:
             return bool(table.columns and ingested and ingested.probe)
         if table.locate:
             return bool(self.snapshot(name).stored.columns)
-        return bool(table.columns) and not (table.is_built and self.snapshot(name).is_reshaped)
+        return bool(table.columns) and not self.snapshot(name).is_reshaped

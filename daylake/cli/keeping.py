@@ -1,5 +1,6 @@
 """The commands that set a project up and look after it."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -30,15 +31,46 @@ def init() -> None:
     print(f"Wrote {FILE_NAME} and {EXAMPLE_MODEL}. Set a source in the first, then use `daylake run`.")
 
 
+def forget(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="A pipeline, or a schema of your models.")],
+    file: Annotated[str | None, typer.Option(help="Its name inside the source.")] = None,
+    ticker: Annotated[str | None, typer.Option(help="For stocks.")] = None,
+    sample: Sample = False,
+    config: Config = None,
+) -> None:
+    """Take the rows of one file or ticker out of every table."""
+    from daylake.ingest.sources import Unwanted
+    from daylake.project.running import Task, plan_tasks, run_tasks
+    from daylake.project.work import forget_rows
+
+    if bool(file) == bool(ticker):
+        raise DaylakeError("Give either --file or --ticker.")
+    project = open_project(context, config, sample, writes=True)
+    (pipeline,) = project.select([name])
+    forget_rows(project, pipeline, Unwanted(file, ticker))
+    tasks = [
+        Task(one.name, only_corrects=not project.pipelines[one.name].flow or one.name != name)
+        for one in plan_tasks(project, [name], None)
+    ]
+    outcomes = terminal.with_progress(lambda: list(run_tasks(project, tasks, DagsterRuns())))
+    print(f"{file or ticker} is forgotten. If the source still has it, it comes back when that file changes.")
+    if problems := [problem for outcome in outcomes for problem in outcome.problems]:
+        raise DaylakeError(" ".join(problems))
+
+
 def erase(
     context: typer.Context,
-    user_id: Annotated[str, typer.Argument(help="The id that the source database and logs use.")],
+    user_id: Annotated[
+        str, typer.Argument(help="The id in the database and logs. With - it is read from stdin.")
+    ],
     sample: Sample = False,
     config: Config = None,
 ) -> None:
     """Remove one person from every table, old version and warehouse, for good."""
     from daylake.project import erasure
 
+    user_id = sys.stdin.readline() if user_id == "-" else user_id
     if not user_id.strip():
         raise DaylakeError("The user id is empty.")
     project = open_project(context, config, sample, writes=True)

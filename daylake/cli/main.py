@@ -34,6 +34,7 @@ for command in (
     reading.history,
     reading.export,
     keeping.init,
+    keeping.forget,
     keeping.erase,
     keeping.upkeep,
     keeping.rollback,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from daylake.errors import DaylakeError
-from daylake.settings.sections import check_type
+from daylake.settings.sections import check_encoding, check_type
 
 FILE, LINE = "daylake_file", "daylake_line"
 """The columns of a landed table that say where a row came from."""
@@ -30,6 +30,7 @@ class FileSource(OwnSource):
     encoding: str | None
     date_order: Literal["day_first", "month_first", "year_first"] | None
     decimal_mark: Literal[".", ","] | None
+    columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,14 @@ def file_source(
     encoding: str | None = None,
     date_order: Literal["day_first", "month_first", "year_first"] | None = None,
     decimal_mark: Literal[".", ","] | None = None,
+    columns: Sequence[str] = (),
     personal: Sequence[str] | str = (),
     description: str = "",
 ) -> FileSource:
     """A table of the rows in a file, folder or glob. Columns are text unless `types` names them.
 
     `parse` reads any other format: it takes a file's path and returns a DataFrame.
-    Previews leave out the columns in `personal`.
+    `columns` names those of files with no header. Previews leave out the columns in `personal`.
     """
     if date_order not in (None, "day_first", "month_first", "year_first") or decimal_mark not in (
         None,
@@ -68,7 +70,11 @@ def file_source(
             'date_order is "day_first", "month_first" or "year_first", and decimal_mark "." or ","'
         )
     common = _check_common(day, key, types, personal, description)
-    return FileSource(*common, str(path), parse, encoding, date_order, decimal_mark)
+    try:
+        encoding = encoding and check_encoding(encoding)
+    except ValueError as error:
+        raise DaylakeError(str(error)) from None
+    return FileSource(*common, str(path), parse, encoding, date_order, decimal_mark, tuple(columns))
 
 
 def sql_source(

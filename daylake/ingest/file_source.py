@@ -1,6 +1,5 @@
 """Reading a user's own files. A changed file replaces its rows, and one that has gone keeps them."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,13 +10,14 @@ from daylake.engines.frames import to_arrow
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import FILE, FileSource, to_snake_case
 from daylake.ingest.formats.layout import find_layout
-from daylake.ingest.formats.typed import TypedRows, name_columns, read_typed
+from daylake.ingest.formats.streams import PARQUET, read_parquet, read_start
+from daylake.ingest.formats.typed import TypedRows, name_columns, read_folders, read_typed
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import SourceFile, list_files
 from daylake.ingest.own_rows import OwnRows, type_table
 from daylake.ingest.rejects import Reject, require_mostly_valid, tabulate_rejects
-from daylake.ingest.sources import Landing, Rejects, Request, name_some
-from daylake.ingest.tracker import Change, Tracked, Tracker
+from daylake.ingest.sources import Landing, Rejects, Request, Unwanted, name_some
+from daylake.ingest.tracker import Change, Tracked, Tracker, write_rules
 from daylake.storage.records import dump_records, load_records
 from daylake.storage.transaction import Transaction
 from daylake.tables.sql import literal
@@ -28,10 +28,14 @@ class FileReader:
         """`code` stands for the text of the source's `parse`."""
         self.name, self.source, self.path, self.home = name, source, path, home
         self.spelling = Spelling(
-            f"{{}} in {name}'s file_source", source.encoding, source.date_order, source.decimal_mark
+            f"{{}} in {name}'s file_source",
+            source.encoding,
+            source.date_order,
+            source.decimal_mark,
+            source.columns,
         )
-        rules = [source.day, source.key, sorted(source.types.items()), self.spelling, source.parse and code]
-        self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
+        own = {"day": source.day, "key": source.key, "types": source.types, "parse": source.parse and code}
+        self.rules = write_rules(own | self.spelling.list_rules())
 
     def _list_files(self) -> list[SourceFile]:
         return list_files(self.path, f"path of {self.name}", self.home)
@@ -44,39 +48,58 @@ class FileReader:
         tracker = Tracker(load_records(Tracked, base.ledger.notes.get("files")), self.rules)
         if not files and not tracker.records:
             raise DaylakeError(f"{self.name} has no rows yet: no file matches {self.source.path}.")
-        rows, changes = OwnRows(transaction, self.source), tracker.find_changes(files)
+        rows, changes = (
+            OwnRows(transaction, self.source),
+            tracker.find_changes(files, lambda name: str(read_folders(name))),
+        )
         rejects = [
             tabulate_rejects(change.file.name, self._read(change, tracker, rows)) for change in changes
         ]
-        tracker.require_rules_applied(self.name)
-        changed = None
-        if tracker.replaced:
-            engine.connection.register("replaced", pa.table({"file": sorted(tracker.replaced)}))
-            engine.connection.register("rejects", pa.concat_tables([tabulate_rejects("", []), *rejects]))
-            keeps_some = any(
-                was.rows and name not in tracker.replaced for name, was in tracker.records.items()
-            )
-            self._merge(transaction, engine, rows, keeps_some)
-            table = literal(self.name)
-            changed = Rejects(
-                f"source <> {table} or file not in (from replaced)",
-                f"select *, {table} as source from rejects",
-            )
+        tracker.require_rules_applied(self.spelling.name)
+        changed = self._replace(transaction, engine, tracker, rows, rejects) if tracker.replaced else None
         read = [change.file.name for change in changes if change.file.name in tracker.replaced]
         return Landing(
-            {"files": dump_records(tracker.records), "duplicates": tracker.count_copied_rows()}
-            if transaction.table.columns
-            else None,
+            self._write_notes(tracker) if transaction.table.columns else None,
             changed,
             tracker.list_refusals(),
             {"files": len(files), "files read": len(read), "files refused": len(tracker.refused)},
             name_some(read),
         )
 
+    def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
+        tracker = Tracker(load_records(Tracked, transaction.base.ledger.notes.get("files")), self.rules)
+        if unwanted.file not in tracker.records:
+            return None
+        tracker.forget(unwanted.file)
+        rejects = self._replace(transaction, engine, tracker, OwnRows(transaction, self.source), [])
+        return Landing(self._write_notes(tracker), rejects)
+
+    def _write_notes(self, tracker: Tracker) -> dict[str, object]:
+        return {"files": dump_records(tracker.records), "duplicates": tracker.count_copied_rows()}
+
+    def _replace(
+        self,
+        transaction: Transaction,
+        engine: DuckDBEngine,
+        tracker: Tracker,
+        rows: OwnRows,
+        rejects: list[pa.Table],
+    ) -> Rejects:
+        engine.connection.register("replaced", pa.table({"file": sorted(tracker.replaced)}))
+        engine.connection.register("rejects", pa.concat_tables([tabulate_rejects("", []), *rejects]))
+        kept = [was.rows for name, was in tracker.records.items() if name not in tracker.replaced]
+        self._merge(
+            transaction, engine, rows, any(kept) or not any(was.rows for was in tracker.records.values())
+        )
+        table = literal(self.name)
+        return Rejects(
+            f"source <> {table} or file not in (from replaced)", f"select *, {table} as source from rejects"
+        )
+
     def _read(self, change: Change, tracker: Tracker, rows: OwnRows) -> list[Reject]:
         name, count, rejects = change.file.name, 0, list[Reject]()
         try:
-            for batch in self._parse(change.file.path):
+            for batch in self._parse(change.file):
                 kept, rejected = rows.add(name, batch)
                 count += kept
                 rejects += rejected
@@ -92,8 +115,8 @@ class FileReader:
             tracker.pass_over(change)
         return rejects
 
-    def _parse(self, path: Path) -> Iterator[TypedRows]:
-        source = self.source
+    def _parse(self, file: SourceFile) -> Iterator[TypedRows]:
+        source, path = self.source, file.path
         if source.parse:
             try:
                 table = to_arrow(source.parse(path), ())
@@ -101,9 +124,18 @@ class FileReader:
                 raise BadFileError(f"parse failed on it: {type(error).__name__}: {error}") from error
             if len(table):
                 yield type_table(table, source, self.spelling)
-        elif layout := find_layout(path):
+        elif read_start(path).startswith(PARQUET):
+            table = read_parquet(path)
+            for name, value in self._read_folders(file, table.column_names).items():
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            yield type_table(table, source, self.spelling)
+        elif layout := find_layout(path, self.spelling):
             names = name_columns([*map(to_snake_case, layout.header)], layout.width)
-            yield from read_typed(path, layout, names, source.types, self.spelling)
+            yield from read_typed(path, layout, names, source.types, self._read_folders(file, names))
+
+    def _read_folders(self, file: SourceFile, names: list[str]) -> dict[str, str]:
+        found = {to_snake_case(key): value for key, value in read_folders(file.name).items()}
+        return {key: value for key, value in found.items() if key not in map(to_snake_case, names)}
 
     def _merge(self, transaction: Transaction, engine: DuckDBEngine, rows: OwnRows, keeps_some: bool) -> None:
         """Stage the days that the replaced files had or have rows on."""

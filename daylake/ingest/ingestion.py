@@ -1,15 +1,18 @@
 """Ingesting sources: staging what is new, publishing it, and remembering how that ended."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from daylake.errors import ConflictError, DaylakeError, TransientError
-from daylake.ingest.sources import Landing, Reader, Rejects, Request, Source
+from daylake.ingest.sources import Forgetful, Landing, Reader, Rejects, Request, Shared, Source, Unwanted
 from daylake.ingest.state import Ingested, write_span
 from daylake.storage.ledger import Ledger
+from daylake.storage.snapshots import open_snapshot
 from daylake.storage.store import Store
 from daylake.storage.transaction import Transaction, open_transaction
 from daylake.tables.declarations import Table
@@ -42,6 +45,8 @@ def find_change(store: Store, source: Source) -> str | None:
         probe = str(error)
     last = read_ingested(store, source)
     is_worth_retrying = last.error or (last.refusals and source.hides_changes)
+    if last.again_at and last.again_at <= time.time():
+        return f"{probe} {last.again_at}"
     return probe if is_worth_retrying or probe != last.probe else None
 
 
@@ -57,7 +62,8 @@ def ingest_all(store: Store, requests: Mapping[Source, Request], memory_mb: int)
     """By landed table, how each source's ingestion ended."""
     sources: Sequence[Source] = list(requests)
     # The last source is the large one. It stays on this thread, where a cancel reaches it.
-    with ThreadPoolExecutor(max(1, min(4, len(sources)))) as pool:
+    with Shared() as shared, ThreadPoolExecutor(max(1, min(4, len(sources)))) as pool:
+        requests = {source: replace(request, shared=shared) for source, request in requests.items()}
         others = [pool.submit(ingest, store, source, requests[source], memory_mb) for source in sources[:-1]]
         last = [ingest(store, source, requests[source], memory_mb) for source in sources[-1:]]
         found = [*(other.result() for other in others), *last]
@@ -71,12 +77,17 @@ def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> In
             if source.repair:
                 source.repair()
             after = _read(store, source, request, memory_mb, publish=True).ingested
+            if source.repair:
+                source.repair()
             break
         except DaylakeError as error:
             after = replace(before, error=str(error), is_transient=isinstance(error, TransientError))
             if not (attempts_left and isinstance(error, ConflictError)):
                 break
-    after = replace(after, probe=after.probe or before.probe, cause=after.cause or before.cause)
+    changed = after if after.cause else before
+    after = replace(
+        after, probe=after.probe or before.probe, cause=changed.cause, changed_at=changed.changed_at
+    )
     if after != before:
         store.write_state(source.table.name, after)
     return after
@@ -84,16 +95,34 @@ def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> In
 
 def forecast(store: Store, source: Source, memory_mb: int) -> Forecast:
     """Stage what is new, and publish none of it."""
-    return _read(store, source, Request(), memory_mb, publish=False)
+    if source.repair and open_snapshot(store, source.table).is_reshaped:
+        source.repair()
+    with Shared() as shared:
+        return _read(store, source, Request(shared=shared), memory_mb, publish=False)
 
 
-def _read(store: Store, source: Source, request: Request, memory_mb: int, publish: bool) -> Forecast:
+def forget(store: Store, source: Source, unwanted: Unwanted, memory_mb: int) -> bool:
+    """Return whether the source had any such rows."""
+    if not isinstance(reader := source.open(), Forgetful):
+        return False
+    if source.repair:
+        source.repair()
+    with _open(store, source, memory_mb) as (transaction, engine):
+        if (landing := reader.forget(transaction, engine, unwanted)) is None:
+            return False
+        cause = f"{unwanted.file or unwanted.ticker} was forgotten"
+        publish_landing(transaction, engine, source, replace(landing, cause=cause))
+    # Whatever was wrong may have gone with the rows, which the next look at the source will tell.
+    store.write_state(source.table.name, Ingested("outdated", cause=cause, changed_at=time.time()))
+    return True
+
+
+@contextmanager
+def _open(store: Store, source: Source, memory_mb: int) -> Iterator[tuple[Transaction, "DuckDBEngine"]]:
     import duckdb
 
     from daylake.engines.duckdb import explain_error, open_duckdb
 
-    reader = source.open()
-    probe = None if request.days else _probe(reader)
     try:
         with (
             open_transaction(store, source.table) as transaction,
@@ -103,14 +132,29 @@ def _read(store: Store, source: Source, request: Request, memory_mb: int, publis
                 transaction.restart(transaction.base.stored)
             if transaction.is_reshaped:
                 raise DaylakeError(f"{transaction.base.url} has other columns than this release declares.")
-            landing = reader.stage(transaction, engine, request)
-            if publish:
-                ledger = publish_landing(transaction, engine, source, landing)
-            else:
-                ledger = transaction.write_ledger(notes=landing.notes)
+            yield transaction, engine
     except duckdb.OperationalError as error:
         raise DaylakeError(f"{source.table.name} could not be written: {explain_error(error)}") from error
-    ingested = Ingested(probe, tuple(landing.problems), counts=dict(landing.counts), cause=landing.cause)
+
+
+def _read(store: Store, source: Source, request: Request, memory_mb: int, publish: bool) -> Forecast:
+    reader = source.open()
+    probe = None if request.days else _probe(reader)
+    with _open(store, source, memory_mb) as (transaction, engine):
+        landing = reader.stage(transaction, engine, request)
+        if publish:
+            ledger = publish_landing(transaction, engine, source, landing)
+        else:
+            ledger = transaction.write_ledger(notes=landing.notes)
+    ingested = Ingested(
+        probe,
+        tuple(landing.problems),
+        counts=dict(landing.counts),
+        cause=landing.cause,
+        changed_at=time.time(),
+        warnings=tuple(landing.warnings),
+        again_at=landing.again_at,
+    )
     return Forecast(transaction.table, ledger, ingested)
 
 

@@ -3,12 +3,14 @@
 import hashlib
 import os
 import re
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
-from fnmatch import translate
+from fnmatch import fnmatchcase, translate
+from functools import cached_property
 from pathlib import Path
 
 from daylake.errors import DaylakeError
+from daylake.storage.folders import is_remote, open_folder
 
 # What editors, browsers and operating systems leave beside data, and notes about it.
 _LITTER = (
@@ -18,11 +20,18 @@ _LITTER = (
 )
 
 
-@dataclass(frozen=True)
 class SourceFile:
-    name: str
-    """What tables and messages call it: its path inside the source, or its URL."""
-    path: Path
+    def __init__(self, name: str, path: Path) -> None:
+        self.name, self._path = name, path
+        """What tables and messages call it: its path inside the source, or its URL."""
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    def digest(self) -> str:
+        with self.path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
 
     def stamp(self) -> str:
         """Changes whenever the bytes do. The change time counts too, since copies can keep the other."""
@@ -33,17 +42,32 @@ class SourceFile:
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+class StoredFile(SourceFile):
+    """An object in a bucket. It is fetched when it is first read, into a folder that goes with its listing."""
+
+    def __init__(self, name: str, url: str, stamp: str, scratch: tempfile.TemporaryDirectory[str]) -> None:
+        self.name, self._url, self._stamp, self._scratch = name, url, stamp, scratch
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(open_folder(self._url).fetch([self.name], Path(self._scratch.name))[0])
+
+    def stamp(self) -> str:
+        return self._stamp
+
+    def digest(self) -> str:
+        """The ETag follows from the bytes on most stores, and costs no download."""
+        return self._stamp
+
+
 _GLOB = re.compile(r"[*?[]")
 is_litter = re.compile("|".join(map(translate, _LITTER)), re.IGNORECASE).match
 
 
-def digest_file(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
-
-
 def list_files(source: str | Path, setting: str, home: Path) -> list[SourceFile]:
     """The one file, or every file under the folder or matching the glob, but for daylake's home."""
+    if is_remote(str(source)):
+        return _list_stored(str(source).rstrip("/"))
     path = Path(source).expanduser()
     if path.is_file():
         return [SourceFile(path.name, path)]
@@ -61,6 +85,34 @@ def list_files(source: str | Path, setting: str, home: Path) -> list[SourceFile]
         SourceFile(_to_text(file.as_posix()), folder / file)
         for file in sorted(found)
         if not any(map(is_litter, file.parts)) and home not in (folder / file).resolve().parents
+    ]
+
+
+def find_root(source: str, name: str) -> str:
+    """The folder or prefix in which one of the source's files has this name."""
+    source = source.rstrip("/") if is_remote(source) else str(Path(source).expanduser())
+    if Path(source).is_dir():
+        return source
+    if not Path(source).exists() and (mark := _GLOB.search(source)):
+        return source[: mark.start()].rpartition("/")[0] or "."
+    return source.rpartition("/")[0] or "." if source.rpartition("/")[2] == name else source
+
+
+def _list_stored(url: str) -> list[SourceFile]:
+    from daylake.storage.buckets import Bucket
+
+    root = url[: mark.start()].rpartition("/")[0] if (mark := _GLOB.search(url)) else url
+    found, pattern = Bucket(root).describe(), url[len(root) + 1 :] or "*"
+    if not found and not mark and url.count("/") > 2:
+        root, _, pattern = url.rpartition("/")
+        found = Bucket(root).describe()
+    scratch = tempfile.TemporaryDirectory()
+    return [
+        StoredFile(one["path"], root, f"{one['size']}:{one['e_tag']}", scratch)
+        for one in found
+        if one["size"]
+        and fnmatchcase(one["path"], pattern)
+        and not any(map(is_litter, one["path"].split("/")))
     ]
 
 

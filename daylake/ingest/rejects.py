@@ -33,8 +33,8 @@ def require_mostly_valid(rejects: Sequence[Reject], valid: int) -> None:
         raise refuse_mostly_bad(len(rejects), len(rejects) + valid, min(rejects))
 
 
-def require_few_deletions(what: str, deleted: int, held: int) -> None:
-    if deleted >= FEW_ROWS and deleted > MAX_DELETED_SHARE * held:
+def require_few_deletions(what: str, deleted: int, held: int, is_emptied: bool) -> None:
+    if (deleted >= FEW_ROWS and deleted > MAX_DELETED_SHARE * held) or (is_emptied and held):
         raise DaylakeError(
             f"{what} would delete {deleted:,} of the {held:,} rows that it gave before, so nothing was "
             "changed. If they are meant to go, use `daylake run --accept-deletions`."

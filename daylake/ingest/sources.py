@@ -1,8 +1,10 @@
 """What every source declares, and what its reader does."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from daylake.tables.days import Window
 from daylake.tables.declarations import Table
@@ -10,6 +12,8 @@ from daylake.tables.declarations import Table
 if TYPE_CHECKING:
     from daylake.engines.duckdb import DuckDBEngine
     from daylake.storage.transaction import Transaction
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Landing:
     counts: Mapping[str, int] = field(default_factory=dict)
     cause: str = ""
     """What was new, such as the names of files."""
+    warnings: Sequence[str] = ()
+    again_at: float | None = None
+    """When to read the source again, even if it has not changed."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,32 @@ class Request:
     days: Window | None = None
     """At least these days must be up to date afterwards. None means all."""
     accepts_deletions: bool = False
+    is_quick: bool = False
+    """Whether a database may be asked only for the rows that it says have changed."""
+    shared: "Shared" = field(default_factory=lambda: Shared(), compare=False)
+
+
+class Shared(ExitStack):
+    """What the sources that are ingested together share, such as a database's snapshot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock, self._found = threading.Lock(), dict[object, Any]()
+
+    def get(self, key: object, make: Callable[[], AbstractContextManager[T]]) -> T:
+        with self._lock:
+            if key not in self._found:
+                self._found[key] = self.enter_context(make())
+            found: T = self._found[key]
+            return found
+
+
+@dataclass(frozen=True)
+class Unwanted:
+    """What `daylake forget` takes out."""
+
+    file: str | None = None
+    ticker: str | None = None
 
 
 class Reader(Protocol):
@@ -51,6 +84,14 @@ class Reader(Protocol):
         """Text that changes when the source or its settings do, and is cheap enough for a sensor."""
 
     def stage(self, transaction: "Transaction", engine: "DuckDBEngine", request: Request) -> Landing: ...
+
+
+@runtime_checkable
+class Forgetful(Protocol):
+    def forget(
+        self, transaction: "Transaction", engine: "DuckDBEngine", unwanted: Unwanted
+    ) -> Landing | None:
+        """Stage the table without those rows. None if it has none. It opens no file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +110,7 @@ class Source:
     reads_days: bool = False
     """Whether it can read only some days."""
     repair: Callable[[], None] | None = None
-    """Finishes what a killed command has left undone in the landed table."""
+    """Brings the landed rows in line with today's format, masking and erasures. It needs no file."""
 
 
 def name_some(names: Sequence[str], limit: int = 5) -> str:

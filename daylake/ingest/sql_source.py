@@ -59,7 +59,10 @@ class SqlReader:
         rows.bind(engine)
         if not request.accepts_deletions:
             require_few_deletions(
-                f"The query of {self.name}", self._count_deleted(transaction, engine, kept), base.ledger.rows
+                f"The query of {self.name}",
+                self._count_deleted(transaction, engine, kept),
+                base.ledger.rows,
+                not kept,
             )
         transaction.stage(engine, "from incoming", None)
         engine.connection.register("rejects", tabulate_rejects("database", rejects))

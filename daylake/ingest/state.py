@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import pairwise
 from typing import ClassVar
 
 from daylake.storage.ledger import Ledger
@@ -9,6 +10,8 @@ from daylake.storage.snapshots import open_snapshot
 from daylake.storage.store import Store
 from daylake.tables.days import Window
 from daylake.tables.declarations import Table
+
+FEW_EARLY_ROWS, EARLY_SHARE, SILENT_DAYS = 10, 0.001, 366
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,20 @@ class Ingested:
     counts: dict[str, int] = field(default_factory=dict)
     cause: str = ""
     """What was new when its rows last changed."""
+    changed_at: float = 0
+    warnings: tuple[str, ...] = ()
+    again_at: float | None = None
 
     @property
     def problems(self) -> list[str]:
         return [self.error] if self.error else list(self.refusals)
+
+
+@dataclass(frozen=True)
+class Scrub:
+    """Something private has left a landed table, and must leave all old versions that follow from it."""
+
+    KIND: ClassVar[str] = "scrubs"
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,17 @@ class Span:
 
 
 def find_span(table: Table, ledger: Ledger) -> Window | None:
-    return Window(ledger.filled[0], ledger.filled[-1]) if table.day and ledger.filled else None
+    """It leaves out a few early rows that a long silence parts from the rest, as a mistyped year gives."""
+    if not (days := ledger.filled if table.day else ()):
+        return None
+    first, early, total = days[0], 0, ledger.rows
+    for day, following in pairwise(days):
+        early += ledger.days[day].rows
+        if early >= max(FEW_EARLY_ROWS, total * EARLY_SHARE) or 2 * early >= total:
+            break
+        if (following - day).days > SILENT_DAYS:
+            first = following
+    return Window(first, days[-1])
 
 
 def read_span(store: Store, table: Table) -> Window | None:

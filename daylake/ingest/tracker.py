@@ -1,13 +1,15 @@
 """Which of a source's files must be read: the new, the changed, the renamed, and those with new rules."""
 
+import json
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.listing import SourceFile, digest_file
+from daylake.ingest.listing import SourceFile
 from daylake.ingest.sources import name_some
 
 WORKERS = min(4, os.cpu_count() or 1)
@@ -19,10 +21,23 @@ class Tracked(NamedTuple):
     stamp: str
     digest: str
     rules: str = ""
-    """Stands for the settings by which it was parsed."""
+    """The settings by which it was parsed, as `write_rules` gives them."""
     rows: int = 0
     is_copy: bool = False
     """Whether another file with the same bytes stands for it."""
+    again_at: float | None = None
+    """When it is due again, since it has rows that were in the future."""
+
+
+def write_rules(rules: Mapping[str, object]) -> str:
+    """Leave out what is unset: a file that needed no setting is not at odds with a later one."""
+    return json.dumps(rules, sort_keys=True, separators=(",", ":"))
+
+
+def find_conflicts(earlier: str, rules: str) -> list[str]:
+    """The settings that rows were parsed by, and that have changed since."""
+    now = json.loads(rules)
+    return [key for key, value in json.loads(earlier or "{}").items() if now.get(key) != value]
 
 
 @dataclass(frozen=True)
@@ -48,7 +63,7 @@ class Tracker:
         present = {file.name for file in files}
         gone: dict[str, list[str]] = {}
         for name, record in list(self.records.items()):
-            if name not in present and record.is_copy:
+            if name not in present and not record.rows:
                 del self.records[name]
             elif name not in present:
                 gone.setdefault(record.digest, []).append(name)
@@ -70,7 +85,9 @@ class Tracker:
 
     def _is_landed(self, name: str, now: Tracked) -> bool:
         was = self.records.get(name)
-        return was is not None and not was.is_copy and (was.digest, was.rules) == (now.digest, now.rules)
+        if was is None or was.is_copy or (was.again_at and was.again_at <= time.time()):
+            return False
+        return (was.digest, was.rules) == (now.digest, now.rules)
 
     def _identify(self, files: Sequence[SourceFile]) -> list[tuple[SourceFile, Tracked]]:
         """Only a file whose stamp has changed is opened."""
@@ -81,7 +98,7 @@ class Tracker:
 
         def digest(file: SourceFile) -> None:
             try:
-                digests[file] = digest_file(file.path)
+                digests[file] = file.digest()
             except (BadFileError, OSError) as error:
                 self.refused[file.name] = str(error)
 
@@ -89,12 +106,12 @@ class Tracker:
             list(pool.map(digest, [file for file in files if file not in digests]))
         return [(file, Tracked(stamps[file], digests[file], self.rules)) for file in files if file in digests]
 
-    def accept(self, change: Change, rows: int) -> None:
+    def accept(self, change: Change, rows: int, again_at: float | None = None) -> None:
         """The file's rows take the place of its earlier ones."""
         for name in change.replaces:
             self.records.pop(name, None)
         self.replaced.update(change.replaces)
-        self.records[change.file.name] = change.record._replace(rows=rows)
+        self.records[change.file.name] = change.record._replace(rows=rows, again_at=again_at)
 
     def pass_over(self, change: Change) -> None:
         """The file has no rows now. An emptied file takes none away."""
@@ -102,18 +119,33 @@ class Tracker:
         if not was or not was.rows:
             self.accept(change, 0)
 
-    def require_rules_applied(self, settings: str) -> None:
+    def require_rules_applied(self, name_setting: Callable[[str], str]) -> None:
         """Rows that were parsed by other rules cannot stand beside the new ones."""
-        stuck = sorted(name for name, was in self.records.items() if was.rows and was.rules != self.rules)
+        earlier = {was.rules for was in self.records.values() if was.rows}
+        conflicts = {rules: keys for rules in earlier if (keys := find_conflicts(rules, self.rules))}
+        if not (
+            stuck := sorted(name for name, was in self.records.items() if was.rows and was.rules in conflicts)
+        ):
+            return
+        change = f"The change to {name_setting(conflicts[self.records[stuck[0]].rules][0])}"
         if refused := [name for name in stuck if name in self.refused]:
             raise DaylakeError(
-                f"The change to {settings} was not applied: {refused[0]} was refused: {self.refused[refused[0]]}."
+                f"{change} was not applied: {refused[0]} was refused: {self.refused[refused[0]]}."
             )
-        if stuck:
-            raise DaylakeError(
-                f"The change to {settings} needs every file read again, but {name_some(stuck)} is no longer "
-                "in the source. Restore it, or take its rows out with `daylake forget`."
-            )
+        raise DaylakeError(
+            f"{change} needs every file read again, but {name_some(stuck)} is no longer in the source, or is "
+            "empty. Restore it, or take its rows out with `daylake forget`."
+        )
+
+    def forget(self, name: str) -> None:
+        """A file that is still in the source is not read again until it changes. Nor are its copies."""
+        if record := self.records.get(name):
+            self.records[name] = record._replace(rows=0, again_at=None)
+        self.replaced.add(name)
+
+    def find_next_due(self) -> float | None:
+        now = time.time()
+        return min((at for one in self.records.values() if (at := one.again_at) and at > now), default=None)
 
     def count_copied_rows(self) -> int:
         rows = {record.digest: record.rows for record in self.records.values() if not record.is_copy}

@@ -11,7 +11,7 @@ from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import find_change
 from daylake.orchestration.liveness import is_running
 from daylake.orchestration.location import Location
-from daylake.orchestration.requests import name_discovery, request_build, request_exports
+from daylake.orchestration.requests import request_build, request_discovery, request_exports
 from daylake.orchestration.retries import choose_due
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
@@ -118,7 +118,7 @@ def _list_work(
         work["exports"] = (str(contents), request_exports(loaded, declared, exports))
     changes = [find_change(project.store, source) for source in pipeline.sources]
     if any(changes) and declared.sources:
-        work["sources"] = (str(changes), dg.RunRequest(job_name=name_discovery(pipeline)))
+        work["sources"] = (str(changes), request_discovery(pipeline))
     return work
 
 

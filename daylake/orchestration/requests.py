@@ -16,6 +16,11 @@ def name_discovery(pipeline: Pipeline) -> str:
     return f"discover_{pipeline.name}"
 
 
+def request_discovery(pipeline: Pipeline) -> dg.RunRequest:
+    config = {"ops": {name_build_op(pipeline): {"config": {"quick": True}}}}
+    return dg.RunRequest(job_name=name_discovery(pipeline), run_config=config)
+
+
 def request_build(location: Location, pipeline: Pipeline, window: Window, **config: bool) -> dg.RunRequest:
     """Unless `config` says otherwise, it builds what is missing or stale from what has landed."""
     config, graph = {"only_stale": True, "read_sources": False} | config, location.project.graph

@@ -35,6 +35,8 @@ class BuildConfig(dg.Config):
     catch_up: bool = False
     """Read the sources whole, and also build every other day that is missing or stale."""
     retry_failed: bool = True
+    quick: bool = False
+    """Ask a database server only for the rows whose `updated_at` has moved."""
     accept_deletions: bool = False
     """Let through a loss of rows that was refused."""
 
@@ -104,7 +106,9 @@ class TableRun:
         if not config.read_sources or not self.sources:
             return True
         window = None if config.catch_up or not self.window else self.window
-        found = work.ingest_sources(self.project, self.sources, self.allowed, window, config.accept_deletions)
+        found = work.ingest_sources(
+            self.project, self.sources, self.allowed, window, config.accept_deletions, config.quick
+        )
         for ingested in found.values():
             kind = TransientError if ingested.is_transient else DaylakeError
             self.errors += map(kind, ingested.problems)
@@ -142,12 +146,9 @@ class TableRun:
             else []
         )
         self.forced = [] if config.only_stale else [name for name in names if name in self.selected]
-        cause = "; ".join(
-            filter(None, (read_ingested(self.project.store, one).cause for one in self.sources))
-        )
         self.unfinished.update(names)
         for built in work.build(
-            self.project, Work(names, self.window, self.forced, more, config.retry_failed, cause)
+            self.project, Work(names, self.window, self.forced, more, config.retry_failed)
         ):
             self.errors += built.errors
             if not built.errors:

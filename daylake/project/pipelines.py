@@ -11,7 +11,7 @@ from daylake.build.exports import Export
 from daylake.build.graph import Days, LakeState
 from daylake.build.status import Status
 from daylake.fanout.declaration import FanOut
-from daylake.ingest.sources import Source
+from daylake.ingest.sources import Source, Unwanted
 from daylake.settings import Section, Settings
 from daylake.storage.store import Store
 from daylake.tables.days import Window
@@ -102,6 +102,8 @@ class Pipeline:
     illustrate: Callable[[LakeState, str], Metadata] | None = None
     """More for the UI to show of one of its tables."""
     find_person: Callable[[str], Person] | None = None
+    forget: Callable[[Unwanted], bool] | None = None
+    """For rows that no source has landed. Returns whether there were any."""
     tidy: Callable[[], None] | None = None
     """Its own part of the nightly upkeep."""
     deploy: Callable[[], list[str]] | None = None

@@ -10,12 +10,13 @@ from daylake.build.status import Status, TableStatus, describe_rows, explain_due
 from daylake.errors import DaylakeError
 from daylake.fanout.progress import read_progress
 from daylake.ingest.ingestion import find_change, forecast, read_ingested
+from daylake.ingest.sources import Source
 from daylake.ingest.state import Ingested
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.project.work import find_due_exports
 from daylake.storage.ledger import Ledger
-from daylake.tables.days import DAY, describe
+from daylake.tables.days import DAY, Window, describe
 
 
 def foresee(
@@ -88,7 +89,27 @@ def _report_sources(pipeline: Pipeline, state: LakeState) -> Status:
         published = sum(state.ledger(source.table.name.replace(".landed_", ".", 1)).rows for source in own)
         copies = sum(state.ledger(source.table.name).notes.get("duplicates", 0) for source in own)
         remarks = [describe_rows(published, landed - published, rejected[own[0].rejected.name], copies)]
+    for source in pipeline.sources:
+        remarks += [f"Warning: {one}" for one in list_warnings(pipeline, source, state)]
     return Status([TableStatus(name, rows) for name, rows in rejected.items()], remarks)
+
+
+def list_warnings(pipeline: Pipeline, source: Source, state: LakeState) -> list[str]:
+    warnings, days = list(read_ingested(state.graph.store, source).warnings), pipeline.days
+    if (
+        days
+        and not days.options.start
+        and not days.fixed
+        and source.sets_calendar
+        and not source.table.model_file
+    ):
+        ledger, first = state.ledger(source.table.name), state.calendars[pipeline.name].partitions.first
+        if early := [day for day in ledger.filled if day < first and state.calendars[pipeline.name].data]:
+            warnings.append(
+                f"{ledger.rows_in(Window(early[0], early[-1])):,} rows of {describe(early)} wait, being over a year "
+                f"before all others. If those dates are right, set {pipeline.name}.start."
+            )
+    return warnings
 
 
 def _report_fan_out(pipeline: Pipeline, state: LakeState) -> Status:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from daylake.build import planner
 from daylake.build.calendars import Calendar
-from daylake.build.due import DueRun, find_due
+from daylake.build.due import DueRun, assess, find_due
 from daylake.build.exports import Export, is_behind
 from daylake.errors import DaylakeError
-from daylake.ingest.ingestion import ingest_all
-from daylake.ingest.sources import Request, Source
-from daylake.ingest.state import Ingested
+from daylake.ingest.ingestion import forget, ingest_all
+from daylake.ingest.sources import Request, Source, Unwanted
+from daylake.ingest.state import Ingested, Scrub
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.tables.days import Window, enclose
@@ -48,11 +48,45 @@ def ingest_sources(
     tables: Collection[str] = (),
     window: Window | None = None,
     accepts_deletions: bool = False,
+    is_quick: bool = False,
 ) -> dict[str, Ingested]:
     """With a window of `tables`, a source may read only what that needs."""
     project.prepare()
-    requests = {one: Request(_find_days(project, one, tables, window), accepts_deletions) for one in sources}
-    return ingest_all(project.store, requests, project.settings.memory_mb)
+    requests = {
+        one: Request(_find_days(project, one, tables, window), accepts_deletions, is_quick) for one in sources
+    }
+    found = ingest_all(project.store, requests, project.settings.memory_mb)
+    finish_scrubs(project)
+    return found
+
+
+def forget_rows(project: Project, pipeline: Pipeline, unwanted: Unwanted) -> None:
+    project.prepare()
+    found = [
+        forget(project.store, source, unwanted, project.settings.memory_mb) for source in pipeline.sources
+    ]
+    if not any(found) and not (pipeline.forget and pipeline.forget(unwanted)):
+        what = (
+            f"the file {unwanted.file}, named as inside the source"
+            if unwanted.file
+            else f"the ticker {unwanted.ticker}"
+        )
+        raise DaylakeError(f"{pipeline.name} has no rows of {what}.")
+
+
+def finish_scrubs(project: Project) -> None:
+    """Remove the old versions of all that follows from a scrubbed source, until nothing of it is stale."""
+    for name in [name for name in project.graph.sources if project.store.read_state(Scrub, name)]:
+        from daylake.storage import maintenance
+
+        tables = project.graph.find_downstream([name])
+        state = project.graph.read()
+        stale = [one.stale for schema in {t.schema for t in tables} for one in assess(state, schema).values()]
+        for table in tables:
+            maintenance.vacuum(project.store, table, keep_hours=0)
+        maintenance.trim_cache(project.store, keep_hours=0)
+        if not any(stale):
+            project.store.delete_state(Scrub, name)
 
 
 def _find_days(
@@ -79,4 +113,5 @@ def build(project: Project, work: "Work") -> Iterator["Built"]:
     from daylake.build.builder import build_tables
 
     project.prepare()
-    return build_tables(lambda: project.reload().graph, project.settings, work)
+    yield from build_tables(lambda: project.reload().graph, project.settings, work)
+    finish_scrubs(project)

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from daylake.settings.sections import Cron, DailySection, Names, RelativePath, Section, Zone
+from daylake.settings.sections import Cron, DailySection, Encoding, Names, RelativePath, Section, Zone
 from daylake.settings.services import AlertSettings, DatabricksSettings, ExportSettings, SparkSettings
 
-__all__ = ["Cron", "DailySection", "Names", "RelativePath", "Section", "Settings", "Zone"]
+__all__ = ["Cron", "DailySection", "Encoding", "Names", "RelativePath", "Section", "Settings", "Zone"]
 
 PREFIX = "DAYLAKE_"
 

@@ -1,5 +1,6 @@
 """The types from which each pipeline declares its settings."""
 
+import codecs
 import re
 from dataclasses import dataclass
 from datetime import date
@@ -24,6 +25,16 @@ def _check_zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         raise ValueError(f"{name!r} is not a time zone; use a name such as Asia/Tokyo") from None
     return name
+
+
+def check_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "replace")
+        found = codecs.lookup(name).name.replace("-", "_")
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding; use a name such as cp932 or cp1252") from None
+    # Windows writes its own, larger sets under these names.
+    return {"shift_jis": "cp932", "utf_8_sig": "utf_8"}.get(found, found)
 
 
 def _split_names(value: object) -> object:
@@ -67,6 +78,7 @@ _TYPE_SYNONYMS = {
 }
 
 Cron = Annotated[str, Field(pattern=r"^(@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4})$")]
+Encoding = Annotated[str, AfterValidator(check_encoding)]
 Zone = Annotated[str, AfterValidator(_check_zone)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
 

@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
+from daylake.ingest.formats.typed import NO_VALUE
 from daylake.services import aws
 from daylake.services.remote import RemoteJob, State, Waiter
 from daylake.tables.sql import identifier
 from glue_flow.catalog import Catalog
-from glue_flow.columns import NO_VALUE, read_folder
+from glue_flow.columns import read_folder
 from glue_flow.settings import GlueSettings, RedshiftSettings
 
 MAX_STATEMENTS = 40

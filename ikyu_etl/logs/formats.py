@@ -20,7 +20,8 @@ from pydantic_core import from_json
 from daylake.errors import BadFileError
 from daylake.ingest.formats.headers import Synonyms
 from daylake.ingest.formats.layout import find_layout
-from daylake.ingest.formats.streams import read_head
+from daylake.ingest.formats.text import read_head
+from daylake.ingest.formats.values import Spelling
 from daylake.tables.sql import literal
 from ikyu_etl.masking import change_matching
 
@@ -167,7 +168,7 @@ class Delimited:
 
 def find_shape(path: Path) -> Shape | None:
     """None for a file with no lines yet."""
-    text, encoding = read_head(path, 200_000)
+    text, encoding = read_head(path, Spelling("ikyu.{}"), 200_000, False)
     lines = [line.strip() for line in islice(io.StringIO(text, newline=None), 100) if line.strip()]
     if not lines:
         return None
@@ -179,7 +180,9 @@ def find_shape(path: Path) -> Shape | None:
         return Shape(Combined(), served)
     try:
         layout = find_layout(
-            path, lambda cells: len(found) if len(found := _SYNONYMS.match(cells)) > 1 else 0
+            path,
+            Spelling("ikyu.{}"),
+            lambda cells: len(found) if len(found := _SYNONYMS.match(cells)) > 1 else 0,
         )
     except BadFileError as error:
         if "limit" in str(error):

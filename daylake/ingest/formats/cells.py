@@ -15,7 +15,9 @@ import pyarrow.csv
 from daylake.errors import BadFileError
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
+from daylake.ingest.formats.text import find_line, refuse_encoding
 
+SWALLOWED_ROWS = 3
 WIDE, MAX_BLANK_CELLS = 40, 50_000_000
 """The parser makes a whole row of each blank line, which in a wide table takes much memory."""
 
@@ -44,7 +46,7 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
         skipped.append(row)
         return "skip"
 
-    if not layout.below:
+    if not layout.has_rows:
         return
     if layout.width > WIDE:
         _refuse_many_blank_lines(path, layout.width)
@@ -63,6 +65,7 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.delimiter,
+                    escape_char=layout.escape or False,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                     invalid_row_handler=skip,
@@ -72,7 +75,7 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
             for batch in reader:
                 yield _drop_empty(numbering.number(batch.columns))
         except (pa.ArrowInvalid, UnicodeError, OSError) as error:
-            raise BadFileError(_explain(error, layout)) from None
+            raise _explain(error, path, layout) from None
     if skipped:
         yield numbering.number([pa.array([], pa.string())] * layout.width, last=True)
     numbering.check_end()
@@ -85,17 +88,21 @@ def _refuse_many_blank_lines(path: Path, width: int) -> None:
                 raise BadFileError(f"most of its lines are far too short for its {width:,} columns")
 
 
-def _explain(error: Exception, layout: Layout) -> str:
+def _explain(error: Exception, path: Path, layout: Layout) -> BadFileError:
     # The library's message may quote a row, and rows may hold personal data.
     if "straddl" in str(error):
-        return (
-            f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB, or a quote is never closed"
+        found = find_line(
+            path, layout.encoding, lambda line: len(line) > MAX_LINE_BYTES // 4 or line.count('"') % 2 == 1
         )
+        if found and len(found[1]) <= MAX_LINE_BYTES // 4:
+            return BadFileError(f"a quote on line {found[0]}, or a later one, is not closed")
+        where = f"line {found[0]}" if found else "a line"
+        return BadFileError(f"{where} is longer than the limit of {MAX_LINE_BYTES // 10**6} MB")
     if isinstance(error, OSError):
-        return f"it is cut off or damaged ({error})"
+        return BadFileError(f"it is cut off or damaged ({error})")
     if isinstance(error, UnicodeError) or "UTF8" in str(error):
-        return f"it starts as {layout.encoding} text, but holds bytes that are not"
-    return "it cannot be read as a delimited table"
+        return refuse_encoding(path, layout.encoding, layout.spelling)
+    return BadFileError("it cannot be read as a delimited table")
 
 
 class _Numbering:
@@ -121,6 +128,7 @@ class _Numbering:
                 heights[valid] += pc.count_substring(column, "\n").to_numpy()
         lines = self.line + np.cumsum(heights) - heights
         self.row, self.line = self.row + len(valid), self.line + int(heights.sum())
+        self._refuse_swallowed_rows(columns, heights[valid], lines[valid])
         found = []
         for row, line in zip(misfits, lines[places].tolist(), strict=True):
             if "\n" in row.text:
@@ -132,6 +140,14 @@ class _Numbering:
         if count:
             self.open_quote = int(lines[valid][-1]) if columns[-1][-1].as_py().endswith("\n") else None
         return Cells(columns, pa.array(lines[valid]), found)
+
+    def _refuse_swallowed_rows(self, columns: Sequence[pa.Array], heights: Any, lines: Any) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        delimiter, marks = self.layout.delimiter, self.layout.width - 1
+        for at in np.flatnonzero(heights > SWALLOWED_ROWS + 1).tolist() if marks else ():
+            inner = delimiter.join(column[at].as_py() for column in columns).split("\n")[1:-1]
+            if all(line.count(delimiter) == marks for line in inner):
+                raise BadFileError(f"a quote on line {lines[at]} is not closed, and takes in whole rows")
 
     def check_end(self) -> None:
         """The parser reads a quote that is never closed as one long cell, which would hide whole rows."""

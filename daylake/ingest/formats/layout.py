@@ -3,18 +3,22 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import islice, pairwise
 from pathlib import Path
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.streams import MAX_COLUMNS, MAX_LINE_BYTES, read_head
+from daylake.ingest.formats.headers import normalize
+from daylake.ingest.formats.streams import MAX_COLUMNS, MAX_LINE_BYTES
+from daylake.ingest.formats.text import read_head
+from daylake.ingest.formats.values import Spelling
 
 DELIMITERS = ",;\t|"
 HEAD_ROWS = 60
+_VALUES = (re.compile(r"[-+]?\d[\d,]*(\.\d+)?"), re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?"))
 
 
 @dataclass(frozen=True)
@@ -30,14 +34,20 @@ class Layout:
     """The number of the header's last line."""
     width: int
     """The cells in a valid row, which may end in a delimiter where the header does not, or the reverse."""
+    escape: str | None = None
+    """The backslash, where quotes inside a cell are written with one."""
+    has_rows: bool = True
+    spelling: Spelling = field(default_factory=lambda: Spelling("{}"))
 
 
-def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None) -> Layout | None:
+def find_layout(
+    path: Path, spelling: Spelling, score: Callable[[Sequence[str]], int] | None = None
+) -> Layout | None:
     """Take as header the first row that `score` rates highest, or with no `score` the first below any titles.
 
     None means that the file is empty.
     """
-    text, encoding = read_head(path)
+    text, encoding = read_head(path, spelling)
     if not text.strip():
         return None
     if text.lstrip()[:14].lower().startswith(("<!doctype", "<html", "<?xml")):
@@ -46,8 +56,17 @@ def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None)
         raise BadFileError("it is JSON, not a table; a download may have failed")
     if not re.search("[\r\n]", text[:MAX_LINE_BYTES]) and len(text) > MAX_LINE_BYTES:
         raise BadFileError(f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB")
-    if score is None:
-        return _find_any_header(text, encoding)
+    found = _find_best_header(text, encoding, score) if score else _find_any_header(text, encoding, spelling)
+    rest = islice(io.StringIO(text, newline=None), found.header_end, None)
+    return replace(
+        found,
+        spelling=spelling,
+        escape=_find_escape(text, found.delimiter),
+        has_rows=any(map(str.strip, rest)),
+    )
+
+
+def _find_best_header(text: str, encoding: str, score: Callable[[Sequence[str]], int]) -> Layout:
     best, best_score = None, 0
     for delimiter in DELIMITERS:
         if best and delimiter not in text[:20_000]:
@@ -62,7 +81,7 @@ def find_layout(path: Path, score: Callable[[Sequence[str]], int] | None = None)
     return best
 
 
-def _find_any_header(text: str, encoding: str) -> Layout:
+def _find_any_header(text: str, encoding: str, spelling: Spelling) -> Layout:
     def measure(delimiter: str) -> tuple[bool, int, int]:
         widths = Counter(len(cells) for cells, _ in _split_head(text, delimiter) if cells)
         width, rows = max(widths.items(), key=lambda pair: pair[::-1], default=(1, 0))
@@ -75,8 +94,52 @@ def _find_any_header(text: str, encoding: str) -> Layout:
     for at, (cells, _) in enumerate(rows):
         filled = sum(bool(cell.strip()) for cell in cells)
         if filled and not _is_title(cells, filled, width):
-            return _lay_out(encoding, delimiter, rows, at)
+            return _check_header(_lay_out(encoding, delimiter, rows, at), spelling)
     raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
+
+
+def _check_header(layout: Layout, spelling: Spelling) -> Layout:
+    """A first row of data must not be lost as names."""
+    names, header = list(spelling.columns), layout.header
+    if names and not {*map(normalize, names)} & {*map(normalize, header)}:
+        if len(names) != layout.width:
+            raise BadFileError(
+                f"it has {layout.width} columns, and {spelling.name('columns')} names {len(names)}"
+            )
+        return replace(layout, header=names, below=[header, *layout.below], header_end=layout.header_end - 1)
+    # Years and 0, 1, 2 are names that people do give to columns.
+    counts = [cell.strip() for cell in header if cell.strip().isdecimal()]
+    is_counted = len(counts) > 1 and all(int(b[:9]) - int(a[:9]) == 1 for a, b in pairwise(counts))
+    for at, cell in enumerate(header):
+        below = [row[at].strip() for row in layout.below if at < len(row) and row[at].strip()]
+        is_name = (is_counted and cell.strip() in counts) or (
+            at and re.fullmatch(r"(19|20)\d\d", cell.strip())
+        )
+        if (
+            below
+            and not is_name
+            and any(all(map(form.fullmatch, [cell.strip(), *below])) for form in _VALUES)
+        ):
+            raise BadFileError(
+                f"line {layout.header_end} is data, and no header; add one, or set {spelling.name('columns')}"
+            )
+    return layout
+
+
+def _find_escape(text: str, delimiter: str) -> str | None:
+    """Only where the standard reading breaks down, since a cell may well end in a backslash."""
+
+    def is_valid(escape: str | None) -> bool:
+        try:
+            deque(csv.reader(lines, delimiter=delimiter, escapechar=escape, strict=True), 0)
+        except csv.Error as error:
+            return "end of data" in str(error) and len(text) > MAX_LINE_BYTES
+        return True
+
+    if '\\"' not in text:
+        return None
+    lines = [_shorten(line, delimiter) for line in io.StringIO(text, newline="")]
+    return "\\" if not is_valid(None) and is_valid("\\") else None
 
 
 def _is_title(cells: Sequence[str], filled: int, width: int) -> bool:
@@ -93,7 +156,8 @@ def _lay_out(encoding: str, delimiter: str, rows: Sequence[tuple[list[str], int]
 def _split_head(text: str, delimiter: str) -> list[tuple[list[str], int]]:
     # The standard library's limit on a cell is far below ours on a line, and is the whole process's.
     lines = io.StringIO(text[: 2 * MAX_LINE_BYTES], newline="")
-    reader = csv.reader((_shorten(line, delimiter) for line in lines), delimiter=delimiter)
+    escape = _find_escape(text, delimiter)
+    reader = csv.reader((_shorten(line, delimiter) for line in lines), delimiter=delimiter, escapechar=escape)
     rows = []
     with suppress(csv.Error):
         for cells in islice(reader, HEAD_ROWS):

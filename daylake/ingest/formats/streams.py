@@ -1,64 +1,76 @@
-"""A file's bytes as delimited text, whether it is plain, gzipped or a workbook, within the limits."""
+"""A file's bytes as delimited text, whether it is plain, packed, a workbook or Parquet, within the limits."""
 
+import bz2
 import gzip
 import io
-import math
+import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-import charset_normalizer
+import pyarrow as pa
 
 from daylake.errors import BadFileError
 
-ENCODINGS = ["utf_8", "utf_16", "cp932", "cp1252"]
-HEAD_BYTES = 4_000_000
 MAX_LINE_BYTES = 1_000_000
 MAX_COLUMNS = 10_000
 MAX_EXPANSION, FREE_BYTES = 200, 100_000_000
-"""Gzip data may expand this many times, once it is past this size."""
+"""Packed data may expand this many times, once it is past this size."""
 
-_GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+PARQUET, _ZIP, _OLD_EXCEL = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda packed: pa.CompressedInputStream(packed, "zstd"),
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+}
 
 
 class _Expanding(io.RawIOBase):
-    def __init__(self, packed: BinaryIO) -> None:
-        self.packed, self.stream = packed, gzip.GzipFile(fileobj=packed)
+    def __init__(self, packed: BinaryIO, stream: Any) -> None:
+        self.packed, self.stream, self.count = packed, stream, 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         try:
-            count = self.stream.readinto(buffer)
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise BadFileError("its gzip data is cut off or damaged") from None
-        if self.stream.tell() > max(FREE_BYTES, MAX_EXPANSION * self.packed.tell()):
+            count: int = self.stream.readinto(buffer)
+        except (EOFError, zlib.error, lzma.LZMAError, OSError):
+            raise BadFileError("its packed data is cut off or damaged") from None
+        self.count += count
+        if self.count > max(FREE_BYTES, MAX_EXPANSION * self.packed.tell()):
             raise BadFileError(
                 f"it expands to more than the limit of {MAX_EXPANSION} times its size; unpack it first"
             )
         return count
 
 
-def is_plain(path: Path) -> bool:
+def read_start(path: Path) -> bytes:
     with path.open("rb") as raw:
-        return not raw.read(4).startswith((_GZIP, _ZIP, b"\0"))
+        return raw.read(8)
+
+
+def is_plain(path: Path) -> bool:
+    return not read_start(path).startswith((*_UNPACKERS, PARQUET, _ZIP, b"\0"))
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     with path.open("rb") as raw:
-        start = raw.peek(4)
+        start = raw.peek(8)
         if start.startswith(_OLD_EXCEL):
             raise BadFileError("it is an old .xls workbook, or has a password; save it as .xlsx or CSV")
         if start.startswith(_ZIP):
             from daylake.ingest.formats.workbooks import read_workbook
 
             yield io.BytesIO(read_workbook(path, path.stat().st_ctime_ns))
-        elif start.startswith(_GZIP):
-            yield cast(BinaryIO, io.BufferedReader(_Expanding(raw)))
+        elif start.startswith(PARQUET):
+            yield _write_as_text(read_parquet(path))
+        elif unpack := next((found for mark, found in _UNPACKERS.items() if start.startswith(mark)), None):
+            yield cast(BinaryIO, io.BufferedReader(_Expanding(raw, unpack(raw))))
         else:
             # Truncating a log that is being written leaves zero bytes where its old lines were.
             while (start := raw.peek(1)).startswith(b"\0"):
@@ -66,17 +78,21 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
             yield raw
 
 
-def read_head(path: Path, size: int = HEAD_BYTES) -> tuple[str, str]:
-    """The text that the file starts with, and its encoding."""
-    with open_bytes(path) as stream:
-        head = stream.read(size)
-    if len(head) == size:
-        # Whole lines only, and an even length for UTF-16, so that no character is cut in two.
-        head = head[: (max(head.rfind(b"\n"), head.rfind(b"\r")) + 1) // 2 * 2 or size]
-    # Tables do not read like prose, so no encoding is ruled out for looking messy.
-    matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=math.inf)
-    # Accented UTF-8 is often valid CP932 too, and the library may rank that higher.
-    found = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if found is None or str(found)[:1000].count("\0") > 5:
-        raise BadFileError("it is not text in UTF-8, UTF-16, CP932 or CP1252")
-    return str(found).removeprefix("\ufeff"), found.encoding
+def read_parquet(path: Path) -> pa.Table:
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as raw:
+            return pyarrow.parquet.ParquetFile(raw).read()
+    except (pa.ArrowException, OSError):
+        raise BadFileError("its Parquet data is cut off or damaged") from None
+
+
+def _write_as_text(table: pa.Table) -> BinaryIO:
+    import pyarrow.csv
+
+    text = io.BytesIO()
+    flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    pyarrow.csv.write_csv(table.select(flat), text)
+    text.seek(0)
+    return text

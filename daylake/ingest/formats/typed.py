@@ -1,8 +1,9 @@
 """Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.tidying import tidy
 from daylake.ingest.formats.values import Spelling, convert_columns, explain_bad_cells
 from daylake.ingest.rejects import Reject
+
+NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,25 @@ def name_columns(header: Sequence[str], width: int) -> list[str]:
     return list(names.values())
 
 
+def read_folders(name: str) -> dict[str, str]:
+    """The columns that a file's Hive-style folders, such as `country=JP/`, give its rows."""
+    pairs = (part.partition("=") for part in name.split("/")[:-1])
+    return {
+        unquote(key): "" if value == NO_VALUE else unquote(value)
+        for key, mark, value in pairs
+        if key and mark
+    }
+
+
 def read_typed(
-    path: Path, layout: Layout, names: Sequence[str], types: Mapping[str, str], spelling: Spelling
+    path: Path, layout: Layout, names: Sequence[str], types: Mapping[str, str], more: Mapping[str, str]
 ) -> Iterator[TypedRows]:
-    """`types` is by the names given."""
+    """`types` is by the names given. `more` has further columns, each with one value."""
     for cells in tidy(read_cells(path, layout), layout):
-        yield type_cells(cells, names, types, spelling, Clues(layout.delimiter))
+        columns = [*cells.columns, *(pa.repeat(value, len(cells.lines)) for value in more.values())]
+        yield type_cells(
+            replace(cells, columns=columns), [*names, *more], types, layout.spelling, Clues(layout.delimiter)
+        )
 
 
 def type_cells(

@@ -22,7 +22,6 @@ _TYPES = {
 }
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "on"], ["false", "f", "no", "n", "0", "off"]
 _CLOCK = r"(?i)^(?P<day>.*?)(?:(?:t|,? +)(?P<clock>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)? ?(?P<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
-_NULL = pa.scalar(None, pa.string())
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,17 @@ class Spelling:
     encoding: str | None = None
     date_order: Order | None = None
     decimal_mark: Mark | None = None
+    columns: Sequence[str] = ()
+    """The names for files that have no header."""
+    guesses: bool = False
+    """Whether the encoding may be guessed, which is safe only where a wrong one cannot match the header."""
+
+    def name(self, key: str) -> str:
+        return self.setting.format(key)
+
+    def list_rules(self) -> dict[str, object]:
+        keys = ("encoding", "date_order", "decimal_mark", "columns")
+        return {key: value for key in keys if (value := getattr(self, key))}
 
 
 @dataclass(frozen=True)
@@ -95,7 +105,7 @@ def _convert_numbers(
         whole.union(clues.counts),
         clues,
         spelling.decimal_mark,
-        spelling.setting.format("decimal_mark"),
+        spelling.name("decimal_mark"),
     )
     converted = {}
     for name, (texts, is_present) in found.items():
@@ -115,7 +125,7 @@ def _convert_other(texts: pa.Array, kind: str, spelling: Spelling) -> Values:
     encoded = texts.dictionary_encode()
     distinct = pc.utf8_trim_whitespace(encoded.dictionary)
     words = pc.utf8_lower(distinct)
-    distinct = pc.if_else(pc.is_in(words, pa.array(ABSENT)), _NULL, distinct)
+    distinct = pc.if_else(pc.is_in(words, pa.array(ABSENT)), pa.scalar(None, pa.string()), distinct)
     if kind == "boolean":
         known = pc.is_in(words, pa.array([*_TRUE, *_FALSE]))
         values = pc.if_else(known, pc.is_in(words, pa.array(_TRUE)), pa.scalar(None, pa.bool_()))
@@ -127,7 +137,7 @@ def _convert_other(texts: pa.Array, kind: str, spelling: Spelling) -> Values:
 
 
 def _read_dates(texts: pa.Array, spelling: Spelling) -> pa.Array:
-    return parse_dates(texts.fill_null(""), spelling.date_order, spelling.setting.format("date_order"))
+    return parse_dates(texts.fill_null(""), spelling.date_order, spelling.name("date_order"))
 
 
 def _read_instants(texts: pa.Array, spelling: Spelling) -> pa.Array:
@@ -146,16 +156,16 @@ def _read_instants(texts: pa.Array, spelling: Spelling) -> pa.Array:
     afternoon = pc.multiply(pc.equal(pc.utf8_lower(half), "pm").cast(pa.int64()), 12 * 3600).cast(
         pa.duration("s")
     )
-    epoch = pc.if_else(pc.match_substring_regex(texts, r"^\d{9,10}$|^\d{12,13}$"), texts, _NULL).cast(
-        pa.int64()
-    )
+    epoch = pc.if_else(
+        pc.match_substring_regex(texts, r"^\d{9,10}$|^\d{12,13}$"), texts, pa.scalar(None, pa.string())
+    ).cast(pa.int64())
     micros = pc.multiply(epoch, pc.if_else(pc.less(epoch, 10**10), 10**6, 10**3))
     return pc.coalesce(micros.cast(target), pc.add(instants, afternoon))
 
 
 def _drop_blanks(texts: pa.Array) -> pa.Array:
     blank = pc.equal(texts, "")
-    return pc.if_else(blank, _NULL, texts) if blank.true_count else texts
+    return pc.if_else(blank, pa.scalar(None, pa.string()), texts) if blank.true_count else texts
 
 
 def _judge(values: pa.Array, is_present: pa.Array) -> Values:
