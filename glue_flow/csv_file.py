@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from daylake.errors import BadFileError
-from daylake.ingest.declarations import to_snake_case
+from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.typed import name_columns, read_typed
 from daylake.ingest.formats.values import Spelling

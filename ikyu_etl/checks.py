@@ -11,7 +11,7 @@ from daylake.build.graph import LakeState
 from daylake.tables.audits import read_findings
 from daylake.tables.sql import within
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
-from ikyu_etl.tables import BOOKINGS, DWH
+from ikyu_etl.tables import BOOKINGS, DWH, SESSIONS
 
 
 def declare_checks(memory_mb: int) -> list[Check]:
@@ -26,7 +26,7 @@ def declare_checks(memory_mb: int) -> list[Check]:
             DWH.name,
             "reconciles_with_sources",
             "Over all days, revenue and bookings equal the source's confirmed bookings, "
-            "and page views equal the accepted log lines.",
+            "and the sessions' page views equal the logs'.",
             partial(_check_totals, memory_mb),
             fails_run=True,
         ),
@@ -56,14 +56,18 @@ def _check_totals(memory_mb: int, state: LakeState) -> Verdict:
         where status = 'confirmed' and {within("day", [days])}
     """
     ((bookings, revenue),) = _fetch(memory_mb, state, sql, LANDED_BOOKINGS)
-    expected = {
-        "page_views": state.ledger(LANDED_EVENTS.name).rows_in(days),
-        "bookings": bookings,
-        "revenue": revenue,
+    if not all(state.is_readable(table.name) for table in (LANDED_EVENTS, SESSIONS)):
+        return Verdict(True, "The tables are yet to be built with today's columns.")
+    sql = f"select count(*) from ikyu.landed_events where kind = 'page' and {within('day', [days])}"
+    ((views,),) = _fetch(memory_mb, state, sql, LANDED_EVENTS)
+    pairs = {
+        "page_views": (state.ledger(SESSIONS.name).total("page_views", days), Decimal(views)),
+        "bookings": (dwh.total("bookings", days), Decimal(bookings)),
+        "revenue": (dwh.total("revenue", days), Decimal(revenue)),
     }
-    pairs = {name: (dwh.total(name, days), Decimal(total)) for name, total in expected.items()}
     figures = {
-        name: f"{ours:,} in the DWH, {theirs:,} in the sources" for name, (ours, theirs) in pairs.items()
+        name: f"{ours:,} in the {'sessions' if name == 'page_views' else 'DWH'}, {theirs:,} in the sources"
+        for name, (ours, theirs) in pairs.items()
     }
     description = "; ".join(f"{name}: {text}" for name, text in figures.items())
     if all(ours == theirs for ours, theirs in pairs.values()):

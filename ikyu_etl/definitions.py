@@ -9,16 +9,22 @@ from typing import TYPE_CHECKING, Any
 from daylake import Days, Export, Pipeline, Plugin, Setup, Table
 from daylake.build.exports import run_export
 from daylake.build.graph import LakeState
-from daylake.build.status import Status, describe_rows
+from daylake.build.status import Status
 from daylake.project.databases import export_to_database
 from daylake.tables.declarations import Parameters, TableFiles
 from ikyu_etl import sample
 from ikyu_etl.checks import declare_checks
-from ikyu_etl.landed import LANDED, LANDED_BOOKINGS, LANDED_EVENTS, REJECTED
-from ikyu_etl.logs.notes import read_notes
+from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS
 from ikyu_etl.settings import IkyuSettings
-from ikyu_etl.sources import declare_sources, find_person, tidy
-from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, BUILT, DWH, HOTELS, SESSIONS, USERS, WAREHOUSE_ACCESS_LOG
+from ikyu_etl.sources import declare_sources, find_person, list_landed, tidy
+from ikyu_etl.tables import (
+    BOOKINGS,
+    BUILT,
+    DAILY,
+    DWH,
+    SESSIONS,
+    WAREHOUSE_ACCESS_LOG,
+)
 
 if TYPE_CHECKING:
     from daylake.services.bigquery.tables import BigQueryTable
@@ -29,18 +35,21 @@ def declare(setup: Setup) -> Pipeline:
     parameters: Parameters = {
         "gap_micros": options.session_gap_seconds * 1_000_000,
         "hotel_pattern": options.hotel_pattern,
+        "host_pattern": options.host_pattern,
     }
     in_bigquery = (
         {SESSIONS: partial(_compute_in_bigquery, setup, options)} if options.bigquery.dataset else {}
     )
+    landed = list_landed(options)
+    built = [replace(one, columns=landed[1].columns) if one is BOOKINGS else one for one in BUILT]
     return Pipeline(
         "ikyu",
         "ikyu_etl",
         "Turns hotels, bookings, users and access logs into sessions and the DWH.",
         setup.is_free and not options.bigquery.dataset,
         tables=[
-            *LANDED,
-            *(replace(one, parameters=parameters, compute=in_bigquery.get(one)) for one in BUILT),
+            *landed,
+            *(replace(one, parameters=parameters, compute=in_bigquery.get(one)) for one in built),
         ],
         sources=declare_sources(setup, options),
         days=Days(options, sample.DAYS if setup.is_sample else None),
@@ -48,7 +57,8 @@ def declare(setup: Setup) -> Pipeline:
         checks=declare_checks(setup.settings.memory_mb),
         result=DWH.name,
         watched=(LANDED_EVENTS if options.log_folder else LANDED_BOOKINGS).name,
-        report=_account_for_rows,
+        report=partial(_report, setup.settings.memory_mb),
+        illustrate=partial(_illustrate, setup.settings.memory_mb),
         find_person=partial(find_person, setup, options),
         tidy=partial(tidy, setup),
     )
@@ -93,17 +103,16 @@ def _compute_in_bigquery(
     return copy.compute(sql, events.days or (), SESSIONS, path, repr(events.paths))
 
 
-def _account_for_rows(state: LakeState) -> Status:
-    loaded = (HOTELS, BOOKINGS, USERS, ACCESS_LOG)
-    published = sum(state.ledger(table.name).rows for table in loaded)
-    landed = sum(state.ledger(table.inputs[0].table).rows for table in loaded)
-    copies: dict[str | None, list[int]] = {}
-    for file in read_notes(state.ledger(LANDED_EVENTS.name).notes).files.values():
-        copies.setdefault(file.log, []).append(file.lines)
-    duplicates = sum(sum(lines) - max(lines) for lines in copies.values())
-    return Status(
-        remarks=[describe_rows(published, landed - published, state.ledger(REJECTED.name).rows, duplicates)]
-    )
+def _report(memory_mb: int, state: LakeState) -> Status:
+    from ikyu_etl.summary import account_for_rows, describe_requests
+
+    return Status(remarks=[account_for_rows(state), *describe_requests(state, memory_mb)])
+
+
+def _illustrate(memory_mb: int, state: LakeState, table: str) -> dict[str, Any]:
+    from ikyu_etl.summary import draw_days
+
+    return draw_days(state, memory_mb) if table == DAILY.name else {}
 
 
 def has_source(settings: Any) -> bool:

@@ -1,11 +1,12 @@
 """What each of the three extracts must return, and how its rows are typed and judged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from daylake.errors import DaylakeError
-from daylake.tables.declarations import Table
+from daylake.tables.declarations import Column, Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_HOTELS, LANDED_USERS, MONEY
 from ikyu_etl.settings import Queries
 from ikyu_etl.tables import read_sql
@@ -13,6 +14,11 @@ from ikyu_etl.tables import read_sql
 # Hotels and users with no time of creation are older than any first day.
 _CREATED = "coalesce(created_at_day, date '1900-01-01')"
 _BAD_CREATION = {"created_at is not a time": "created_at_text is not null and created_at is null"}
+
+
+def _read_date(name: str) -> str:
+    """As written, or else from a number of seconds or a Julian day."""
+    return f"coalesce(try_cast({name}_text as date), {name}_day)"
 
 
 @dataclass(frozen=True)
@@ -56,14 +62,13 @@ EXTRACTS = (
             *("booking_id", "hotel_id", "user_id", "booked_at", "checkin_date", "checkout_date"),
             *("guests", "total_price", "status", "updated_at"),
         ),
-        ("booked_at", "updated_at"),
+        ("booked_at", "updated_at", "checkin_date", "checkout_date"),
         {
             "day": "booked_at_day",
-            "checkin_date": "try_cast(checkin_date as date)",
-            "checkout_date": "try_cast(checkout_date as date)",
+            "checkin_date": _read_date("checkin_date"),
+            "checkout_date": _read_date("checkout_date"),
             "guests": "try_cast(guests as bigint)",
             "total_price": f"try_cast(total_price as {MONEY})",
-            "status": "replace(lower(status), 'canceled', 'cancelled')",
         },
         {
             "has no booking_id": "booking_id is null",
@@ -71,8 +76,7 @@ EXTRACTS = (
             "booked_at is before 2000": "booked_at < $earliest",
             "booked_at is in the future": "booked_at > $latest",
             "total_price is not a number": "total_price is null",
-            "has no status": "status is null",
-            "status is neither confirmed nor cancelled": "status not in ('confirmed', 'cancelled')",
+            "has no status": "source_status is null",
         },
         "coalesce('booking ' || booking_id || ': ', '')",
     ),
@@ -80,8 +84,33 @@ EXTRACTS = (
         "users",
         LANDED_USERS,
         ("user_id", "birth_date", "gender", "prefecture", "created_at", "updated_at"),
-        ("created_at", "updated_at"),
-        {"day": _CREATED, "birth_date": "try_cast(birth_date as date)"},
+        ("created_at", "updated_at", "birth_date"),
+        {"day": _CREATED, "birth_date": _read_date("birth_date")},
         {"has no user_id": "user_key is null", **_BAD_CREATION},
     ),
 )
+
+
+def list_extracts(queries: Queries) -> list[Extract]:
+    """The bookings also have the further columns that the user's own query names."""
+    hotels, bookings, users = EXTRACTS
+    if more := _find_further_columns(bookings, queries):
+        columns = [Column(name, "string", "As your extract gives it.", personal="sensitive") for name in more]
+        landed = replace(bookings.landed, columns=(*bookings.landed.columns, *columns))
+        bookings = replace(bookings, landed=landed, columns=(*bookings.columns, *more))
+    return [hotels, bookings, users]
+
+
+def _find_further_columns(bookings: Extract, queries: Queries) -> list[str]:
+    """A star names none, so that it brings no name or phone number along."""
+    if not queries.bookings:
+        return []
+    import sqlglot
+
+    taken = {*bookings.columns, *bookings.landed.column_names, "period", "reason"}
+    for dialect in ("postgres", "mysql", "tsql"):
+        with suppress(sqlglot.errors.SqlglotError, DaylakeError):
+            query = sqlglot.parse_one(bookings.load_query(queries), dialect=dialect)
+            names = map(str.lower, query.named_selects if isinstance(query, sqlglot.exp.Query) else ())
+            return [name for name in dict.fromkeys(names) if name.isidentifier() and name not in taken]
+    return []

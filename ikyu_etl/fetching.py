@@ -1,6 +1,7 @@
 """Running an extract on the source database, and taking its rows as batches of text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from datetime import date, datetime, time
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from daylake.errors import DaylakeError
-from daylake.ingest.extracts import stream_rows
+from daylake.ingest.extracts import DatabaseSnapshot, write_text
 from daylake.tables.days import DAY, Window
 from ikyu_etl.extracts import Extract
 
@@ -17,39 +18,37 @@ ALL_TIME = Window(date(1900, 1, 3), date(9000, 1, 1))
 SETTING = "ikyu.database"
 
 
-def bind(query: str, days: Window | None) -> sa.TextClause:
+def bind(query: str, days: Window | None, since: str | None = None) -> sa.TextClause:
     """The bounds are a day wider than any zone is from another. The exact days are cut afterwards."""
     bounds = days & ALL_TIME if days else ALL_TIME
     values: list[sa.BindParameter[Any]] = [
         sa.bindparam("everything", int(days is None), sa.Integer),
         sa.bindparam("start", datetime.combine(bounds.first - 2 * DAY, time()), sa.DateTime),
         sa.bindparam("end", datetime.combine(bounds.last + 3 * DAY, time()), sa.DateTime),
+        sa.bindparam("since", since and datetime.fromisoformat(since)),
     ]
     statement = sa.text(query.rstrip("; \r\n"))
     return statement.bindparams(*(value for value in values if value.key in statement.compile().params))
 
 
-def stream(extract: Extract, url: sa.URL, query: str, days: Window | None) -> Iterator[dict[str, pa.Array]]:
+def stream(
+    extract: Extract, database: DatabaseSnapshot, query: sa.TextClause
+) -> Generator[dict[str, pa.Array], None, None]:
     """Batches of text columns. The last is empty."""
-    for batch in stream_rows(url, SETTING, extract.name, bind(query, days)):
-        if missing := [name for name in extract.columns if name not in batch]:
-            raise DaylakeError(
-                f"The extract of {extract.name} has no column {', '.join(missing)}. "
-                f"Select it, as null if need be, in ikyu.queries.{extract.name}."
-            )
-        yield {name: _to_text(batch[name]) for name in extract.columns}
+    with closing(database.stream(extract.name, query)) as batches:
+        for batch in batches:
+            if missing := [name for name in extract.columns if name not in batch]:
+                raise DaylakeError(
+                    f"The extract of {extract.name} has no column {', '.join(missing)}. "
+                    f"Select it, as null if need be, in ikyu.queries.{extract.name}."
+                )
+            yield {name: _to_text(batch[name]) for name in extract.columns}
 
 
 def _to_text(values: Sequence[Any]) -> pa.Array:
     """Ids are text, and drivers and SQLite's loose columns give any type for the same value."""
-    try:
-        text = pa.array(values, pa.string())
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        text = pa.array(
-            [
-                None if v is None else str(int(v) if isinstance(v, float) and v.is_integer() else v)
-                for v in values
-            ]
-        )
+    is_text = set(map(type, values)) <= {str, type(None)}
+    text = pa.array(values if is_text else [*map(write_text, values)], pa.string())
     text = pc.utf8_trim_whitespace(pc.replace_substring(text, "\0", ""))
-    return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)
+    is_absent = pc.or_(pc.equal(text, ""), pc.starts_with(text, "0000-00-00"))
+    return pc.if_else(is_absent, pa.scalar(None, pa.string()), text)

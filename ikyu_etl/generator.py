@@ -1,7 +1,7 @@
 """An invented hotel site: a SQLite database and a JSON Lines log for each day, from a seed.
 
-It has sessions over midnight, logins in mid-session, robots, cancellations, bookings by phone and
-broken lines. It works a day at a time, so its size is limited only by the disk.
+It has sessions over midnight, logins in mid-session, robots, static files, errors, a proxy, campaigns,
+bookings in every state and by phone, and broken lines. It works a day at a time, so its size is limited only by the disk.
 """
 
 import sqlite3
@@ -48,7 +48,15 @@ REFERRERS = [
     "https://t.co/x1",
     "https://blog.example/trip",
 ]
-PAGES = ["/", "/search?area=hakone&guests=2", "/mypage", "/?utm_source=newsletter&member=1"]
+PAGES = [
+    "/",
+    "/search?area=hakone&guests=2",
+    "/mypage",
+    "/?utm_source=news&utm_medium=email&utm_campaign=autumn&member=1",
+    "/?gclid=x",
+]
+FILES = ["/style.css", "/app.js", "/photos/bath.jpg"]
+STATUSES = ["confirmed", "paid", "checked_in", "Checked Out"] * 4 + ["cancelled", "no-show", "pending"]
 VIEWS_PER_SESSION = 8
 
 Numbers = Any
@@ -136,13 +144,16 @@ class Site:
         logged_in = members[session] & (step >= np.minimum(visitors % 3, views - 1)[session])
         draw, who = chance.integers(0, 10**6, len(session)), visitors[session]
         viewed = (hotels[session] + draw % 3) % self.hotels + 1
+        hotel, is_file = _join("/hotels/h", viewed), (step > 0) & (draw % 11 == 0)
+        inside, status = pc.if_else(is_file, "https://inn.example/", ""), np.where(draw % 97 == 0, 404, 200)
         lines = _join(
             *('{"time":"', pc.replace_substring(_clock(seconds), " ", "T"), '+09:00","visitor_id":"v', who),
             *('","user_id":', pc.if_else(logged_in, _join('"u', who, '"'), "null"), ',"path":"'),
-            pc.if_else(draw % 5 < 3, _join("/hotels/h", viewed), _pick(PAGES, draw // 5)),
-            *('","referrer":"', pc.if_else(step == 0, _pick(REFERRERS, draw // 7), "")),
+            pc.if_else(is_file, _pick(FILES, draw), pc.if_else(draw % 5 < 3, hotel, _pick(PAGES, draw // 5))),
+            *('","referrer":"', pc.if_else(step == 0, _pick(REFERRERS, draw // 7), inside)),
             *('","user_agent":"', _pick(AGENTS, np.where(robots[session], 4, who % 4))),
-            *('","ip":"10.', who >> 16 & 255, ".", who >> 8 & 255, ".", who & 255, '","status":200}'),
+            *('","ip":"10.', who >> 16 & 255, ".", who >> 8 & 255, ".", who & 255, ", 192.0.2.1"),
+            *('","status":', status, "}"),
         )
         lines = pc.if_else(chance.random(len(lines)) < 0.0002, pc.utf8_slice_codeunits(lines, 0, 50), lines)
         text = _join(lines.take(np.argsort(seconds, kind="stable")), "\n")
@@ -167,7 +178,7 @@ class Site:
     ) -> None:
         chance, count = self.chance, len(users)
         checkin, nights = at // 86_400 + chance.integers(1, 60, count), chance.integers(1, 4, count)
-        guests, cancelled = chance.integers(1, 5, count), chance.random(count) < 0.1
+        guests, states = chance.integers(1, 5, count), chance.integers(0, len(STATUSES), count)
         _insert(
             database,
             "bookings",
@@ -181,6 +192,6 @@ class Site:
             ),
             guests,
             (8_000 + hotels * 3_700 % 30_000) * nights * guests,
-            np.where(cancelled, "cancelled", "confirmed"),
-            _clock(at + cancelled * 86_400),
+            _pick(STATUSES, states),
+            _clock(at + (states % 4 > 0) * 86_400),
         )

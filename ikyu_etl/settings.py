@@ -1,14 +1,18 @@
 """The `[ikyu]` settings."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from daylake.settings import DailySection, Names, RelativePath, Section, Zone
+from daylake.settings import DailySection, Encoding, Names, RelativePath, Section, Zone
 from daylake.settings.services import BigQuerySettings
 
 NONE = "none"
+LogField = Literal[
+    "time", "date", "visitor_id", "user_id", "path", "query", "request", "method", "status", "referrer",
+    "user_agent", "ip", "forwarded", "host",
+]  # fmt: skip
 
 
 class Queries(Section):
@@ -24,9 +28,23 @@ class IkyuSettings(DailySection):
     database: Annotated[SecretStr | None, RelativePath()] = Field(
         None, examples=["postgresql://user:password@host/name"]
     )
-    """The SQLAlchemy URL of the hotels, users and bookings (SQL Server, PostgreSQL, SQLite), or "none"."""
+    """The SQLAlchemy URL of the hotels, users and bookings (PostgreSQL, MySQL, SQL Server, SQLite), or "none"."""
     logs: Annotated[str | None, RelativePath()] = Field(None, examples=["logs/"])
-    """The folder of access logs, or "none"."""
+    """A folder or glob of access logs, also in object storage, or "none"."""
+    timeout_seconds: int = Field(900, gt=0)
+    """The time limit for one query on the database."""
+    statuses: dict[str, Literal["confirmed", "cancelled", "pending"]] = Field(
+        {}, examples=[{"S7": "confirmed"}]
+    )
+    """What your own statuses of bookings mean: "confirmed", which earns, "cancelled" or "pending"."""
+    log_format: str | None = Field(None, examples=['$remote_addr [$time_local] "$request" $status'])
+    """nginx's log_format or Apache's LogFormat line, for logs whose form is not known."""
+    fields: dict[LogField, Names] = Field({}, examples=[{"visitor_id": ["user_pseudo_id"]}])
+    """More names for the fields of JSON and tabular logs, tried first. A dot leads into an object."""
+    encoding: Encoding | None = Field(None, examples=["cp932"])
+    """That of the logs that have no BOM and are not UTF-8."""
+    hosts: Names = Field((), examples=[["example.com"]])
+    """The site's own hosts, with their subdomains. They refer nobody."""
     timezone: Zone = "Asia/Tokyo"
     """Where days turn, and the zone of source times that carry none."""
     session_gap_seconds: int = Field(1800, gt=0, lt=12 * 3600)
@@ -70,6 +88,11 @@ class IkyuSettings(DailySection):
     def hotel_pattern(self) -> str:
         before, _, after = self.hotel_page.partition("<hotel_id>")
         return f"^{re.escape(before)}([^/?]+){re.escape(after.rstrip('/'))}(?:[/?]|$)"
+
+    @property
+    def host_pattern(self) -> str:
+        names = [re.sub(r"^www\.|[:/].*", "", re.sub(r"^\w+://", "", host.lower())) for host in self.hosts]
+        return rf"(^|\.)({'|'.join(map(re.escape, names))})$" if names else "^$"
 
     @field_validator("hotel_page")
     @classmethod

@@ -1,18 +1,21 @@
 """The pipeline's four sources, three extracts and the logs, and erasing a person from them."""
 
+import re
 import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from daylake import Setup, Source
+from daylake import DaylakeError, Setup, Source, Table
 from daylake.ingest.sources import Reader
 from daylake.project.pipelines import Person
 from daylake.storage.locks import lock
 from ikyu_etl import sample
-from ikyu_etl.erasure_list import add_erased, purge
-from ikyu_etl.extracts import EXTRACTS, Extract
-from ikyu_etl.landed import LANDED, LANDED_BOOKINGS, LANDED_EVENTS, REJECTED
+from ikyu_etl.erasure_list import add_erased
+from ikyu_etl.extracts import Extract, list_extracts
+from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.settings import IkyuSettings, Queries
 
 if TYPE_CHECKING:
@@ -22,31 +25,44 @@ if TYPE_CHECKING:
 def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
     """The logs come last, being the largest."""
     sources, url = [], options.database_url
-    repair = partial(purge, setup.store, memory_mb=setup.settings.memory_mb)
-    is_server = bool(url and not url.startswith("sqlite"))
-    for extract in EXTRACTS if url or setup.is_sample else ():
+    extracts, is_server = list_extracts(options.queries), bool(url and not url.startswith("sqlite"))
+    for extract in extracts if url or setup.is_sample else ():
         sources.append(
             Source(
                 extract.landed,
                 REJECTED,
                 partial(_open_extract, setup, options, extract),
                 "sql",
-                sets_calendar=extract.landed is LANDED_BOOKINGS,
+                sets_calendar=extract.name == "bookings",
                 hides_changes=is_server,
                 reads_days=is_server,
-                repair=partial(repair, extract.landed),
+                repair=partial(_repair, setup, options, [extract.landed]),
             )
         )
     if options.log_folder or setup.is_sample:
-        opener = partial(_open_logs, setup, options)
-        sources.append(Source(LANDED_EVENTS, REJECTED, opener, repair=partial(repair, LANDED_EVENTS)))
-    return sources
+        sources.append(Source(LANDED_EVENTS, REJECTED, partial(_open_logs, setup, options)))
+    # The last source also looks after what a source that is now "none" has left.
+    rest = [
+        table for table in list_landed(options) if all(table.name != one.table.name for one in sources[:-1])
+    ]
+    return [*sources[:-1], replace(sources[-1], repair=partial(_repair, setup, options, rest))]
+
+
+def list_landed(options: IkyuSettings) -> list[Table]:
+    return [*(extract.landed for extract in list_extracts(options.queries)), LANDED_EVENTS]
+
+
+def _repair(setup: Setup, options: IkyuSettings, tables: Sequence[Table]) -> None:
+    from ikyu_etl.repairs import repair
+
+    for table in tables:
+        repair(setup, options, table)
 
 
 def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
     from ikyu_etl.masking import Masker, load_key
 
-    return Masker(load_key(setup.store, None if setup.is_sample else options.masking_key), options)
+    return Masker(load_key(setup.store, None if setup.is_sample else options.masking_key))
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
@@ -82,18 +98,32 @@ def _generate_sample(root: Path) -> Path:
 
 
 def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
-    key = _open_masker(setup, options).digest(f"user:{user_id.strip()}".encode())
+    import pyarrow as pa
+
+    from daylake.ingest.formats.ids import clean_ids
+
+    given = user_id.strip()
+    if (cleaned := clean_ids(pa.array([given]))[0].as_py()) is None:
+        raise DaylakeError(f"{given} stands for nobody.")
+    # Format 1 hashed ids as they were spelled.
+    is_uuid = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", cleaned)
+    spellings = {
+        given,
+        cleaned,
+        cleaned.upper() if is_uuid else f"{cleaned}.0" if cleaned.isdecimal() else given,
+    }
+    keys = _open_masker(setup, options).hash("user", pa.array(sorted(spellings))).to_pylist()
 
     def erase() -> None:
-        add_erased(setup.store, key)
-        for table in LANDED:
-            purge(setup.store, table, setup.settings.memory_mb)
+        add_erased(setup.store, *keys)
+        _repair(setup, options, list_landed(options))
 
     remains = [
         "their bookings, as revenue with no user and no session",
-        "their page views, with no user, under hashed visitor and address keys",
+        "the time and status of their requests, with no key, page, referrer or agent",
+        "requests from any browser in which they never signed in, which nothing links to them",
     ]
-    return Person([key], erase, remains)
+    return Person(keys, erase, remains)
 
 
 def tidy(setup: Setup) -> None:

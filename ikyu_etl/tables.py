@@ -1,4 +1,4 @@
-"""The eleven ikyu tables that are assets."""
+"""The ikyu tables that are assets."""
 
 from pathlib import Path
 
@@ -45,7 +45,7 @@ USERS = Table(
 
 ACCESS_LOG = Table(
     "ikyu.access_log",
-    "One row for each accepted log line, with ids and addresses hashed.",
+    "One row for each request, with ids and addresses hashed and its text masked.",
     LANDED_EVENTS.columns,
     day="day",
     sql=read_sql("access_log"),
@@ -61,9 +61,10 @@ HOTEL_BOOKINGS = Table(
     "ikyu.hotel_bookings",
     "Each booking with its hotel.",
     (
-        *BOOKINGS.columns[:-1],
+        *BOOKINGS.columns[:-2],
         *HOTEL_ATTRIBUTES,
         Column("hotel_is_known", "boolean", "Whether the hotel existed on the day booked.", required=True),
+        *BOOKINGS.pick("source_status"),
     ),
     day="day",
     key=("booking_id",),
@@ -112,23 +113,32 @@ WAREHOUSE_ACCESS_LOG = Table(
     inputs=(Input(ACCESS_LOG.name),),
 )
 
-PAGE_VIEWS = Column("page_views", "long", "The session's log lines.", required=True)
+PAGE_VIEWS = Column("page_views", "long", "The session's successful requests for pages.", required=True)
 VISIT = (
-    Column("started_at", "timestamp", "The first event."),
-    Column("ended_at", "timestamp", "The last event."),
-    Column("duration_seconds", "long", "From the first event to the last."),
-    Column("landing_page", "string", "The first page."),
-    Column("exit_page", "string", "The last page."),
+    Column("started_at", "timestamp", "The first page view."),
+    Column("ended_at", "timestamp", "The last page view."),
+    Column("duration_seconds", "long", "From the first page view to the last."),
+    Column("landing_page", "string", "The first page.", personal="sensitive"),
+    Column("exit_page", "string", "The last page.", personal="sensitive"),
     Column("referrer_source", "string", "`campaign`, `search`, `social`, `referral` or `direct`."),
     *ACCESS_LOG.pick("referrer_host"),
     Column("device", "string", "`mobile`, `tablet`, `desktop`, `bot` or `unknown`."),
     Column("is_bot", "boolean", "Whether the user agent is a robot's."),
     Column("hotels_viewed", "long", "How many different hotels' pages were viewed."),
+    Column(
+        "channel",
+        "string",
+        "`direct`, `organic_search`, `paid_search`, `email`, `social`, `referral` or `other`.",
+    ),
+    *(
+        Column(f"utm_{name}", "string", f"The landing page's `utm_{name}`.", personal="sensitive")
+        for name in ("source", "medium", "campaign")
+    ),
 )
 
 SESSIONS = Table(
     "ikyu.sessions",
-    "One visitor's events with no gap longer than the setting. A session runs through one midnight.",
+    "One visitor's page views with no gap longer than the setting. A session runs through one midnight.",
     (
         Column("day", "date", "The day the session starts.", required=True),
         Column("session_id", "string", "The visitor's key and the start.", required=True, personal="hashed"),
@@ -165,7 +175,8 @@ SESSION_USERS = Table(
 
 SESSION_FACTS = Table(
     "ikyu.session_facts",
-    "Each session with its confirmed bookings, and a row for each confirmed booking that has no session.",
+    "A row for each confirmed booking, and for each person's session that has none. A session's page views "
+    "stand on its first booking's row.",
     (
         Column(
             "day", "date", "The day the session starts, or the day booked if there is none.", required=True
@@ -173,10 +184,10 @@ SESSION_FACTS = Table(
         Column("session_id", "string", "Null for a booking with no session.", personal="hashed"),
         USER_KEY,
         PAGE_VIEWS,
-        Column("bookings", "long", "Confirmed bookings.", required=True),
-        Column("revenue", MONEY, "Their total price.", required=True),
-        Column("converted", "boolean", "Whether there is a confirmed booking.", required=True),
-        Column("booking_id", "string", "The earliest confirmed booking."),
+        Column("bookings", "long", "1 on a booking's row, else 0.", required=True),
+        Column("revenue", MONEY, "Its price.", required=True),
+        Column("converted", "boolean", "Whether the session has a booking. Null on all but its first row."),
+        Column("booking_id", "string", "The confirmed booking."),
         Column("hotel_id", "string", "That booking's hotel."),
         *HOTEL_ATTRIBUTES,
         *USER_ATTRIBUTES,
@@ -211,7 +222,31 @@ DWH = Table(
     totals=("page_views", "bookings", "revenue"),
 )
 
+DAILY = Table(
+    "ikyu.daily",
+    "Each day's traffic and sales by channel, without robots.",
+    (
+        Column(
+            "day", "date", "The day the sessions start, or the day booked if there is none.", required=True
+        ),
+        Column("channel", "string", "As in the sessions. Null for bookings with no session."),
+        Column("sessions", "long", "Sessions.", required=True),
+        Column("visitors", "long", "Different visitors. One may count in several channels.", required=True),
+        Column("page_views", "long", "Page views.", required=True),
+        Column("conversion_rate", "double", "The share of the sessions that have a confirmed booking."),
+        Column("bookings", "long", "Confirmed bookings.", required=True),
+        Column(
+            "cancellations", "long", "Bookings that were made then, and are cancelled now.", required=True
+        ),
+        Column("revenue", MONEY, "The price of the confirmed bookings.", required=True),
+    ),
+    day="day",
+    files_by="month",
+    sql=read_sql("daily"),
+    inputs=(Input(DWH.name), *SESSION_FACTS.inputs),
+)
+
 BUILT = (
     *(HOTELS, BOOKINGS, USERS, ACCESS_LOG, HOTEL_BOOKINGS, MASKED_USERS, WAREHOUSE_ACCESS_LOG),
-    *(SESSIONS, SESSION_USERS, SESSION_FACTS, DWH),
+    *(SESSIONS, SESSION_USERS, SESSION_FACTS, DWH, DAILY),
 )

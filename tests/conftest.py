@@ -8,6 +8,7 @@ from dagster._core.storage.defs_state.base import set_defs_state_storage
 from hypothesis import HealthCheck, settings
 
 from tests.support.aws import serve_moto, use_aws
+from tests.support.mariadb import serve_mariadb
 from tests.support.postgres import find_postgres, serve_postgres
 from tests.support.workspace import OFFLINE, ROOT, SHARED, Workspace
 
@@ -54,6 +55,14 @@ def postgres(postgres_server):
     with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
         connection.execute(f"create database {name}")
     return f"{postgres_server}/{name}"
+
+
+@pytest.fixture
+def mariadb():
+    if not shutil.which("mariadb-install-db"):
+        pytest.skip("needs a MariaDB server's programs")
+    with serve_mariadb() as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ def count(fake):
     return fake.database.execute(COUNTS).fetchone()
 
 
+@pytest.mark.slow
 def test_sessions_computed_in_bigquery_give_the_same_tables(lake):
     lake.use_sample_site()
     lake.set(home="duckdb")
@@ -90,3 +91,10 @@ def test_a_cancel_reaches_bigquery(lake, built):
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)
     assert len(built.cancelled) == 1 and count(built)[1:] == (2, 2)
+
+
+def test_a_copy_gains_the_columns_that_it_lacks(lake, built):
+    built.database.execute("alter table dwh drop utm_campaign")
+    built.tables["dwh"]["schema"]["fields"].pop()
+    lake.ok("run", "ikyu", "--from", "2021-03-01")
+    assert built.database.execute("select count(*) > count(utm_campaign) from dwh").fetchone() == (True,)

@@ -2,15 +2,20 @@
 
 import os
 import re
+import subprocess
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
+import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from daylake.build import graph
 from daylake.fanout.names import file_name
 from stock_pipeline.sample import write_prices
 from tests.support.prices import JANUARY
-from tests.support.site import Booking, Event, at, use_site
-from tests.support.webserver import serve, wait_for
+from tests.support.site import BROWSER, Booking, Event, at, use_site
+from tests.support.webserver import free_port, serve, wait_for
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -116,3 +121,58 @@ def test_a_new_model_of_one_line_reaches_the_ui_and_is_backfilled_there(lake, pa
         assert server.partitions("mine.twice") == (3, 0)
         page.goto(f"{server.url}/assets/mine/twice")
         expect(page.get_by_role("cell", name="24.5", exact=True).first).to_be_visible()
+
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log logs/error.log;
+events {{}}
+http {{
+    types {{ text/html html; text/css css; }}
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
+    log_format main '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent '
+        '"$http_referer" "$http_user_agent" "$http_x_forwarded_for"';
+    server {{
+        listen 127.0.0.1:{front}; access_log off;
+        location / {{ proxy_pass http://127.0.0.1:{back}; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; }}
+    }}
+    server {{ listen 127.0.0.1:{back}; root site; access_log logs/access.log main; expires -1; }}
+}}
+"""
+
+
+@pytest.mark.slow
+def test_the_log_of_a_real_proxy_gives_the_pages_that_people_opened(lake, page, monkeypatch):
+    if not Path("/usr/sbin/nginx").exists():
+        pytest.skip("needs nginx")
+    front, back = free_port(), free_port()
+    for name in ("index", "hotels/h1/index", "about/index"):
+        links = '<a href="/hotels/h1/">Inn</a> <a href="/about/">About</a> <img src="/gone.png">'
+        lake.write(f"site/{name}.html", f'<link rel="stylesheet" href="/style.css">{links}')
+    lake.write("site/style.css", "a { margin: 1em }")
+    lake.write("logs/error.log", "")
+    config = lake.write("nginx.conf", NGINX.format(front=front, back=back))
+    nginx = subprocess.Popen(["/usr/sbin/nginx", "-p", lake.folder, "-c", config, "-e", "logs/error.log"])
+    try:
+        wait_for((lake.folder / "nginx.pid").exists, "nginx")
+        for address, links in {"203.0.113.1": ["Inn", "About"], "203.0.113.2": ["Inn"]}.items():
+            person = page.context.browser.new_page(
+                user_agent=BROWSER, extra_http_headers={"X-Forwarded-For": address}
+            )
+            person.goto(f"http://127.0.0.1:{front}/")
+            for link in links:
+                with person.expect_navigation():
+                    person.get_by_text(link).click()
+        for agent in ("Googlebot/2.1", "ELB-HealthChecker/2.0"):
+            httpx.get(f"http://127.0.0.1:{front}/", headers={"user-agent": agent}, trust_env=False)
+    finally:
+        nginx.terminate()
+        nginx.wait()
+    monkeypatch.setattr(graph, "read_clock", lambda zone: datetime.now(UTC) + timedelta(days=2))
+    lake.skip_dagster().set(ikyu__logs="logs", ikyu__database="none")
+    lake.ok("run", "ikyu")
+    assert lake.rows(
+        "select landing_page, exit_page, page_views, channel from ikyu.dwh order by page_views"
+    ) == [
+        ("/", "/hotels/h1/", 2, "direct"),
+        ("/", "/about/", 3, "direct"),
+    ]

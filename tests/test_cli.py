@@ -127,6 +127,7 @@ def test_a_full_disk_while_the_sample_is_written_gives_a_message(lake, monkeypat
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_stops_the_whole_command_with_no_alert(lake, number):
     slow = "import daylake, pathlib, time\n@daylake.table(inputs={'gold': 'stocks.gold'})\ndef slow(gold):\n    pathlib.Path('began').touch()\n    time.sleep(600)\n"
     lake.write("models/mine/slow.py", slow)

@@ -72,6 +72,7 @@ def test_after_a_kill_readers_see_whole_tables_and_the_next_run_finishes(lake, n
 
 
 @pytest.mark.parametrize("most_bytes", [500, 3_000, 40_000])
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_gives_a_message_and_loses_nothing(lake, most_bytes):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))

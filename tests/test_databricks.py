@@ -170,6 +170,7 @@ def test_the_engine_builds_the_same_tables_and_registers_them(lake, workspace, j
 
 
 @pytest.mark.parametrize("end", ["TERMINATED FAILED", "TERMINATED CANCELED", "TERMINATED SUCCESS", "RUNNING"])
+@pytest.mark.slow
 def test_an_engine_run_with_no_result_leaves_the_tables_as_they_were(lake, workspace, end):
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.build("stocks")

@@ -1,6 +1,7 @@
 from datetime import date
 
 import psycopg
+import pytest
 
 from tests.support.leaks import find_leaks
 from tests.support.site import TOTALS, Booking, Event, at, key, use_site
@@ -19,8 +20,6 @@ USERS = [
 DWH = "select session_id is null, user_key, prefecture, page_views, revenue from ikyu.dwh order by all"
 AFTER = [
     (False, key("user", "other"), "京都府", 1, 7),
-    (False, None, None, 1, 0),
-    (False, None, None, 1, 0),
     (True, None, None, 0, 500),
 ]
 
@@ -45,7 +44,7 @@ def test_an_erased_person_is_nowhere_and_does_not_come_back(lake, postgres):
     use_site(lake, EVENTS, BOOKINGS, users=USERS)
     lake.write("logs/new.log", Event(at("03-09 10:01"), "v", USER).line())
     lake.ok("run", "ikyu", "--from", "2021-03-01")
-    assert find_leaks(lake.home, traces) == [] and lake.rows(TOTALS) == [(4, 2, 507)]
+    assert find_leaks(lake.home, traces) == [] and lake.rows(TOTALS) == [(1, 2, 507)]
     assert lake.rows("from ikyu.rejected") == []
     assert "no longer kept" in lake.fails("rollback", "ikyu.landed_users", 1)
 
@@ -57,6 +56,7 @@ def test_a_person_can_be_erased_before_their_rows_arrive(lake):
     assert lake.rows(DWH) == AFTER
 
 
+@pytest.mark.slow
 def test_an_erasure_that_cannot_reach_a_warehouse_says_so(lake, postgres):
     use_site(lake, EVENTS, BOOKINGS, users=USERS)
     lake.set(ikyu__warehouse=postgres)

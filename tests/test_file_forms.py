@@ -16,9 +16,12 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from daylake.errors import BadFileError
+from daylake.ingest.formats.values import Spelling
 from glue_flow.columns import Declaration
 from glue_flow.csv_file import convert
-from ikyu_etl.logs import events, formats, lines
+from ikyu_etl.logs import events, lines
+from ikyu_etl.logs.shapes import ShapeFinder
+from ikyu_etl.logs.texts import TextMasker
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 from stock_pipeline.prices import PriceReader
@@ -29,7 +32,7 @@ from tests.support.site import Event, at
 many = settings(max_examples=int(os.environ.get("EXAMPLES", 150)))
 PRICES = PriceReader(StockSettings(), date(2025, 1, 1))
 FULL_WIDTH = str.maketrans("0123456789", "０１２３４５６７８９")
-MASKER = Masker(b"key", IkyuSettings())
+MASKER = Masker(b"key")
 
 
 def save_workbook(*sheets):
@@ -135,21 +138,23 @@ def test_any_table_converts_to_the_same_cells_from_any_ordinary_form(tmp_path, d
     )
     content = data.draw(saved(header, rows))
     (path := tmp_path / f"{hash(content)}").write_bytes(content)
-    ((_, file, _),) = convert(path, Declaration({}, []), tmp_path).parts
+    ((_, file, _),) = convert(path, {}, Declaration({}, []), Spelling("{}"), tmp_path).parts
     assert pyarrow.parquet.read_table(file).to_pylist() == [
         dict(zip(header, row, strict=True)) for row in rows
     ]
 
 
 def parse_log(path):
-    if not (shape := formats.find_shape(path)):
+    if not (shape := ShapeFinder(IkyuSettings(encoding="cp932")).find(path)):
         return []
     found = []
     for _, text in lines.read_lines(path, shape, shape.header_lines, len(lines.scan(path, shape).checksums)):
         table = pyarrow.table(
             {"text": text, **{name: [1] * len(text) for name in ("file", "log", "line", "checksum")}}
         )
-        parsed = events.parse(CONNECTION, table, shape.format, MASKER, "Asia/Tokyo")
+        parsed = events.parse(
+            CONNECTION, table, shape.format, events.Rules(MASKER, TextMasker(IkyuSettings()), "Asia/Tokyo")
+        )
         found += [row for row in parsed.events.to_pylist() if row["day"]]
     return found
 
@@ -228,7 +233,11 @@ def test_damage_gives_rows_or_a_clean_refusal_and_never_another_error(tmp_path, 
         assert all(row["visitor_key"] and row["page"] for row in parse_log(path))
     with suppress(BadFileError):
         converted = convert(
-            path, Declaration({"open": "decimal(6,2)", "date": "date", "time": "timestamp"}, []), tmp_path
+            path,
+            {},
+            Declaration({"open": "decimal(6,2)", "date": "date", "time": "timestamp"}, []),
+            Spelling("{}"),
+            tmp_path,
         )
         assert len(converted.rejects) == len({reject.line for reject in converted.rejects})
 
@@ -285,9 +294,9 @@ REFUSED = {
     "it is JSON": lambda: '{\n "Information": "rate limit"\n}',
     "several sheets": lambda: save_workbook(*[[["date", "open"], ["2021-01-04", 1]]] * 2),
     "zip archive": lambda: zipped("a.csv", JANUARY),
-    "line longer than the limit": lambda: JANUARY + "x" * 5_000_000 + "\n",
+    "line 5 is longer than the limit": lambda: JANUARY + "x" * 5_000_000 + "\n",
     "limit of 10,000 columns": lambda: "date,open" + ",x" * 10_000 + "\n",
-    "too short for its 5,002 columns": lambda: "date,open" + ",x" * 5000 + "\n" * 900_000,
+    "too short for its 5,002 columns": lambda: "date,open" + ",x" * 5000 + "\n" * 900_000 + "1",
     "200 times its size": lambda: gzip.compress(
         JANUARY.encode() + (b"2021-01-04,1,1" + b" " * 9000 + b"\n") * 20_000
     ),

@@ -15,6 +15,7 @@ from deltalake import DeltaTable
 import daylake
 from daylake.storage.maintenance import vacuum
 from tests.support.prices import FEBRUARY, JANUARY
+from tests.support.site import Booking, at, use_site
 
 AWKWARD = """select '=1+1' as formula, '007' as id, 9007199254740993 as big, 1.5 as price, date '2021-01-04' as day,
     timestamptz '2021-01-04 09:00:00+09' as moment, [1, 2] as list, null::boolean as flag from stocks.gold"""
@@ -110,3 +111,14 @@ def test_other_readers_get_descriptions_and_show_tables_lists_the_landed_ones(la
     assert ("stocks.landed",) in lake.rows("show tables") and lake.one(
         "select count(*) from stocks.landed"
     ) == 3
+
+
+def test_a_warehouse_table_from_before_gains_the_new_columns(lake):
+    use_site(lake.skip_dagster(), bookings=[Booking("a", "u1", at("03-01 10:00"))])
+    lake.set(ikyu__warehouse="sqlite:///bi.db")
+    with closing(sqlite3.connect("bi.db")) as connection:
+        connection.execute("create table dwh (day date, revenue numeric, note text)")
+        lake.ok("run", "ikyu")
+        assert connection.execute("select revenue, note, booking_id from dwh").fetchall() == [
+            (100, None, "a")
+        ]

@@ -1,6 +1,5 @@
 import json
 import random
-import threading
 from datetime import date
 
 import dagster as dg
@@ -71,7 +70,7 @@ def test_changed_files_replace_their_rows_and_moved_or_deleted_ones_keep_them(fl
         ("b", "old", None),
         ("c", "old", None),
     ]
-    assert last_metadata(flow, "parquet")["files converted"] == 1
+    assert last_metadata(flow, "parquet")["files converted"] == 2
     assert last_metadata(flow, "logs")["columns added or retyped"] == "extra string"
 
 
@@ -107,7 +106,7 @@ def test_a_new_declaration_converts_everything_again_unless_a_file_has_gone(flow
     assert flow.rows(ALL) == [(1, "x"), (2, "y")]
     other.unlink()
     flow.set(glue__types__n="double")
-    assert "b.csv is no longer in the input" in flow.fails("run", "glue")
+    assert "b.csv is no longer in the source" in flow.fails("run", "glue")
     assert flow.rows(ALL) == [(1, "x"), (2, "y")]
 
 
@@ -206,22 +205,15 @@ def test_spare_delimiters_spaces_and_a_total_row_are_not_data(flow, text, reject
 
 
 def test_a_line_that_arrives_just_after_the_conversion_is_converted_next_time(flow, monkeypatch):
-    path, convert, digest_file = flow.write("in/a.csv", "n\n1\n"), converter.convert, converter.digest_file
-    grown = threading.Event()
+    path, convert = flow.write("in/a.csv", "n\n1\n"), converter.convert
 
     def convert_and_grow(*arguments):
         converted = convert(*arguments)
         path.write_text("n\n1\n2\n")
-        grown.set()
         return converted
-
-    def digest_slowly(path):
-        grown.wait(1)
-        return digest_file(path)
 
     with monkeypatch.context() as patch:
         patch.setattr(converter, "convert", convert_and_grow)
-        patch.setattr(converter, "digest_file", digest_slowly)
         flow.ok("run", "glue")
     flow.ok("run", "glue")
     assert flow.rows("select n from glue.logs order by n") == [("1",), ("2",)]

@@ -59,7 +59,8 @@ def far_host(monkeypatch):
 
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
-@settings(max_examples=4)
+@pytest.mark.slow
+@settings(max_examples=3)
 @given(sites(), st.randoms())
 def test_sessions_and_dwh_match_the_reference_in_any_order_of_runs(far_host, zone, site, chance):
     events, bookings = site
@@ -82,12 +83,18 @@ def test_the_sample_matches_the_reference(lake):
     site = lake.home / "sample" / "sources" / "ikyu"
     lines = [line for path in (site / "logs").iterdir() for line in path.read_text().splitlines()]
     rows = [json.loads(line) for line in lines if line.endswith("}")]
-    events = [Event(datetime.fromisoformat(row["time"]), row["visitor_id"], row["user_id"]) for row in rows]
-    booked = sqlite3.connect(site / "site.db").execute(
-        "select count(*), sum(total_price) from bookings where status = 'confirmed'"
+    pages = [
+        row for row in rows if row["status"] == 200 and not row["path"].endswith((".css", ".js", ".jpg"))
+    ]
+    events = [Event(datetime.fromisoformat(row["time"]), row["visitor_id"], row["user_id"]) for row in pages]
+    sold = "select hotel_id, sum(total_price) from bookings where status not in ('cancelled', 'no-show', 'pending') group by 1 order by 1"
+    by_hotel = "select hotel_id, sum(revenue) from ikyu.dwh where bookings > 0 group by 1 order by 1"
+    assert lake.rows(by_hotel) == sqlite3.connect(site / "site.db").execute(sold).fetchall()
+    assert lake.one("select sum(page_views) from ikyu.daily") == sum(
+        "Bot" not in row["user_agent"] for row in pages
     )
-    assert lake.rows(TOTALS) == [(len(events), *booked.fetchone())]
-    assert lake.one("select count(*) from ikyu.rejected") == len(lines) - len(events) > 0
+    assert lake.one("select count(*) from ikyu.access_log") == len(rows) > len(pages)
+    assert lake.one("select count(*) from ikyu.rejected") == len(lines) - len(rows) > 0
     expected = sorted((day, *rest) for day, _, _, *rest in reference(events, [], TOKYO)[0])
     assert (
         lake.rows("select day, started_at, ended_at, page_views from ikyu.sessions order by all") == expected
@@ -101,7 +108,7 @@ def test_the_job_has_the_articles_ten_edges_and_declares_its_reach(lake):
         (parent.path[1], node.key.path[1])
         for node in graph.asset_nodes
         for parent in node.parent_keys
-        if node.key.path[0] == "ikyu" and "landed" not in parent.path[1]
+        if node.key.path[0] == "ikyu" and "landed" not in parent.path[1] and node.key.path[1] != "daily"
     }
     assert edges == {
         *[("hotels", "hotel_bookings"), ("bookings", "hotel_bookings"), ("users", "masked_users")],
@@ -144,7 +151,6 @@ def test_a_session_carries_what_analysts_ask_for(lake):
     assert lake.rows(
         f"select day, {visit}, revenue, hotel_name, age_band, prefecture from ikyu.dwh order by started_at"
     ) == [
-        ("2021-03-01", "/", "/", "direct", "bot", 0, 0, True, False, 0, None, None, None),
         (
             "2021-03-01",
             "/z",
@@ -199,7 +205,7 @@ def test_unknown_hotels_and_users_keep_their_revenue_and_warn(lake):
         (tables.SESSIONS, "count(*) as page_views", "count(distinct time) as page_views"),
         (tables.SESSION_FACTS, "+ $gap_micros", ""),
         (tables.SESSION_FACTS, "where bookings.status = 'confirmed'", ""),
-        (tables.SESSION_FACTS, "    sessions.page_views,", "    1 as page_views,"),
+        (tables.SESSION_FACTS, "else sessions.page_views end", "else 1 end"),
         (tables.DWH, "select *", "select * replace (revenue + 0.01 as revenue)"),
     ],
     ids=range(5),

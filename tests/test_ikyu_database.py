@@ -61,10 +61,10 @@ def test_a_run_of_one_day_extracts_only_near_it(lake, postgres):
 
 
 def test_a_bad_row_is_rejected_by_its_id(lake, url):
-    write_database(url, [*BOOKINGS, Booking("x", "u1", at("03-02 12:00"), status="maybe")])
+    write_database(url, [*BOOKINGS, Booking("x", "u1", at("03-02 12:00"), status=None)])
     lake.build("ikyu")
     assert lake.rows("select file, reason from ikyu.rejected") == [
-        ("database:bookings", "booking x: status is neither confirmed nor cancelled")
+        ("database:bookings", "booking x: has no status")
     ]
 
 
@@ -79,7 +79,7 @@ def test_a_failing_database_is_explained_without_secrets_and_changes_nothing(lak
         ({"ikyu__database": f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x"}, "Connection refused"),
         (
             {"ikyu__database": f"mssql://me:hunter2@127.0.0.1:{free_port()}/x"},
-            "Could not read hotels at mssql+pymssql://me:***@",
+            "Could not read the database at mssql+pymssql://me:***@",
         ),
         ({"ikyu__database": "postgresql://me:x@hunter2@127.0.0.1/x"}, "%40"),
         ({"ikyu__database": "sqlite:///missing.db"}, "does not exist"),
@@ -125,6 +125,7 @@ def test_another_schema_is_mapped_by_the_queries_in_the_docs(lake, shared):
     ]
 
 
+@pytest.mark.slow
 def test_the_warehouse_follows_the_dwh_without_doubling_and_recovers(lake, postgres):
     def load():
         with psycopg.connect(postgres) as connection:

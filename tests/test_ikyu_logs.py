@@ -15,7 +15,7 @@ A, B, C, D, E = (
 @pytest.fixture
 def logs(lake):
     """Write the files (None deletes one), land the folder, and give the landed pages."""
-    lake.set(ikyu__database="none", ikyu__logs="logs", ikyu__masking_key=KEY)
+    lake.set(ikyu__database="none", ikyu__logs="logs", ikyu__masking_key=KEY, ikyu__encoding="cp932")
 
     def land(columns="page", **files):
         for name, content in files.items():
@@ -114,12 +114,12 @@ def test_an_edit_replaces_its_log_but_a_truncation_loses_nothing(logs):
     assert logs(log=A + C) == "ac"
     assert logs(log=A + D + E) == "ade"
     assert logs(log=A + D) == logs(log=(A + D)[:-20]) == "ade"
-    assert logs(other=A + B) == "aabde"
+    assert logs(other=A + B) == "abde"
 
 
 def test_an_unedited_copy_keeps_its_rows_when_the_original_is_edited(logs):
     assert logs(log=A + B, copy=A + B) == "ab"
-    assert logs(log=A + C) == "aabc"
+    assert logs(log=A + C) == "abc"
 
 
 @pytest.mark.parametrize("before", ["", A])
@@ -151,10 +151,10 @@ def test_checksums_do_not_depend_on_block_size(logs, monkeypatch):
     ("content", "cause"),
     [
         (A + "{}\n" * 3, "3 of its 4 lines are bad"),
-        (gzip.compress((A + C).encode())[:-9], "gzip data is cut off"),
+        (gzip.compress((A + C).encode())[:-9], "packed data is cut off"),
         ("Dear diary\n", "not JSON Lines"),
         ("time,path\n", "no visitor_id column"),
-        (A + "x" * 3_000_000, "longer than the limit"),
+        ("x" * 3_000_000, "longer than the limit"),
     ],
     ids=range(5),
 )

@@ -19,7 +19,9 @@ SECRETS = [NAME, quote(NAME), "hidden.one", PHONE, USER, IP, VISITOR, KEY]
 def test_planted_personal_data_reaches_no_table_file_or_output(lake):
     person = {"user_id": USER, "name": NAME, "email": EMAIL, "phone": PHONE, "birth_date": date(1984, 7, 23)}
     bookings = [Booking("a", USER, at("03-01 10:05")), Booking("b", USER, at("03-01 10:06"), status=EMAIL)]
-    use_site(lake, bookings=bookings, users=[person, person | {"user_id": None}])
+    use_site(lake, bookings=bookings)
+    assert EMAIL not in lake.fails("run", "ikyu")
+    use_site(lake, bookings=bookings[:1], users=[person, person | {"user_id": None}])
     query = f"n={quote(NAME)}&m={NAME}&{EMAIL}&t={PHONE}&u={USER}&ip={IP}&utm_source=mail&utm_medium={quote(EMAIL)}#{PHONE}"
     paths = [
         f"/hotels/h1?{query}",
@@ -31,7 +33,7 @@ def test_planted_personal_data_reaches_no_table_file_or_output(lake):
     referrers = [f"https://{USER}:{PHONE}@blog.example/{NAME}?{query}", f"http://{IP}:8080/"] * 3
     lines = [
         Event(at("03-01 10:00"), VISITOR, USER, path).line(
-            ip=IP, referrer=referrer, email=EMAIL, user_agent=f"Reader ({EMAIL})"
+            ip=IP, referrer=referrer, email=EMAIL, user_agent=f"Mozilla/5.0 ({EMAIL})"
         )
         for path, referrer in zip(paths, referrers, strict=False)
     ]
@@ -46,7 +48,7 @@ def test_planted_personal_data_reaches_no_table_file_or_output(lake):
     )
     lake.write(
         "logs/c.log",
-        f'{IP} - {USER} [01/Mar/2021:10:02:00 +0900] "GET /?{query} HTTP/1.1" 200 1 "{referrers[0]}" "x"\n',
+        f'{IP} - {USER} [01/Mar/2021:10:02:00 +0900] "GET /?{query} HTTP/1.1" 200 1 "{referrers[0]}" "Mozilla/5.0 (X11)"\n',
     )
     lake.write("logs/d.txt", f"{everything}\n")
 
@@ -54,7 +56,7 @@ def test_planted_personal_data_reaches_no_table_file_or_output(lake):
     output = process.communicate()[0]
     assert process.returncode == 1 and "d.txt was refused" in output
     assert lake.rows(TOTALS) == [(7, 1, 100)]
-    assert lake.one("select count(*) from ikyu.rejected") == 6
+    assert lake.one("select count(*) from ikyu.rejected") == 5
     assert lake.rows("select distinct query from ikyu.access_log where query is not null") == [
         ("utm_source=mail",)
     ]

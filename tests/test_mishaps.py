@@ -41,7 +41,9 @@ def write_opens(lake, name, first, *opens):
     return lake.write(f"in/{name}", "date,open\n" + "".join(rows))
 
 
-@pytest.mark.parametrize(("encoding", "place"), [("cp932", "福岡"), ("cp1252", "São Paulo"), ("koi8_r", "Омск")])
+@pytest.mark.parametrize(
+    ("encoding", "place"), [("cp932", "福岡"), ("cp1252", "São Paulo"), ("koi8_r", "Омск")]
+)
 def test_text_in_another_encoding_is_refused_until_it_is_named(glue, encoding, place):
     glue.write("in/a.csv", f"id,place\n1,x\n2,{place}\n".encode(encoding))
     glue.write("in/b.csv", "id,place\n3,Léman\n")
@@ -103,7 +105,11 @@ def test_a_copy_is_a_duplicate_and_a_forgotten_file_stays_out(glue):
 
 @pytest.mark.parametrize("suffix", ["csv.bz2", "csv.xz", "csv.zst", "parquet"])
 def test_other_containers_give_the_same_prices(stocks, suffix):
-    packers = {"csv.bz2": bz2.compress, "csv.xz": lzma.compress, "csv.zst": lambda b: pa.compress(b, "zstd", True)}
+    packers = {
+        "csv.bz2": bz2.compress,
+        "csv.xz": lzma.compress,
+        "csv.zst": lambda b: pa.compress(b, "zstd", True),
+    }
     packers["parquet"] = lambda text: pd.read_csv(pa.BufferReader(text), parse_dates=["date"]).to_parquet()
     stocks.write(f"in/A.{suffix}", packers[suffix](JANUARY.encode()))
     stocks.ok("run")
@@ -121,7 +127,10 @@ def test_prices_are_read_from_object_storage(stocks, aws, source):
 @pytest.mark.parametrize(
     ("name", "ticker"),
     [
-        *((name, "AAA") for name in ("AAA_2024-03-01.csv", "20240301_AAA.csv", "AAA_20200101_20241231 (2).csv")),
+        *(
+            (name, "AAA")
+            for name in ("AAA_2024-03-01.csv", "20240301_AAA.csv", "AAA_20200101_20241231 (2).csv")
+        ),
         *((name, "AAA") for name in ("Copy of AAA.csv", "AAA - Copy (2).csv", "AAA copy 2.csv")),
         *((f"{ticker}.csv", ticker) for ticker in ("2002.T", "2020", "BRK-B", "600519.SS", "200012.SZ")),
     ],
@@ -204,7 +213,10 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed)
     def write(ticker):
         first = chance.randrange(1, 20)
         files[ticker] = {f"2024-03-{first + at:02}": 100 + chance.randrange(9) for at in range(3)}
-        stocks.write(f"in/{ticker}.csv", f"date,open,note {chance.random()}\n" + "".join(f"{d},{p},\n" for d, p in files[ticker].items()))
+        stocks.write(
+            f"in/{ticker}.csv",
+            f"date,open,note {chance.random()}\n" + "".join(f"{d},{p},\n" for d, p in files[ticker].items()),
+        )
         said.update({(ticker, day): price for day, price in files[ticker].items()})
 
     write("T0")
@@ -213,7 +225,11 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed)
         assert stocks.rows(OPENS) == sorted((*place, price) for place, price in said.items())
         ticker = chance.choice(sorted(files)) if files else None
         path = stocks.folder / "in" / f"{ticker}.csv"
-        action = chance.choice(["new", "roll", "rename", "delete", "empty", "forget", "set", "upkeep"]) if files else "new"
+        action = (
+            chance.choice(["new", "roll", "rename", "delete", "empty", "forget", "set", "upkeep"])
+            if files
+            else "new"
+        )
         if action in ("new", "roll"):
             write(ticker if action == "roll" else f"T{step}")
         elif action == "rename":
@@ -234,8 +250,24 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed)
 
 def test_damaged_files_end_in_rows_or_a_named_refusal(tmp_path):
     chance, path, outcomes = random.Random(1), tmp_path / "a.csv", set()
-    clean = ("date,open,volume\n" + "".join(f"2021-01-{day:02},{day}.5,{day}00\n" for day in range(1, 13))).encode()
-    pieces = [b'"', b",", b";", b"\n", b"\r", b"\0", b"\xff", b"\\", b"-", b"e99", b"9" * 30, "２".encode(), b""]
+    clean = (
+        "date,open,volume\n" + "".join(f"2021-01-{day:02},{day}.5,{day}00\n" for day in range(1, 13))
+    ).encode()
+    pieces = [
+        b'"',
+        b",",
+        b";",
+        b"\n",
+        b"\r",
+        b"\0",
+        b"\xff",
+        b"\\",
+        b"-",
+        b"e99",
+        b"9" * 30,
+        "２".encode(),
+        b"",
+    ]
     prices = PriceReader(StockSettings(), date(2024, 1, 1))
 
     def read_table():

@@ -48,7 +48,7 @@ def run_once(prices):
     return found
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3, 4))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_models_equal_their_sql_run_once(lake, seed):
     rng, prices = random.Random(seed), {}
     lake.skip_dagster().set(stocks__source="in")

@@ -15,6 +15,7 @@ from tests.support.site import Booking, Event, at, use_site
 from tests.test_store import TABLE
 
 
+@pytest.mark.slow
 def test_tables_on_s3_equal_local_ones_and_another_host_carries_on(lake, aws):
     use_site(
         lake, [Event(at("03-01 23:50"), "v", "u1", "/hotels/h1")], [Booking("a", "u1", at("03-02 00:10"))]
@@ -72,6 +73,7 @@ def test_a_bucket_that_is_missing_is_named(lake, aws):
     assert "Could not use s3://nowhere/lake" in lake.fails("run", "stocks", "--sample")
 
 
+@pytest.mark.slow
 def test_dagsters_instance_can_be_on_postgres(lake, postgres):
     url = postgres.replace("postgresql:", "postgresql+psycopg2:")
     home = lake.write(

@@ -16,8 +16,9 @@ def test_the_samples_latest_week_reconciles_with_the_bookings_and_the_log(lake):
         for line in path.read_text().splitlines()
         if line.endswith("}")
     ]
+    rows = [row for row in rows if row["status"] == 200 and "Bot" not in row["user_agent"]]
     views = Counter((row["time"][:10], row["path"][8:]) for row in rows if row["path"].startswith("/hotels/"))
-    query = "select substr(booked_at, 1, 10), hotel_id, count(*), sum(total_price) from bookings where status = 'confirmed' group by 1, 2"
+    query = "select substr(booked_at, 1, 10), hotel_id, count(*), sum(total_price) from bookings where status not in ('cancelled', 'no-show', 'pending') group by 1, 2"
     booked = {(day, hotel): rest for day, hotel, *rest in sqlite3.connect(site / "site.db").execute(query)}
     expected = [
         (*key, views[key], *booked.get(key, (0, 0)))

@@ -39,7 +39,7 @@ class World:
             self.time(),
             self.chance.choice("vw"),
             self.chance.choice([None, "u1"]),
-            f"/{self.chance.random()}",
+            f"/{self.chance.randrange(10**7)}",
         )
 
     def change(self):

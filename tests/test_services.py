@@ -87,11 +87,12 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
     lake.ok("status", "--check")
 
 
+@pytest.mark.slow
 def test_two_hosts_that_start_empty_and_run_at_once_lose_nothing(lake, aws):
     lake.set(storage="s3://lake/team")
     hosts = []
     for name in "AB":
-        source = lake.write(f"{name}/{name}.csv", JANUARY).parent
+        source = lake.write(f"{name}/{name}.csv", JANUARY.replace("100", str(ord(name)))).parent
         own = {"DAYLAKE_HOME": f"home{name}", "DAYLAKE_STOCKS__SOURCE": str(source)}
         hosts.append(lake.spawn("daylake", "run", env=os.environ | own))
     assert [(host.communicate()[0], host.returncode)[1] for host in hosts] == [0, 0]

@@ -46,6 +46,7 @@ SERIES = st.dictionaries(
 
 @settings(max_examples=6)
 @given(st.dictionaries(st.sampled_from(["A", "001", "1", "BRK.B"]), SERIES, min_size=1), st.randoms())
+@pytest.mark.slow
 def test_any_order_of_runs_gives_the_same_tables(market, chance):
     def write():
         for ticker, series in market.items():
@@ -106,7 +107,7 @@ def test_a_correction_moves_its_months_gold_row_and_leaves_other_months_files(pr
 def test_earlier_prices_move_the_first_day(prices):
     prices.ok("run", "stocks")
     prices.write("prices/OLD.csv", HEADER + "1969-12-31,2,1\n")
-    prices.set(stocks__end="1970-01-31")
+    prices.set(stocks__start="1969-12-31", stocks__end="1970-01-31")
     prices.ok("run", "stocks")
     assert prices.rows(GOLD)[-1] == ("OLD", "1969-12-31", 2.0, 1)
 

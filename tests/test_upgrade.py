@@ -40,8 +40,12 @@ USERS = [{"user_id": ERASED, "birth_date": date(1984, 7, 23)}, {"user_id": "othe
 QUERIES = [
     "select ticker, date, open, volume from stocks.silver",
     *(f"from {name}" for name in ("stocks.bronze", "stocks.gold", "stocks.rejected", "glue.logs")),
-    *(f"from ikyu.{name}" for name in ("access_log", "users", "bookings", "sessions", "dwh")),
-    "from reports.hotel_daily",
+    "from ikyu.users",
+    "select day, booking_id, user_key, total_price, status from ikyu.bookings",
+    "select day, time, status from ikyu.access_log",
+    "select day, user_key, page, visitor_key from ikyu.access_log where user_key is not null",
+    "select sum(revenue) from ikyu.dwh",
+    "select day, hotel_id, bookings, revenue from reports.hotel_daily",
 ]
 
 
@@ -120,8 +124,8 @@ def test_the_releases_home_opens_and_goes_on(old, written, killed_at):
         ("B", "2021-01-05"),
     ]
     assert old.rows("select id from glue.logs order by 1") == [("007",), ("008",)]
-    assert old.rows(TOTALS) == [(4, 2, 507)]
-    assert old.one("select sum(page_views) from reports.hotel_daily") == 4
+    assert old.rows(TOTALS) == [(2, 2, 507)]
+    assert old.one("select sum(page_views) from reports.hotel_daily") == 2
     assert not find_leaks(old.home, [ERASED, key("user", ERASED)])
     daemon = Daemon(old)
     assert runs and runs < {run.run_id for run in daemon.instance.get_runs()}

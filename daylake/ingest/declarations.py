@@ -1,13 +1,12 @@
 """The sources that users declare in their models folder. Importing this opens and imports nothing."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from daylake.errors import DaylakeError
+from daylake.ingest.formats.headers import to_snake_case
 from daylake.settings.sections import check_encoding, check_type
 
 FILE, LINE = "daylake_file", "daylake_line"
@@ -89,11 +88,6 @@ def sql_source(
 ) -> SqlSource:
     """A table of the rows that a query on a SQLAlchemy URL gives now."""
     return SqlSource(*_check_common(day, key, types, personal, description), str(url), query)
-
-
-def to_snake_case(heading: str) -> str:
-    """`Traded On` is `traded_on`."""
-    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", heading).lower()))
 
 
 def _check_common(

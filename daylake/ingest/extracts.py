@@ -1,15 +1,19 @@
 """Running a query on a user's database, and noticing cheaply that its result may have changed."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
 import sqlalchemy as sa
 
 from daylake.errors import DaylakeError
 from daylake.ingest.listing import SourceFile
-from daylake.services.databases import connect, find_sqlite_file
+from daylake.services.databases import connect, explain_failure, find_sqlite_file
 
 BATCH_ROWS = 50_000
+TIMEOUT_SECONDS = 900
 
 Batch = dict[str, Sequence[Any]]
 """Each column's values, as the driver gives them."""
@@ -26,13 +30,107 @@ def stamp_sqlite(url: sa.URL, setting: str) -> str | None:
     return " ".join(SourceFile(file.name, file).stamp() for file in files)
 
 
-def stream_rows(url: sa.URL, setting: str, what: str, statement: sa.TextClause) -> Iterator[Batch]:
-    """The last batch is empty, so there is always one to take the names from."""
-    with connect(url, setting, f"read {what}") as connection:
-        result = connection.execution_options(yield_per=BATCH_ROWS).execute(statement)
-        if not result.returns_rows:
-            raise DaylakeError(f"The query for {what} is not a SELECT.")
-        names = [name.lower() for name in result.keys()]  # noqa: SIM118
-        for rows in result.partitions(BATCH_ROWS):
-            yield dict(zip(names, zip(*rows, strict=True), strict=True))
-    yield dict.fromkeys(names, ())
+class DatabaseSnapshot:
+    """The database at one moment, for several queries that take turns."""
+
+    def __init__(self, connection: sa.Connection, setting: str) -> None:
+        self._connection, self._setting, self._lock = connection, setting, threading.Lock()
+        self._failure: DaylakeError | None = None
+
+    def stream(self, what: str, statement: sa.TextClause) -> Generator[Batch, None, None]:
+        """The last batch is empty, so there is always one to take the names from."""
+        with self._lock:
+            # After a failed query, some servers answer no other.
+            if self._failure:
+                raise self._failure
+            try:
+                with (
+                    explain_failure(self._connection.engine, self._setting, f"read {what}"),
+                    self._connection.execute(
+                        statement, execution_options={"yield_per": BATCH_ROWS}
+                    ) as result,
+                ):
+                    if not result.returns_rows:
+                        raise DaylakeError(f"The query for {what} is not a SELECT.")
+                    names = [name.lower() for name in result.keys()]  # noqa: SIM118
+                    for rows in result.partitions(BATCH_ROWS):
+                        yield dict(zip(names, zip(*rows, strict=True), strict=True))
+            except DaylakeError as error:
+                self._failure = error
+                raise
+        yield dict.fromkeys(names, ())
+
+
+@contextmanager
+def open_database(url: sa.URL, setting: str, seconds: int = TIMEOUT_SECONDS) -> Iterator[DatabaseSnapshot]:
+    """SQL Server gives a snapshot only where its owner has allowed them. Elsewhere each query has its own."""
+    with connect(url, setting, "read the database", seconds) as connection:
+        run, kind = connection.exec_driver_sql, connection.dialect.name
+        if kind == "postgresql":
+            run("set transaction isolation level repeatable read, read only")
+            run(f"set local statement_timeout = {seconds * 1000}")
+        elif kind in ("mysql", "mariadb"):
+            run("set transaction isolation level repeatable read")
+            run("start transaction with consistent snapshot, read only")
+        elif kind == "sqlite":
+            run("begin")
+        elif kind == "mssql" and run(_ALLOWS_SNAPSHOTS).scalar() == 1:
+            # The level cannot change inside the transaction that the driver has begun.
+            run("commit; set transaction isolation level snapshot; begin transaction")
+        if connection.dialect.driver == "psycopg":
+            _forgive_infinity(connection.connection.driver_connection)
+        yield DatabaseSnapshot(connection, setting)
+
+
+_ALLOWS_SNAPSHOTS = "select snapshot_isolation_state from sys.databases where name = db_name()"
+
+
+def _forgive_infinity(connection: Any) -> None:
+    """A date that Python cannot hold is null, and fails no other row."""
+    import psycopg
+    from psycopg.types import datetime as loaders
+
+    def forgive(base: Any) -> type:
+        def load(self: Any, data: Any) -> Any:
+            try:
+                return base.load(self, data)
+            except psycopg.DataError:
+                return None
+
+        return type(base.__name__, (base,), {"load": load})
+
+    bases = {
+        "date": loaders.DateLoader,
+        "timestamp": loaders.TimestampLoader,
+        "timestamptz": loaders.TimestamptzLoader,
+    }
+    for name, base in bases.items():
+        connection.adapters.register_loader(name, forgive(base))
+
+
+def select_from(url: sa.URL, columns: str, query: str, condition: str = "1 = 1") -> str:
+    """A query on the user's. T-SQL takes no WITH or ORDER BY inside a subquery, so there they are moved."""
+    query, head = query.strip().rstrip(";"), ""
+    if url.get_backend_name() == "mssql":
+        import sqlglot
+
+        with suppress(sqlglot.ParseError):
+            parsed = sqlglot.parse_one(query, dialect="tsql")
+            if not parsed.args.get("limit") and not parsed.args.get("offset"):
+                parsed.set("order", None)
+            tables = parsed.args.get("with_")
+            head = f"{tables.pop().sql(dialect='tsql')} " if tables else ""
+            query = parsed.sql(dialect="tsql")
+    return f"{head}select {columns} from ({query}\n) as extracted where {condition}"
+
+
+def write_text(value: object) -> str | None:
+    """Any driver's value. Sixteen bytes are a UUID, and MySQL's zero date is no date."""
+    if isinstance(value, bytes):
+        is_text = value.isascii() and value.decode().isprintable()
+        return value.decode() if is_text else str(UUID(bytes=value)) if len(value) == 16 else value.hex()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return (
+        None if value is None or (isinstance(value, str) and value.startswith("0000-00-00")) else str(value)
+    )

@@ -8,7 +8,8 @@ import pyarrow as pa
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.frames import to_arrow
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.declarations import FILE, FileSource, to_snake_case
+from daylake.ingest.declarations import FILE, FileSource
+from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.streams import PARQUET, read_parquet, read_start
 from daylake.ingest.formats.typed import TypedRows, name_columns, read_folders, read_typed

@@ -12,8 +12,9 @@ import pyarrow.parquet
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.frames import describe_schema, unite_columns
 from daylake.errors import BadFileError
-from daylake.ingest.declarations import FILE, LINE, OwnSource, to_snake_case
+from daylake.ingest.declarations import FILE, LINE, OwnSource
 from daylake.ingest.formats.cells import Cells
+from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.typed import TypedRows, name_columns, type_cells
 from daylake.ingest.formats.values import Spelling, arrow_type

@@ -10,12 +10,12 @@ import sqlalchemy as sa
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import SqlSource
-from daylake.ingest.extracts import stamp_sqlite, stream_rows
+from daylake.ingest.extracts import open_database, select_from, stamp_sqlite, write_text
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.own_rows import OwnRows, type_table
 from daylake.ingest.rejects import Reject, require_few_deletions, require_mostly_valid, tabulate_rejects
 from daylake.ingest.sources import Landing, Rejects, Request
-from daylake.services.databases import connect, parse_url
+from daylake.services.databases import parse_url
 from daylake.storage.transaction import Transaction
 from daylake.tables.sql import identifier, literal
 
@@ -33,11 +33,10 @@ class SqlReader:
         """A server shows most changes in its count and latest `updated_at`. The schedule finds the rest."""
         if stamp := stamp_sqlite(self.url, self.setting):
             return f"{self.rules} {stamp}"
-        rows = f"({self.query}\n) as extracted"
-        with connect(self.url, self.setting, f"look at {self.name}") as connection:
-            names = connection.execute(sa.text(f"select * from {rows} where 1 = 0")).keys()
-            latest = ", max(updated_at)" if "updated_at" in names else ""
-            return f"{self.rules} {connection.execute(sa.text(f'select count(*){latest} from {rows}')).one()}"
+        with open_database(self.url, self.setting) as database:
+            (names,) = database.stream(self.name, sa.text(select_from(self.url, "*", self.query, "1 = 0")))
+            figures = "count(*) as n" + (", max(updated_at) as latest" if "updated_at" in names else "")
+            return f"{self.rules} {[*database.stream(self.name, sa.text(select_from(self.url, figures, self.query)))]}"
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         base, stamp = transaction.base, stamp_sqlite(self.url, self.setting)
@@ -46,8 +45,9 @@ class SqlReader:
             return Landing(counts={"rows read": 0})
         rows, read, kept, rejects = OwnRows(transaction, self.source), 0, 0, list[Reject]()
         spelling = Spelling(f"the query of {self.name} so that its {{}} is plain")
+        database = request.shared.get((self.url, self.name), lambda: open_database(self.url, self.setting))
         try:
-            for batch in stream_rows(self.url, self.setting, self.name, sa.text(self.query)):
+            for batch in database.stream(self.name, sa.text(self.query)):
                 table = pa.table({name: _to_array(values) for name, values in batch.items()})
                 count, rejected = rows.add(self.name, type_table(table, self.source, spelling, read + 1))
                 read, kept, rejects = read + len(table), kept + count, rejects + rejected
@@ -96,5 +96,5 @@ def _to_array(values: Sequence[Any]) -> pa.Array:
         or isinstance(array.type, pa.BaseExtensionType)
         or any(test(array.type) for test in kinds)
     ):
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+        return pa.array([*map(write_text, values)], pa.string())
     return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal(array.type) else array

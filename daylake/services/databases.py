@@ -10,8 +10,15 @@ import sqlalchemy as sa
 from daylake.errors import DaylakeError, TransientError
 
 CONNECT_SECONDS = 15
-_DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg", "mssql": "mssql+pymssql"}
-_TIMEOUTS = {"psycopg": "connect_timeout", "psycopg2": "connect_timeout", "pymssql": "login_timeout"}
+_DRIVERS = {
+    **dict.fromkeys(["postgres", "postgresql"], "postgresql+psycopg"),
+    **{"mssql": "mssql+pymssql", "mysql": "mysql+pymysql", "mariadb": "mariadb+pymysql"},
+}
+_TIMEOUTS = {
+    **dict.fromkeys(["psycopg", "psycopg2", "pymysql"], "connect_timeout"),
+    "pymssql": "login_timeout",
+}
+_READ_TIMEOUTS = {"pymysql": "read_timeout", "pymssql": "timeout"}
 
 
 def parse_url(text: str, setting: str) -> sa.URL:
@@ -25,6 +32,10 @@ def parse_url(text: str, setting: str) -> sa.URL:
             f"The setting {setting} is not a database URL such as postgresql://user:password@host/name "
             "or sqlite:///file.db. Write an @ in a password as %40."
         )
+    if url.drivername == "mssql" and "driver" in url.query:
+        raise DaylakeError(
+            f"The setting {setting} names an ODBC driver. Leave that out, or use mssql+pyodbc://."
+        )
     return url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
 
 
@@ -33,17 +44,33 @@ def find_sqlite_file(url: sa.URL) -> Path | None:
 
 
 @contextmanager
-def connect(url: sa.URL, setting: str, doing: str) -> Iterator[sa.Connection]:
-    """One transaction, committed if the block ends well."""
+def connect(
+    url: sa.URL, setting: str, doing: str, read_seconds: int | None = None
+) -> Iterator[sa.Connection]:
+    """One transaction, committed if the block ends well. `read_seconds` limits the driver's wait for an answer."""
     try:
-        timeout = _TIMEOUTS.get(url.get_driver_name())
-        arguments: dict[str, Any] = {timeout: CONNECT_SECONDS} if timeout and timeout not in url.query else {}
+        driver = url.get_driver_name()
+        limits = {_TIMEOUTS.get(driver): CONNECT_SECONDS, _READ_TIMEOUTS.get(driver): read_seconds}
+        arguments: dict[str, Any] = {k: v for k, v in limits.items() if k and v and k not in url.query}
         engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments)
     except (sa.exc.ArgumentError, ImportError) as error:
         raise DaylakeError(f"The setting {setting} needs a driver that is not installed: {error}") from None
-    try:
-        with engine.begin() as connection:
+    with explain_failure(engine, setting, doing):
+        try:
+            connection = engine.connect()
+        except TypeError as error:
+            raise DaylakeError(
+                f"The setting {setting} has an option that its driver lacks: {error}"
+            ) from None
+        with connection, connection.begin():
             yield connection
+
+
+@contextmanager
+def explain_failure(engine: sa.Engine, setting: str, doing: str) -> Iterator[None]:
+    url = engine.url
+    try:
+        yield
     except (sa.exc.StatementError, engine.dialect.loaded_dbapi.Error) as error:
         # Further lines repeat the statement and may quote rows.
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]

@@ -94,17 +94,27 @@ class SqlWarehouse:
             connection.execute(self.loaded.insert(), [{"day": day, "content": c} for day, c in noted.items()])
 
     def _prepare(self, connection: sa.Connection) -> None:
-        """Make the tables, anew if the columns have changed."""
+        """Make the tables. If the columns have changed, our own is made anew, and an adopted one gains them."""
         if connection.dialect.name == "postgresql":
             # A load from another host must wait, or both would delete nothing and insert. Readers go on.
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(self.name))))
-        if self._read_loaded(connection).get(SHAPE_DAY, self.shape) != self.shape:
+        if not self.adopts and self._read_loaded(connection).get(SHAPE_DAY, self.shape) != self.shape:
             self.target.drop(connection)
         is_new = not self._exists(connection, self.target)
         self.loaded.create(connection, checkfirst=True)
         if is_new:
             connection.execute(self.loaded.delete())
             self.target.create(connection)
+        present = {
+            one["name"].lower()
+            for one in sa.inspect(connection).get_columns(self.target.name, self.target.schema)
+        }
+        table = connection.dialect.identifier_preparer.format_table(self.target)
+        for column in self.target.columns:
+            if column.name.lower() not in present:
+                connection.exec_driver_sql(
+                    f"alter table {table} add {sa.schema.CreateColumn(column).compile(connection)}"
+                )
 
     @staticmethod
     def _exists(connection: sa.Connection, table: sa.Table) -> bool:

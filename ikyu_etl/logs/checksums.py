@@ -30,19 +30,26 @@ class ChecksumFiles:
         return name
 
     def load(self, log: Log) -> Checksums:
-        return self._map(log.checksums)[log.offset : log.offset + log.lines]
+        pieces = [(0, log.checksums, log.offset), *log.appended]
+        ends = [*(start for start, *_ in log.appended), log.lines]
+        parts = [
+            self._map(name)[at : at + end - start]
+            for (start, name, at), end in zip(pieces, ends, strict=True)
+        ]
+        return np.concatenate(parts) if log.appended else parts[0]
 
     def _map_file(self, name: str) -> Checksums:
         return np.memmap(self.store.folder.fetch([f"{FOLDER}/{name}"], self.store.cache)[0], "<u4", "r")
 
     def remove_unused(self, keep_hours: int) -> None:
-        """A log that grows leaves its earlier checksums behind. Kept versions of the table may name them."""
+        """A log that is edited or copied leaves checksums behind. Kept versions of the table may name them."""
         folder, cutoff = self.store.folder, time.time() - keep_hours * 3600
         with open_transaction(self.store, LANDED_EVENTS) as transaction:
             used = {
-                f"{FOLDER}/{log.checksums}"
+                f"{FOLDER}/{name}"
                 for ledger in folder.scan(f"{transaction.base.prefix}/_ledger")
                 for log in read_notes(Ledger.parse(folder.read(ledger) or b"").notes).logs.values()
+                for name in [log.checksums, *(piece[1] for piece in log.appended)]
             }
             folder.delete(
                 [name for name, at in folder.scan(FOLDER).items() if name not in used and at < cutoff]

@@ -1,6 +1,6 @@
 """Turning log lines into masked events and rejections. Raw text lives only in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,81 +9,167 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.ingest.formats import times
-from ikyu_etl.logs.formats import FIELDS, Delimited, Format
+from daylake.ingest.formats.ids import clean_ids
+from ikyu_etl.landed import LANDED_EVENTS
+from ikyu_etl.logs import kinds, texts
+from ikyu_etl.logs.fields import find_client, keep_addresses
+from ikyu_etl.logs.formats import Delimited, Fields, Format, JsonLines, unescape
+from ikyu_etl.logs.lines import OVERLONG, UNDECODABLE
 from ikyu_etl.masking import Masker
 
-_NULL = pa.scalar(None, pa.string())
+FUTURE = "its time is in the future"
+PERSONAL = [column.name for column in LANDED_EVENTS.columns if column.personal]
 
 
 @dataclass(frozen=True)
 class Parsed:
     events: pa.Table
-    """A row for every line, with no day on the rejected ones."""
+    """A row for every line, with no day on the rejected ones. `is_zoned` tells the times that had an offset."""
     rejects: pa.Table
-    """With `file`, `log`, `line` and a reason that quotes nothing."""
+    """With `file`, `log`, `line`, `time` and a reason that quotes nothing."""
+    exposed: Collection[str]
+    """The keys of the visitors who have shown themselves to be someone who was erased."""
 
 
-def parse(
-    connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, masker: Masker, zone: str
-) -> Parsed:
+@dataclass(frozen=True)
+class Rules:
+    masker: Masker
+    texts: texts.TextMasker
+    zone: str
+
+
+def convert(values: pa.DictionaryArray, change: Callable[[pa.Array], pa.Array]) -> pa.DictionaryArray:
+    """Each distinct value is changed once, and stays one entry of a dictionary until it is written."""
+    return change(values.dictionary).dictionary_encode().take(values.indices)
+
+
+def parse(connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, rules: Rules) -> Parsed:
     """`lines` has `text`, `file`, `log`, `line` and `checksum`."""
     if isinstance(form, Delimited):
         lines = form.join(lines)
-    fields = form.split(connection, lines["text"])
-
-    distinct = {name: fields[name].dictionary_encode().combine_chunks() for name in FIELDS if name != "time"}
-
-    def convert(name: str, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-        """Each distinct value is changed once, and stays one entry of a dictionary until it is written."""
-        changed = change(_present(distinct[name].dictionary)).dictionary_encode()
-        return changed.take(distinct[name].indices)
-
-    instants = times.parse_times(connection, fields["time"].combine_chunks(), zone)
+    split = form.split(connection, lines["text"])
+    instants, is_zoned = times.read_times(connection, _join_time(split, len(lines)), rules.zone)
+    fields, masker = _complete(split, len(lines)), rules.masker
+    if not isinstance(form, Delimited | JsonLines):
+        fields |= {name: convert(fields[name], unescape) for name in ("path", "user_agent")}
+    users, erased = masker.hash_users(fields["user_id"].dictionary)
     events = {
-        "day": times.local_days(instants, zone),
+        "day": times.local_days(instants, rules.zone),
         "time": instants,
-        "visitor_key": convert("visitor_id", partial(masker.hash, "visitor")),
-        "user_key": convert("user_id", masker.hash_users),
-        "address_key": convert("ip", partial(masker.hash, "address")),
-        "page": convert("path", masker.clean_pages),
-        "query": convert("path", masker.clean_queries),
-        "referrer_host": convert("referrer", masker.clean_referrers),
-        "user_agent": convert("user_agent", masker.clean_agents),
-        "status": convert("status", _read_statuses),
+        "visitor_key": convert(fields["visitor_id"], partial(masker.hash, "visitor")),
+        "user_key": users.dictionary_encode().take(fields["user_id"].indices),
+        "address_key": convert(fields["ip"], partial(masker.hash, "address")),
+        "page": convert(fields["path"], rules.texts.clean_pages),
+        "query": convert(fields["path"], rules.texts.clean_queries),
+        "referrer_host": convert(fields["referrer"], texts.clean_referrers),
+        "user_agent": convert(fields["user_agent"], texts.clean_agents),
+        "status": _read_statuses(fields["status"].dictionary).take(fields["status"].indices),
         "log": lines["log"],
         "line": lines["line"],
-        "tiebreak": pc.add(
-            pc.shift_left(pc.bit_wise_and(lines["line"], 2**15 - 1), 12),
-            pc.bit_wise_and(lines["checksum"], 2**12 - 1),
-        ),
+        "tiebreak": pc.bit_wise_and(lines["checksum"], 2**12 - 1).cast(pa.int64()),
+        "method": convert(fields["method"], _read_methods),
+        "host": fields["host"],
     }
     faults = {
-        "is not a whole line of the log's format": pc.invert(fields["valid"].combine_chunks()),
+        "is not text; set ikyu.encoding": pc.equal(lines["text"], UNDECODABLE).combine_chunks(),
+        "is longer than the limit of 1 MB": pc.equal(lines["text"], OVERLONG).combine_chunks(),
+        "is not a whole line of the log's format": pc.invert(_join(split["valid"])),
         "has no time that can be read": pc.is_null(instants),
         "its time is before 2000": pc.less(instants, times.EARLIEST),
-        "its time is in the future": pc.greater(instants, times.latest()),
+        FUTURE: pc.greater(instants, times.latest()),
         "has no visitor_id": pc.is_null(events["visitor_key"]),
         "has no path": pc.is_null(events["page"]),
     }
     reasons = pc.case_when(pc.make_struct(*faults.values()), *faults)
     rejects = (
-        lines.select(["file", "log", "line"]).append_column("reason", reasons).filter(pc.is_valid(reasons))
+        lines.select(["file", "log", "line"]).append_column("reason", reasons).append_column("time", instants)
     )
-    return Parsed(
-        pa.table(
-            events | {"day": pc.if_else(pc.is_null(reasons), events["day"], pa.scalar(None, pa.date32()))}
-        ),
-        rejects,
+    theirs = events["visitor_key"].filter(erased.take(fields["user_id"].indices)).drop_null()
+    events = judge(events, masker.find_erased(events["visitor_key"].dictionary))
+    events["day"] = pc.if_else(pc.is_null(reasons), events["day"], pa.scalar(None, pa.date32()))
+    exposed = set(theirs.dictionary_decode().to_pylist())
+    return Parsed(pa.table(events | {"is_zoned": is_zoned}), rejects.filter(pc.is_valid(reasons)), exposed)
+
+
+def judge(events: Fields, erased_visitors: pa.Array) -> Fields:
+    """Add `kind` and `is_bot`, and blank the requests of the visitors who were erased."""
+    erased = erased_visitors.take(events["visitor_key"].indices).fill_null(True)
+    if erased.true_count:
+        kept = pc.if_else(erased, None, pa.array(range(len(erased)), pa.int64()))
+        events = events | {name: events[name].take(kept) for name in PERSONAL}
+    kind = kinds.classify(events["page"], events["method"], events["status"], erased)
+    return events | {"kind": kind, "is_bot": kinds.find_bots(events["user_agent"])}
+
+
+def _join(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _join_time(split: Fields, count: int) -> pa.Array:
+    """Some logs give the date apart from the time of day."""
+    day, clock = (_join(split[name]) if name in split else None for name in ("date", "time"))
+    if day is None or clock is None:
+        return next((found for found in (clock, day) if found is not None), pa.nulls(count, pa.string()))
+    is_clock = pc.match_substring_regex(clock, r"^\d\d?:")
+    return pc.coalesce(pc.if_else(is_clock, pc.binary_join_element_wise(day, clock, " "), clock), day)
+
+
+def _complete(split: Fields, count: int) -> Fields:
+    """Every field as a dictionary. What a log lacks is made from what it has."""
+    nothing = pa.nulls(count, pa.string()).dictionary_encode()
+    names = "visitor_id user_id path query request method status referrer user_agent ip forwarded host"
+    fields = {
+        name: convert(_join(split[name].dictionary_encode()), _present) if name in split else nothing
+        for name in names.split()
+    }
+
+    def fill(name: str, other: pa.DictionaryArray) -> None:
+        if fields[name].null_count == count:
+            fields[name] = other
+        elif fields[name].null_count and other.null_count < count:
+            fields[name] = pc.coalesce(
+                fields[name].dictionary_decode(), other.dictionary_decode()
+            ).dictionary_encode()
+
+    def join(*parts: pa.DictionaryArray | pa.Array, mark: str) -> pa.DictionaryArray:
+        return pc.binary_join_element_wise(
+            *(part.cast(pa.string()) for part in parts), mark
+        ).dictionary_encode()
+
+    if "request" in split:
+        for name, pattern in {"method": r"^(?P<it>[A-Z]+) ", "path": r"^[A-Z]+ (?P<it>\S+)"}.items():
+            fill(name, convert(fields["request"], partial(_extract, pattern)))
+        fill("path", convert(fields["request"], partial(_extract, r"^(?P<it>/\S*)$")))
+    if "query" in split:
+        fields["path"] = join(fields["path"], fields["query"].cast(pa.string()).fill_null(""), mark="?")
+    fields["ip"], direct = convert(fields["forwarded"], keep_addresses), fields["ip"]
+    fill("ip", direct)
+    fields["ip"], fields["visitor_id"] = (
+        convert(fields["ip"], find_client),
+        convert(fields["visitor_id"], clean_ids),
     )
+    if pc.and_(fields["visitor_id"].is_null(), fields["ip"].is_valid()).true_count:
+        fill(
+            "visitor_id", join(fields["ip"], fields["user_agent"].cast(pa.string()).fill_null("-"), mark=" ")
+        )
+    fields["host"] = convert(fields["host"], texts.clean_hosts)
+    fill("host", convert(fields["path"], texts.clean_referrers))
+    return fields
+
+
+def _extract(pattern: str, values: pa.Array) -> pa.Array:
+    return pc.struct_field(pc.extract_regex(values, pattern), "it")
 
 
 def _present(values: pa.Array) -> pa.Array:
     # PostgreSQL cannot store a NUL, and one such page would stop every later load of its day.
     values = pc.utf8_trim_whitespace(pc.replace_substring(values, "\0", ""))
-    return pc.if_else(pc.is_in(values, pa.array(["", "-"])), _NULL, values)
+    return pc.if_else(pc.is_in(values, pa.array(["", "-"])), pa.scalar(None, pa.string()), values)
 
 
 def _read_statuses(values: pa.Array) -> pa.Array:
-    return pc.struct_field(pc.extract_regex(values, r"^(?P<status>\d{3})(?:\.0*)?$"), "status").cast(
-        pa.int64()
-    )
+    return _extract(r"^(?P<it>\d{3})(?:\.0*)?$", values).cast(pa.int64())
+
+
+def _read_methods(values: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(pc.ascii_upper(values), r"(?s)^(.*[^A-Z].*|.{12,})$", "OTHER")

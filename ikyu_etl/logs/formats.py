@@ -1,14 +1,11 @@
 """The formats of access logs. Each turns lines into the same text fields."""
 
-import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import duckdb
 import numpy as np
@@ -17,40 +14,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pydantic_core import from_json
 
-from daylake.errors import BadFileError
 from daylake.ingest.formats.headers import Synonyms
-from daylake.ingest.formats.layout import find_layout
-from daylake.ingest.formats.text import read_head
-from daylake.ingest.formats.values import Spelling
 from daylake.tables.sql import literal
-from ikyu_etl.masking import change_matching
+from ikyu_etl.logs.texts import change_matching
 
-HEADINGS = {
-    "time": ["time", "timestamp", "ts", "datetime", "event_time", "time_iso8601", "time_local", "日時"],
-    "visitor_id": ["visitor_id", "visitor", "anonymous_id", "cookie_id", "client_id"],
-    "path": ["path", "url", "request_uri", "uri", "page"],
-    "user_id": ["user_id", "user", "member_id"],
-    "referrer": ["referrer", "referer", "http_referer"],
-    "user_agent": ["user_agent", "http_user_agent", "ua", "agent"],
-    "ip": ["ip", "remote_addr", "ip_address", "client_ip"],
-    "status": ["status", "status_code"],
-}
-FIELDS = tuple(HEADINGS)
-MAX_COLUMNS, MAX_ROW_LINES = 300, 20
-REQUIRED = FIELDS[:3]
+MAX_ROW_LINES = 20
 
-_SYNONYMS = Synonyms(HEADINGS)
-_QUOTED = r'((?:[^"\\]|\\.)*)'
-# An optional virtual host, address, identity, user, time, request, status, size, referrer and agent.
-_COMBINED = (
-    rf'^(?:\S+ )??(\S+) \S+ (\S+) \[([^\]]+)\] "{_QUOTED}" (\d{{3}}|-) \S+'
-    rf'(?: "{_QUOTED}" "{_QUOTED}"|$| [^"])'
-)
+Fields = dict[str, Any]
+"""For each field that the lines have, its text in each. `valid` tells the lines that are whole."""
+KeyPath = tuple[str | int, ...]
+"""The way into a JSON object. 0 stands for a list's first item."""
 
 
 class Format(Protocol):
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
-        """One row for each line, in order: `FIELDS` as text, and `valid`."""
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields: ...
 
 
 @dataclass(frozen=True)
@@ -58,55 +35,134 @@ class Shape:
     format: Format
     encoding: str
     header_lines: int = 0
+    has_comments: bool = False
+
+
+def list_paths(value: object, path: KeyPath = ()) -> Iterator[KeyPath]:
+    if isinstance(value, dict):
+        for key, item in value.items() if len(path) < 4 else ():
+            yield from list_paths(item, (*path, key)) if key else ()
+    elif path:
+        yield (*path, 0) if isinstance(value, list) else path
+
+
+def parse_objects(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with suppress(ValueError):
+            if line.startswith("{"):
+                yield from_json(line)
 
 
 @dataclass(frozen=True)
 class JsonLines:
-    keys: tuple[str, ...]
+    synonyms: Synonyms
+    nested: frozenset[str] = frozenset()
+    """The keys that hold objects. Logs that differ in them cannot be parsed together."""
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
+    def _find_paths(self, lines: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
+        """A key may first appear late. A line that has it differs from the others in length, or in its keys."""
+        sizes = pc.binary_length(lines).to_numpy()
+        found = self._match(lines.take(np.unique(sizes, return_index=True)[1][:2000]))
+        if not found.keys() >= {"visitor_id", "user_id", "referrer", "user_agent", "ip", "status"}:
+            sizes = sizes * 64 + pc.count_substring(lines, '":').to_numpy() % 64
+            found = self._match(lines.take(np.unique(sizes, return_index=True)[1]))
+        return found
+
+    def _match(self, sample: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
+        ranked: dict[str, list[tuple[tuple[int, int], KeyPath]]] = {}
+        for path in dict.fromkeys(
+            one for found in parse_objects(sample.to_pylist()) for one in list_paths(found)
+        ):
+            keys = [key for key in path if isinstance(key, str)]
+            is_of_request = len(keys) == 1 or keys[0].lower() in (
+                "request",
+                "req",
+                "http",
+                "httprequest",
+                "context",
+            )
+            meaning = self.synonyms.find(".".join(keys)) or (is_of_request and self.synonyms.find(keys[-1]))
+            if meaning:
+                ranked.setdefault(meaning[0], []).append(((meaning[1], len(keys)), path))
+        return {
+            field: [path for _, path in sorted(paths, key=lambda one: one[0])]
+            for field, paths in ranked.items()
+        }
+
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+        structure: dict[str, Any] = {}
+        fields = []
+        for field, paths in self._find_paths(lines).items():
+            reads = [_reach(structure, path) for path in paths]
+            if usable := ", ".join(filter(None, reads)):
+                fields.append(f"coalesce({usable}) as {field}")
         connection.register("lines", pa.table({"line": lines}))
-        structure = literal(json.dumps(dict.fromkeys(self.keys, "varchar")))
-        fields = ", ".join(f"object[{literal(key)}] as {f}" for key, f in zip(self.keys, FIELDS, strict=True))
         # `try` is slow where it catches something, and most broken lines are simply cut off.
-        parsed = f"case when ends_with(line, '}}') then try(from_json(line, {structure})) end"
-        query = f"select {fields}, object is not null as valid from (select {parsed} as object from lines)"
-        return connection.sql(query).to_arrow_table()
+        shape = literal(json.dumps(structure or {"time": "varchar"}))
+        parsed = f"case when ends_with(line, '}}') then try(from_json(line, {shape})) end"
+        columns = ", ".join([*fields, "object is not null as valid"])
+        found = connection.sql(
+            f"select {columns} from (select {parsed} as object from lines)"
+        ).to_arrow_table()
+        return dict(zip(found.column_names, found.columns, strict=True))
+
+
+def _reach(structure: dict[str, Any], path: KeyPath) -> str | None:
+    """Enter the path in the structure, and return SQL for its value. None if it clashes with an earlier one."""
+    keys, leaf = [key for key in path if isinstance(key, str)], ["varchar"] if path[-1] == 0 else "varchar"
+    node: Any = structure
+    for at, key in enumerate(keys, 1):
+        if not isinstance(node, dict) or (key not in node and key.lower() in map(str.lower, node)):
+            return None
+        node = node.setdefault(key, leaf if at == len(keys) else {})
+    return "object" + "".join(f"[{literal(key or 1)}]" for key in path) if node == leaf else None
 
 
 @dataclass(frozen=True)
-class Combined:
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
+class Docker:
+    """Docker's own JSON, with a server's line in each `log`. What the server wrote to stderr is no request."""
+
+    inner: Format
+
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
         connection.register("lines", pa.table({"line": lines}))
-        names = "['ip', 'user_id', 'time', 'request', 'status', 'referrer', 'agent']"
-        query = rf"""
-            select
-                part.time,
-                nullif(part.ip, '-') || ' ' || coalesce(nullif(part.agent, ''), '-') as visitor_id,
-                case when regexp_matches(part.request, '^[A-Z]+ ')
-                    then split_part(part.request, ' ', 2) end as path,
-                part.user_id,
-                part.referrer,
-                part.agent as user_agent,
-                part.ip,
-                part.status,
-                part.time <> '' as valid
-            from (select regexp_extract(line, {literal(_COMBINED)}, {names}) as part from lines)
-        """
-        fields = connection.sql(query).to_arrow_table()
-        for name in ("path", "user_agent"):
-            unescaped = change_matching(fields[name].combine_chunks(), r"\\", _unescape)
-            fields = fields.set_column(fields.column_names.index(name), name, unescaped)
-        return fields
+        inner = connection.sql(
+            "select coalesce(trim(try(line ->> 'log'), chr(10) || chr(13)), '') from lines"
+        )
+        return self.inner.split(connection, inner.to_arrow_table()[0])
 
 
-def _unescape(text: str) -> str:
+@dataclass(frozen=True)
+class Pattern:
+    """A server's line. The regular expression has a group for each name."""
+
+    pattern: str
+    names: tuple[str, ...]
+    is_w3c: bool = False
+
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+        connection.register("lines", pa.table({"line": lines}))
+        query = f"select unnest(regexp_extract(line, {literal(self.pattern)}, {list(self.names)})) from lines"
+        table = connection.sql(query).to_arrow_table()
+        found = {name: table[name].combine_chunks() for name in self.names}
+        found["valid"] = pc.not_equal(found["time" if "time" in found else "date"], "")
+        if self.is_w3c:
+            found["time"] = pc.binary_join_element_wise(found["time"], "Z", "")
+            if "user_agent" in found:
+                found["user_agent"] = pc.replace_substring_regex(found["user_agent"], r"\+|%(25)?20", " ")
+        return found
+
+
+def unescape(texts: pa.Array) -> pa.Array:
     """Servers write a quote as \\" and other bytes as \\xhh."""
 
     def replace(found: re.Match[bytes]) -> bytes:
         return bytes.fromhex(found[1].decode()) if found[1] else found[2]
 
-    return re.sub(rb'\\(?:x([0-9A-Fa-f]{2})|(["\\]))', replace, text.encode()).decode(errors="replace")
+    def change(text: str) -> str:
+        return re.sub(rb'\\(?:x([0-9A-Fa-f]{2})|(["\\]))', replace, text.encode()).decode(errors="replace")
+
+    return change_matching(texts, r"\\", change)
 
 
 @dataclass(frozen=True)
@@ -115,7 +171,7 @@ class Delimited:
 
     delimiter: str
     width: int
-    columns: tuple[int | None, ...]
+    columns: tuple[tuple[str, int], ...]
 
     @property
     def _pattern(self) -> str:
@@ -144,14 +200,14 @@ class Delimited:
         text = pc.replace_with_mask(text, pa.array(starts), pa.array(joined))
         return lines.set_column(lines.column_names.index("text"), "text", text).filter(pa.array(keep))
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> pa.Table:
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
         valid = pc.match_substring_regex(lines, self._pattern)
         rows = pc.binary_join_element_wise(
             pc.if_else(valid, lines, self.delimiter * (self.width - 1)), "", "\n"
         )
         rows = rows.combine_chunks()
         names = [str(at) for at in range(self.width)]
-        used = sorted({names[at] for at in self.columns if at is not None})
+        used = sorted({names[at] for _, at in self.columns})
         size = pc.sum(pc.binary_length(rows)).as_py()
         cells = pyarrow.csv.read_csv(
             pa.BufferReader(b"\n" + rows.buffers()[2][:size].to_pybytes()),
@@ -159,59 +215,4 @@ class Delimited:
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
         )
-        absent = pa.nulls(len(lines), pa.string())
-        fields = {
-            f: absent if at is None else cells[names[at]] for f, at in zip(FIELDS, self.columns, strict=True)
-        }
-        return pa.table(fields | {"valid": valid})
-
-
-def find_shape(path: Path) -> Shape | None:
-    """None for a file with no lines yet."""
-    text, encoding = read_head(path, Spelling("ikyu.{}"), 200_000, False)
-    lines = [line.strip() for line in islice(io.StringIO(text, newline=None), 100) if line.strip()]
-    if not lines:
-        return None
-    # Servers write UTF-8, and one damaged line should not make a whole log look like something else.
-    served = encoding if encoding.startswith("utf_16") else "utf_8"
-    if any(line.startswith("{") for line in lines[:5]):
-        return Shape(JsonLines(_find_keys(lines)), served)
-    if any(re.match(_COMBINED, line[:10_000]) for line in lines) or re.match(r"\S+ \S+ \S+ \[", lines[0]):
-        return Shape(Combined(), served)
-    try:
-        layout = find_layout(
-            path,
-            Spelling("ikyu.{}"),
-            lambda cells: len(found) if len(found := _SYNONYMS.match(cells)) > 1 else 0,
-        )
-    except BadFileError as error:
-        if "limit" in str(error):
-            raise
-        raise BadFileError(
-            "it is not JSON Lines, common or combined format, or a table with time, visitor_id and path"
-        ) from None
-    if layout is None:
-        return None
-    found = _SYNONYMS.match(layout.header[: layout.width])
-    _require(found)
-    if layout.width > MAX_COLUMNS:
-        raise BadFileError(f"it has more than a log's limit of {MAX_COLUMNS} columns")
-    columns = tuple(found[field][0] if field in found else None for field in FIELDS)
-    return Shape(Delimited(layout.delimiter, layout.width, columns), layout.encoding, layout.header_end)
-
-
-def _find_keys(lines: Sequence[str]) -> tuple[str, ...]:
-    keys: dict[str, object] = {}
-    for line in lines:
-        with suppress(ValueError, TypeError):
-            keys |= from_json(line) if line.startswith("{") else {}
-    names = list(keys)
-    found = _SYNONYMS.match(names)
-    return tuple(names[found[field][0]] if field in found else field for field in FIELDS)
-
-
-def _require(found: Mapping[str, Sequence[int]]) -> None:
-    if missing := [field for field in REQUIRED if field not in found]:
-        raise BadFileError(f"its header has no {' or '.join(missing)} column")
-    if twice := [field for field in FIELDS if len(found.get(field, ())) > 1]:
-        raise BadFileError(f"its header has two {twice[0]} columns")
+        return {field: cells[names[at]] for field, at in self.columns} | {"valid": valid}

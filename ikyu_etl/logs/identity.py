@@ -66,7 +66,8 @@ class Register:
         self.files[file] = match.log
         if match.start is not None:
             known = self.logs.get(match.log, found)
-            self.logs[match.log] = found._replace(records=known.records, bad=known.bad, days=known.days)
+            counted = ("records", "bad", "days", "span", "clocks", "shares", "repeats")
+            self.logs[match.log] = found._replace(**{name: getattr(known, name) for name in counted})
             if match.log not in self._by_first.setdefault(found.first, []):
                 self._by_first[found.first].append(match.log)
         return match

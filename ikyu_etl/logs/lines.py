@@ -12,11 +12,12 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.errors import BadFileError
 from daylake.ingest.formats.streams import MAX_LINE_BYTES, open_bytes
 from ikyu_etl.logs.formats import Shape
 
 BLOCK_BYTES = 1_000_000
+UNDECODABLE, OVERLONG = "\x01", "\x02"
+"""What stands for a line that cannot be kept, so that it is rejected by its number."""
 
 Checksums = npt.NDArray[np.uint32]
 _Words = npt.NDArray[np.uint64]
@@ -39,22 +40,26 @@ def read_blocks(path: Path, shape: Shape) -> Iterator[memoryview]:
     with open_bytes(path) as stream:
         wide = (
             io.TextIOWrapper(stream, shape.encoding, "replace")
-            if shape.encoding.startswith("utf_16")
+            if shape.encoding.startswith(("utf_16", "utf_32"))
             else None
         )
-        rest, first = b"", True
+        rest, first, is_skipping = b"", True, False
         while chunk := wide.read(BLOCK_BYTES // 2).encode() if wide else stream.read(BLOCK_BYTES):
             chunk = rest + (chunk.removeprefix(b"\xef\xbb\xbf") if first else chunk)
             first, held = False, b""
             if b"\r" in chunk:
                 held = b"\r" if chunk.endswith(b"\r") else b""
                 chunk = chunk[: len(chunk) - len(held)].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if is_skipping:
+                _, mark, chunk = chunk.partition(b"\n")
+                is_skipping = not mark
             end = chunk.rfind(b"\n") + 1
             rest = chunk[end:] + held
-            if len(rest) > MAX_LINE_BYTES:
-                raise BadFileError(f"it has a line longer than the limit of {MAX_LINE_BYTES // 10**6} MB")
             if end:
                 yield memoryview(chunk)[:end]
+            if len(rest) > MAX_LINE_BYTES:
+                rest, is_skipping = b"", True
+                yield memoryview(OVERLONG.encode() + b"\n")
         if rest:
             yield memoryview(rest.replace(b"\r", b"\n"))
 
@@ -128,4 +133,11 @@ def _decode(lines: pa.Array, block: memoryview, encoding: str) -> pa.Array:
         encoding = "utf_8"
         with suppress(pa.ArrowInvalid):
             return lines.cast(pa.string())
-    return pa.array([line.decode(encoding, "replace") for line in lines.to_pylist()], pa.string())
+    return pa.array([_decode_line(line, encoding) for line in lines.to_pylist()], pa.string())
+
+
+def _decode_line(line: bytes, encoding: str) -> str:
+    try:
+        return line.decode(encoding)
+    except UnicodeError:
+        return UNDECODABLE

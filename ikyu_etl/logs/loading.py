@@ -53,12 +53,19 @@ class Loaded:
     accepted: Counter[str] = field(default_factory=Counter)
     days: dict[str, list[date]] = field(default_factory=dict)
     """For each log, days among which are its first and last new one."""
+    times: dict[str, list[int]] = field(default_factory=dict)
+    """Likewise, in microseconds."""
+    clocks: set[tuple[str, str]] = field(default_factory=set)
+    exposed: set[str] = field(default_factory=set)
 
     def add(self, other: "Loaded") -> None:
         for day, files in other.files.items():
             self.files.setdefault(day, {}).update(files)
         for name, days in other.days.items():
             self.days.setdefault(name, []).extend(days)
+            self.times.setdefault(name, []).extend(other.times[name])
+        self.clocks |= other.clocks
+        self.exposed |= other.exposed
         self.rejects += other.rejects
         self.accepted.update(other.accepted)
 
@@ -84,7 +91,7 @@ def load(ranges: Sequence[LineRange], parse: Parse, folder: Path) -> Loaded:
 
 
 def _write(parsed: Parsed, folder: Path) -> Loaded:
-    events, loaded = parsed.events, Loaded(rejects=[parsed.rejects])
+    events, loaded = parsed.events, Loaded(rejects=[parsed.rejects], exposed=set(parsed.exposed))
     # Sorting by day brings each day's rows together, and the rejected ones, which have none, to the end.
     events = events.combine_chunks().take(
         pc.sort_indices(events["day"])[: len(events) - events["day"].null_count]
@@ -94,7 +101,7 @@ def _write(parsed: Parsed, folder: Path) -> Loaded:
         path, rows = folder / f"{uuid4().hex}.parquet", events[start : start + found["counts"]]
         coded = [column.name for column in rows.schema if pa.types.is_dictionary(column.type)]
         pyarrow.parquet.write_table(
-            pa.table({name: _drop_unused(rows[name].chunk(0)) for name in rows.column_names}),
+            pa.table({name: _drop_unused(rows[name].chunk(0)) for name in rows.column_names[:-1]}),
             path,
             use_dictionary=[*coded, "day"],
             write_statistics=["day", "time"],
@@ -102,12 +109,16 @@ def _write(parsed: Parsed, folder: Path) -> Loaded:
         )
         loaded.files[str(found["values"])] = {str(path): len(rows)}
         start += len(rows)
-    by_log = events.group_by("log", use_threads=False).aggregate(
-        [("day", "count"), ("day", "min"), ("day", "max")]
-    )
-    for row in by_log.to_pylist():
-        loaded.accepted[row["log"]] = row["day_count"]
-        loaded.days[row["log"]] = [row["day_min"], row["day_max"]]
+    events = events.append_column("micros", events["time"].cast(pa.int64()))
+    ends = [(name, end) for name in ("day", "micros", "is_zoned") for end in ("min", "max")]
+    for row in events.group_by("log", use_threads=False).aggregate([("day", "count"), *ends]).to_pylist():
+        name = row["log"]
+        loaded.accepted[name] = row["day_count"]
+        loaded.days[name], loaded.times[name] = (
+            [row["day_min"], row["day_max"]],
+            [row["micros_min"], row["micros_max"]],
+        )
+        loaded.clocks |= {(name, "zoned" if row[f"is_zoned_{end}"] else "local") for end in ("min", "max")}
     return loaded
 
 
@@ -166,7 +177,7 @@ def _number(line_range: LineRange) -> Iterator[pa.Table]:
                 "checksum": np.array(checksums[index : index + len(text)]),
             }
         )
-        blank = pc.match_substring_regex(text, r"^[\s,;\x1a]*$")
+        blank = pc.match_substring_regex(text, r"^[\s,;\x1a]*$" + "|^#" * shape.has_comments)
         if blank.false_count:
             yield lines.filter(pc.invert(blank)) if blank.true_count else lines
     if file.stamp() != line_range.stamp:

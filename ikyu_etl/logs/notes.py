@@ -21,6 +21,17 @@ class Log(NamedTuple):
     days: Sequence[str] = ()
     """The first and last day of its events."""
     offset: int = 0
+    appended: Sequence[Sequence[Any]] = ()
+    """For each time that it grew, the first new line's index, and the name and offset of the new checksums."""
+    span: Sequence[int] = ()
+    """Its first and last time, in microseconds."""
+    clocks: Sequence[str] = ()
+    """Whether its times are `zoned`, `local`, or both."""
+    shares: Sequence[str] = ()
+    """The logs that had already given `repeats` of its lines."""
+    repeats: int = 0
+    file: str = ""
+    """The name that it last had."""
 
     @property
     def whole_lines(self) -> int:
@@ -33,6 +44,8 @@ class LogFile(NamedTuple):
     """None while it has no line of data."""
     lines: int
     """Its lines of data."""
+    again_at: float | None = None
+    """When it must be read anew, though it has not changed."""
 
 
 @dataclass(frozen=True)
@@ -66,4 +79,7 @@ def read_notes(notes: Mapping[str, Any]) -> LogNotes:
             "offset",
         )
         logs, files = name_fields(fields, logs), name_fields(("stamp", "log", "lines"), files)
-    return LogNotes(load_records(Log, logs), load_records(LogFile, files), notes.get("rules"))
+    found, named = load_records(Log, logs), load_records(LogFile, files)
+    if "format" not in notes:
+        found |= {file.log: found[file.log]._replace(file=name) for name, file in named.items() if file.log}
+    return LogNotes(found, named, notes.get("rules"))

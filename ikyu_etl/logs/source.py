@@ -1,7 +1,9 @@
 """Landing the folder of access logs. Only files that have changed are opened, and only new lines parsed."""
 
+import json
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -11,13 +13,15 @@ import pyarrow as pa
 
 from daylake import Setup
 from daylake.engines.duckdb import DuckDBEngine
+from daylake.errors import DaylakeError
+from daylake.ingest.formats.times import INSTANT
 from daylake.ingest.listing import SourceFile, list_files
-from daylake.ingest.sources import Landing, Rejects, Request, name_some
+from daylake.ingest.sources import Landing, Rejects, Request, Unwanted, name_some
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.transaction import Transaction
 from daylake.tables.days import DAY, Window
 from daylake.tables.sql import literal
-from ikyu_etl.erasure_list import read_erased
+from ikyu_etl.erasure_list import add_erased, read_erased, seal
 from ikyu_etl.landed import REJECTED
 from ikyu_etl.logs import events
 from ikyu_etl.logs.checksums import ChecksumFiles
@@ -25,18 +29,24 @@ from ikyu_etl.logs.identity import Register
 from ikyu_etl.logs.inspection import Found, inspect_files
 from ikyu_etl.logs.loading import LineRange, Loaded, load
 from ikyu_etl.logs.notes import Log, LogFile, LogNotes, read_notes
+from ikyu_etl.logs.overlaps import drop_repeats, find_overlaps, list_days
+from ikyu_etl.logs.shapes import ShapeFinder
+from ikyu_etl.logs.texts import TextMasker
 from ikyu_etl.masking import Masker
+from ikyu_etl.repairs import describe_masking
 from ikyu_etl.settings import IkyuSettings
 
 _KEEP_REJECTS = "starts_with(log, 'database:') or line <= (select lines from kept where kept.log = old.log)"
-_NO_REJECTS = pa.schema({"file": pa.string(), "log": pa.string(), "line": pa.int64(), "reason": pa.string()})
+_NO_REJECTS = pa.schema(
+    {"file": pa.string(), "log": pa.string(), "line": pa.int64(), "reason": pa.string(), "time": INSTANT}
+)
 
 
 class LogReader:
     def __init__(self, folder: str | Path, setup: Setup, options: IkyuSettings, masker: Masker) -> None:
         self.folder, self.store, self.home = folder, setup.store, setup.settings.home
         self.options, self.masker, self.checksums = options, masker, ChecksumFiles(setup.store)
-        self.rules = options.model_dump_json(include={"timezone", "kept_query_keys", "private_paths"})
+        self.shapes, self.rules = ShapeFinder(options), describe_rules(options)
 
     def probe(self) -> str:
         files = list_files(self.folder, "ikyu.logs", self.home)
@@ -47,28 +57,67 @@ class LogReader:
         stored = transaction.base.ledger.notes
         notes = read_notes({"rules": self.rules, **stored})
         files, refused = list_files(self.folder, "ikyu.logs", self.home), dict[str, str]()
-        found, present = self._find_changed(files, notes, refused), {file.name for file in files}
+        again = {
+            name
+            for name, file in notes.files.items()
+            if notes.rules != self.rules or (file.again_at and file.again_at <= time.time())
+        }
+        found, present = self._find_changed(files, notes, again, refused), {file.name for file in files}
         staged = None
         if found or not present.issuperset(notes.files) or notes.rules != self.rules:
             # A file can prove bad after some of its rows are staged. Then all is staged without it.
-            while (staged := self._stage(transaction, engine, notes, found, present, refused)) is None:
+            while (staged := self._stage(transaction, engine, notes, found, present, again, refused)) is None:
                 found = [one for one in found if one.file.name not in refused]
                 transaction.restart()
+        due = [
+            file.again_at
+            for name, file in (staged or notes).files.items()
+            if file.again_at and name not in refused
+        ]
         return Landing(
-            {**stored, **staged.dump()} if staged else None,
+            {"masking": describe_masking(self.options), **stored, **staged.dump()} if staged else None,
             Rejects(_KEEP_REJECTS, "from rejects") if staged else None,
             [f"{name} was refused: {cause}." for name, cause in sorted(refused.items())],
             {"files": len(files), "files read": len(found), "files refused": len(refused)},
             name_some([one.file.name for one in found]),
+            [] if files else ["The setting ikyu.logs finds no file."],
+            min(due, default=None),
         )
 
+    def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
+        """The log that has the name now, or else those that had it last."""
+        stored = transaction.base.ledger.notes
+        notes = read_notes(stored)
+        if now := notes.files.get(unwanted.file or ""):
+            gone = {now.log} - {None}
+        else:
+            present = {file.log for file in notes.files.values()}
+            gone = {
+                name
+                for name, log in notes.logs.items()
+                if unwanted.file in (log.file, name) and name not in present
+            }
+        if not gone:
+            return None
+        logs = {name: log for name, log in notes.logs.items() if name not in gone}
+        _register_kept(engine, {name: log.lines * (name in logs) for name, log in notes.logs.items()})
+        self._drop_lines(
+            transaction, engine, {name: log for name, log in notes.logs.items() if name in gone}, None
+        )
+        files = {
+            name: LogFile(file.stamp, None, 0) if file.log in gone else file
+            for name, file in notes.files.items()
+        }
+        after = LogNotes(logs, _reopen_copies(files, logs, gone), notes.rules)
+        return Landing({**stored, **after.dump()}, Rejects(_KEEP_REJECTS, "from old where false"))
+
     def _find_changed(
-        self, files: Sequence[SourceFile], notes: LogNotes, refused: dict[str, str]
+        self, files: Sequence[SourceFile], notes: LogNotes, again: set[str], refused: dict[str, str]
     ) -> list[Found]:
-        stamps = {name: file.stamp for name, file in notes.files.items()} if notes.rules == self.rules else {}
+        stamps = {name: file.stamp for name, file in notes.files.items() if name not in again}
         changed = [file for file in files if file.stamp() != stamps.get(file.name)]
         earlier = {name: notes.logs[file.log] for name, file in notes.files.items() if file.log}
-        return inspect_files(changed, earlier, self.checksums, self.masker, refused)
+        return inspect_files(changed, earlier, self.checksums, self.masker, self.shapes, refused)
 
     def _stage(
         self,
@@ -77,51 +126,99 @@ class LogReader:
         notes: LogNotes,
         found: Sequence[Found],
         present: set[str],
+        again: set[str],
         refused: dict[str, str],
     ) -> LogNotes | None:
-        """Return the new notes, or None after adding to `refused`."""
+        """Return the new notes, or None if it must be done again without what was refused or erased."""
         before, files = notes.logs, {name: file for name, file in notes.files.items() if name in present}
         register = Register(
             before, {name: file.log for name, file in files.items() if file.log}, self.checksums.load
         )
-        reread = notes.rules != self.rules
-        ranges = self._find_ranges(register, found, reread)
-        for one in found:
-            lines = one.log.lines - one.shape.header_lines if one.log and one.shape else 0
-            files[one.file.name] = LogFile(one.stamp, register.files.get(one.file.name), lines)
-
+        ranges = self._find_ranges(register, found, again, notes.rules != self.rules)
         kept = {name: ranges[name].start if name in ranges else log.lines for name, log in before.items()}
-        engine.connection.register(
-            "kept",
-            pa.table({"log": pa.array(kept, pa.string()), "lines": pa.array(kept.values(), pa.int64())}),
-        )
-        dropped = self._drop_lines(
-            transaction, engine, {n: log for n, log in before.items() if kept[n] < log.lines}, reread
-        )
-        parse = partial(events.parse, masker=self.masker, zone=self.options.timezone)
-        loaded = load([*ranges.values()], parse, transaction.scratch)
+        _register_kept(engine, kept)
+        shortened = {name: log for name, log in before.items() if kept[name] < log.lines}
+        zone = json.loads(notes.rules or "{}").get("timezone")
+        moved = self._list_moved(before, kept) if zone != self.options.timezone else None
+        dropped = self._drop_lines(transaction, engine, shortened, None if moved is None else (zone, moved))
+        rules = events.Rules(self.masker, TextMasker(self.options), self.options.timezone)
+        loaded = load([*ranges.values()], partial(events.parse, rules=rules), transaction.scratch)
+        if exposed := [key for key in loaded.exposed if seal(key) not in self.masker.erased]:
+            add_erased(self.store, *exposed)
+            self.masker.erased = read_erased(self.store)
+            return None
         rejects = [part.cast(_NO_REJECTS) for part in loaded.rejects]
         engine.connection.register("rejects", pa.concat_tables([_NO_REJECTS.empty_table(), *rejects]))
+        self._recount(engine, register.logs, ranges, loaded, dropped)
+        if loaded.refused:
+            refused |= loaded.refused
+            return None
+        if spans := find_overlaps({name: log for name, log in before.items() if kept[name]}, loaded):
+            for name, original, count in drop_repeats(
+                engine, transaction.files(list_days(spans)), loaded, spans
+            ):
+                log = register.logs[name]
+                register.logs[name] = log._replace(
+                    shares=sorted({*log.shares, original}), repeats=log.repeats + count
+                )
+        transaction.append(engine, loaded.files)
+        early = dict(
+            engine.fetch(
+                f"select file, epoch(min(time)) from rejects where reason = {literal(events.FUTURE)} group by 1"
+            )
+        )
+        for name in refused.keys() & again & files.keys():
+            files[name] = files[name]._replace(again_at=files[name].again_at or time.time())
+        for one in found:
+            name, lines = (
+                one.file.name,
+                one.log.lines - one.shape.header_lines if one.log and one.shape else 0,
+            )
+            waiting = files[name].again_at if name in files and name not in again else None
+            files[name] = LogFile(one.stamp, register.files.get(name), lines, waiting or early.get(name))
+        logs = register.logs | {
+            f.log: register.logs[f.log]._replace(file=name) for name, f in files.items() if f.log
+        }
+        edited = {name for name in shortened if name not in ranges or ranges[name].file.name not in again}
+        return LogNotes(logs, _reopen_copies(files, logs, edited), self.rules)
+
+    def _recount(
+        self,
+        engine: DuckDBEngine,
+        logs: dict[str, Log],
+        ranges: Mapping[str, LineRange],
+        loaded: Loaded,
+        dropped: Counter[str],
+    ) -> None:
+        """Bring the logs' counts up to date, and refuse those that are mostly bad."""
         engine.bind("old", open_snapshot(self.store, REJECTED).files())
         counts = f"select log, count(*) from (from old where {_KEEP_REJECTS} union all by name from rejects) group by 1"
         bad = Counter(dict(engine.fetch(counts)))
         for name, line_range in ranges.items():
-            log = register.logs[name] = _recount(register.logs[name], name, loaded, dropped[name], bad[name])
+            log = logs[name] = _count(logs[name], name, loaded, line_range.start, dropped[name], bad[name])
             if (log.bad - (not log.terminated)) * 2 > log.records:
                 reason = engine.fetch(
                     f"select line, reason from rejects where log = {literal(name)} order by 1 limit 1"
                 )
                 detail = f"; line {reason[0][0]}: {reason[0][1]}" if reason else ""
+                advice = "; see ikyu.log_format and ikyu.fields" if not log.records - log.bad else ""
                 loaded.refused[line_range.file.name] = (
-                    f"{log.bad:,} of its {log.records:,} lines are bad{detail}"
+                    f"{log.bad:,} of its {log.records:,} lines are bad{detail}{advice}"
                 )
-        if loaded.refused:
-            refused |= loaded.refused
-            return None
-        transaction.append(engine, loaded.files)
-        return LogNotes(register.logs, files, self.rules)
 
-    def _find_ranges(self, register: Register, found: Sequence[Found], reread: bool) -> dict[str, LineRange]:
+    def _list_moved(self, logs: Mapping[str, Log], kept: Mapping[str, int]) -> list[str]:
+        """After a change of zone, the logs that are not read again and whose times were local ones."""
+        local = {name: log for name, log in logs.items() if kept[name] and "local" in log.clocks}
+        if mixed := [log.file or name for name, log in local.items() if "zoned" in log.clocks]:
+            raise DaylakeError(
+                f"The change to ikyu.timezone needs {name_some(mixed)}, which has times with and without an "
+                "offset. Restore it, or take its rows out with `daylake forget`."
+            )
+        return list(local)
+
+    def _find_ranges(
+        self, register: Register, found: Sequence[Found], again: set[str], has_new_rules: bool
+    ) -> dict[str, LineRange]:
         """Enter the files in the register. Return, by log, the lines that are to be read."""
 
         def is_unrelated(one: Found) -> bool:
@@ -134,8 +231,9 @@ class LogReader:
                 register.files.pop(one.file.name, None)
                 continue
             match, read = register.place(one.file.name, one.log, one.completes), self.checksums.load
-            again = reread and np.array_equal(read(register.logs[match.log]), read(one.log))
-            if (start := 0 if again else match.start) is not None:
+            is_due = has_new_rules or one.file.name in again
+            is_whole = is_due and np.array_equal(read(register.logs[match.log]), read(one.log))
+            if (start := 0 if is_whole else match.start) is not None:
                 start = min(start, ranges[match.log].start) if match.log in ranges else start
                 ranges[match.log] = LineRange(
                     one.file, one.stamp, one.shape, match.log, start, partial(read, one.log)
@@ -143,27 +241,65 @@ class LogReader:
         return ranges
 
     def _drop_lines(
-        self, transaction: Transaction, engine: DuckDBEngine, shortened: Mapping[str, Log], redate: bool
+        self,
+        transaction: Transaction,
+        engine: DuckDBEngine,
+        shortened: Mapping[str, Log],
+        rezoned: tuple[str, list[str]] | None,
     ) -> Counter[str]:
-        """Stage the landed rows without the lines that are read again. Return how many each log loses."""
+        """Stage the landed rows without the lines that are read again. Return how many each log loses.
+
+        `rezoned` has the zone that the rows were landed in, if it was another, and the logs with local times.
+        """
         windows = [Window(*map(date.fromisoformat, log.days)) for log in shortened.values() if log.days]
         # The days of a log may have been found in another zone.
         windows = [Window(window.first - 2 * DAY, window.last + 2 * DAY) for window in windows]
         days = [day for day in transaction.base.ledger.filled if any(day in window for window in windows)]
-        if not days and not redate:
+        if not days and not rezoned:
             return Counter()
-        engine.bind("earlier", transaction.base.files(None if redate else windows))
-        day = f"timezone({literal(self.options.timezone)}, time)::date" if redate else "day"
-        rows = "from earlier join kept using (log)"
+        engine.bind("earlier", transaction.base.files(None if rezoned else windows))
+        rows, changes = "from earlier join kept using (log)", ""
+        if rezoned:
+            old, new = literal(rezoned[0]), literal(self.options.timezone)
+            is_local = f"list_contains([{', '.join(map(literal, rezoned[1]))}], log)"
+            moved = f"if({is_local}, timezone({new}, timezone({old}, time)), time)"
+            changes = f"replace (timezone({new}, {moved})::date as day, {moved} as time)"
         transaction.stage(
-            engine,
-            f"select earlier.* replace ({day} as day) {rows} where line <= lines",
-            None if redate else days,
+            engine, f"select earlier.* {changes} {rows} where line <= lines", None if rezoned else days
         )
         return Counter(dict(engine.fetch(f"select log, count(*) {rows} where line > lines group by 1")))
 
 
-def _recount(log: Log, name: str, loaded: Loaded, dropped: int, bad: int) -> Log:
+def describe_rules(options: IkyuSettings) -> str:
+    names = {"timezone", "kept_query_keys", "private_paths", "hotel_page", "log_format", "fields", "encoding"}
+    return options.model_dump_json(include=names)
+
+
+def _register_kept(engine: DuckDBEngine, kept: Mapping[str, int]) -> None:
+    lines = pa.table({"log": pa.array(kept, pa.string()), "lines": pa.array(kept.values(), pa.int64())})
+    engine.connection.register("kept", lines)
+
+
+def _reopen_copies(
+    files: Mapping[str, LogFile], logs: Mapping[str, Log], changed: Collection[object]
+) -> dict[str, LogFile]:
+    """A log whose lines were left to one that has since changed must be read anew."""
+    return {
+        name: file._replace(again_at=time.time())
+        if file.log and file.log not in changed and any(other in changed for other in logs[file.log].shares)
+        else file
+        for name, file in files.items()
+    }
+
+
+def _count(log: Log, name: str, loaded: Loaded, start: int, dropped: int, bad: int) -> Log:
+    if not start:
+        log, dropped = log._replace(records=0, bad=0, days=(), span=(), clocks=(), shares=(), repeats=0), 0
     accepted = log.records - log.bad - dropped + loaded.accepted[name]
     days = sorted([*log.days, *map(str, loaded.days.get(name, ()))])
-    return log._replace(records=accepted + bad, bad=bad, days=[days[0], days[-1]] if days else [])
+    # Format 1 noted no times, and then the days stand for them.
+    times = sorted([*log.span, *loaded.times.get(name, ())]) if log.span or not log.days else []
+    clocks = sorted({*log.clocks, *(clock for clock in ("local", "zoned") if (name, clock) in loaded.clocks)})
+    return log._replace(
+        records=accepted + bad, bad=bad, days=days[:1] + days[-1:], span=times[:1] + times[-1:], clocks=clocks
+    )

@@ -1,5 +1,6 @@
 select
-    bookings.*,
+    bookings.day, booking_id, bookings.hotel_id, user_key, booked_at, checkin_date, checkout_date, guests,
+    total_price, status, source_status,
     hotels.name as hotel_name,
     hotels.area as hotel_area,
     hotels.hotel_id is not null as hotel_is_known

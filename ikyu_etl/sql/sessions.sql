@@ -1,24 +1,42 @@
-with edges as (
+with views as not materialized (
+    select * from ikyu.warehouse_access_log where kind = 'page'
+),
+
+-- Besides those of the setting, the site's hosts are those that were asked, and the main referrer of its files.
+own_hosts as (
+    select day, host from ikyu.warehouse_access_log where host is not null group by day, host
+    union all
+    select day, host
+    from (
+        select day, referrer_host as host, row_number() over (partition by day order by count(*) desc, referrer_host) as place
+        from ikyu.warehouse_access_log
+        where kind = 'file' and referrer_host is not null
+        group by day, referrer_host
+    ) as referrers
+    where place = 1
+),
+
+edges as (
     select
         epoch_us(max(case when day < $first_built then time end)) + $gap_micros as opening,
         epoch_us(min(case when day > $last_built then time end)) - $gap_micros as closing
-    from ikyu.warehouse_access_log
+    from views
     where day < $first_built or day > $last_built
 ),
 
 crossing as (
     select visitor_key
-    from ikyu.warehouse_access_log
+    from views
     cross join edges
     where day in ($first_built, $last_built) and (epoch_us(time) <= opening or epoch_us(time) >= closing)
 ),
 
 -- The neighbouring days matter only for the few visitors whose activity may run over into them.
 relevant as (
-    select * from ikyu.warehouse_access_log where day between $first_built and $last_built
+    select * from views where day between $first_built and $last_built
     union all
     select *
-    from ikyu.warehouse_access_log
+    from views
     where (day < $first_built or day > $last_built) and visitor_key in (select visitor_key from crossing)
 ),
 
@@ -27,8 +45,9 @@ events as (
         *,
         epoch_us(time) as micros,
         epoch_us(time) - epoch_us(time) % $gap_micros as slot,
-        -- The order of the events inside a slot. A gap is under 2^36 microseconds.
-        epoch_us(time) % $gap_micros * 134217728 + tiebreak as place,
+        -- The order of the events inside a slot: by time, then by line, then by checksum.
+        cast(epoch_us(time) % $gap_micros as decimal(20, 0)) * 17592186044416
+            + (line * 4096 + tiebreak % 4096) as place,
         nullif(regexp_extract(page, $hotel_pattern, 1), '') as hotel_id
     from relevant
 ),
@@ -49,6 +68,7 @@ bursts as (
         arg_min(coalesce(query, ''), place) as query,
         arg_min(coalesce(referrer_host, ''), place) as referrer_host,
         arg_min(coalesce(user_agent, ''), place) as agent,
+        arg_min(is_bot, place) as is_bot,
         string_agg(hotel_id, '/') as hotels
     from events
     group by visitor_key, day, slot
@@ -95,34 +115,83 @@ visits as (
         arg_min(query, started_at) as query,
         nullif(arg_min(referrer_host, started_at), '') as referrer_host,
         lower(arg_min(agent, started_at)) as agent,
+        arg_min(is_bot, started_at) as is_bot,
         string_agg(hotels, '/') as hotels
     from filed
     group by visitor_key, stretch, session_day
+),
+
+referred as (
+    select
+        visits.*,
+        case
+            when own.host is null and not regexp_matches(referrer_host, $host_pattern) then referrer_host
+        end as outside_host,
+        nullif(regexp_extract(query, '(?:^|&)utm_source=([^&]*)', 1), '') as utm_source,
+        nullif(regexp_extract(query, '(?:^|&)utm_medium=([^&]*)', 1), '') as utm_medium,
+        nullif(regexp_extract(query, '(?:^|&)utm_campaign=([^&]*)', 1), '') as utm_campaign
+    from visits
+    left join (
+        select distinct day, case when host like 'www.%' then substring(host, 5) else host end as host from own_hosts
+    ) as own
+        on own.day = visits.day
+        and own.host = case when referrer_host like 'www.%' then substring(referrer_host, 5) else referrer_host end
+),
+
+-- A campaign's own word for its source counts before the referrer.
+origins as (
+    select
+        *,
+        lower(coalesce(utm_medium, '')) as medium,
+        case
+            when regexp_matches(origin, '(^|\.)(mail|webmail|outlook|gmail)\.|^com\.google\.android\.gm$|^(e-?mail|newsletter)$')
+                then 'email'
+            when regexp_matches(
+                origin,
+                '^((www|[a-z]{2}|m|search|[a-z]+\.search)\.)?(google|bing|yahoo|duckduckgo|baidu|naver|yandex|ecosia|brave)(\.[a-z]{2,3}){0,2}$|googlequicksearchbox$'
+            ) then 'search'
+            when regexp_matches(
+                origin,
+                '(^|\.)((facebook|instagram|twitter|youtube|tiktok|linkedin|pinterest|reddit|threads)(\.com|\.net)?|x\.com|t\.co|line\.me|lnkd\.in|bsky\.app)$'
+            ) then 'social'
+        end as origin_kind
+    from (select *, lower(coalesce(utm_source, outside_host)) as origin from referred) as named
 ),
 
 classified as (
     select
         *,
         case
-            when query like '%utm_source=%' then 'campaign'
-            when referrer_host is null then 'direct'
-            when regexp_matches(referrer_host, '(^|\.)(google|bing|yahoo|duckduckgo|baidu|naver|yandex)\.')
-                then 'search'
-            when regexp_matches(
-                referrer_host, '(^|\.)((facebook|instagram|twitter|x|youtube|tiktok)\.com|t\.co|line\.me)$'
-            ) then 'social'
+            when utm_source is not null then 'campaign'
+            when outside_host is null then 'direct'
+            when origin_kind in ('search', 'social') then origin_kind
             else 'referral'
         end as referrer_source,
         case
+            when regexp_matches(query, '(^|&)(gclid|gbraid|wbraid|msclkid|yclid)=') then 'paid_search'
+            when regexp_matches(medium, '^(e[-_ ]?mail|mail|newsletter)$') then 'email'
+            when medium like '%social%' then 'social'
+            when regexp_matches(medium, '^(cpc|ppc|paid[-_ ]?search|sem)$')
+                then case when origin_kind = 'social' then 'social' else 'paid_search' end
+            when medium = 'organic' then 'organic_search'
+            when medium = 'referral' then 'referral'
+            when origin_kind in ('email', 'social') then origin_kind
+            when medium <> '' then 'other'
+            when origin_kind = 'search' then 'organic_search'
+            when regexp_matches(query, '(^|&)(fbclid|ttclid|twclid)=') then 'social'
+            when utm_source is not null or utm_campaign is not null then 'other'
+            when outside_host is not null then 'referral'
+            else 'direct'
+        end as channel,
+        case
+            when is_bot then 'bot'
             when agent = '' then 'unknown'
-            when regexp_matches(agent, 'bot[^_ ]|bot$|crawl|spider|slurp|headless|^curl|^wget|python|scrapy')
-                then 'bot'
             when agent like '%ipad%' or agent like '%tablet%' then 'tablet'
             when agent like '%mobi%' or agent like '%iphone%' then 'mobile'
             when agent like '%android%' then 'tablet'
             else 'desktop'
         end as device
-    from visits
+    from origins
 )
 
 select
@@ -137,9 +206,13 @@ select
     landing_page,
     exit_page,
     referrer_source,
-    referrer_host,
+    outside_host as referrer_host,
     device,
-    device = 'bot' as is_bot,
+    is_bot,
     coalesce(len(list_distinct(string_split(hotels, '/'))), 0) as hotels_viewed,
+    channel,
+    utm_source,
+    utm_medium,
+    utm_campaign,
     next_day_page_views
 from classified

@@ -104,6 +104,14 @@ class FakeBigQuery:
                 )
             case "GET", [*_, name]:
                 return 200, self.tables[name]
+            case "PATCH", [*_, name]:
+                known, fields = self.tables[name]["schema"]["fields"], given["schema"]["fields"]
+                if fields[: len(known)] != known:
+                    return 400, "a schema can only gain fields"
+                for field in fields[len(known) :]:
+                    self.database.execute(f"alter table {name} add {field['name']} {TYPES[field['type']]}")
+                self.tables[name] |= given
+                return 200, self.tables[name]
             case "DELETE", [*_, name]:
                 self.database.execute(f"drop table {name}")
                 return 200, self.tables.pop(name)

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+BROWSER = (
+    "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/120.0.0.0 Safari/537.36"
+)
 KEY = "a key for the tests only"
 SESSIONS = "select day, visitor_key, user_key, started_at, ended_at, page_views from ikyu.sessions"
 DWH = """
@@ -106,7 +109,8 @@ def reference(events, bookings, zone, gap=timedelta(minutes=30)):
         return time.astimezone(zone).date()
 
     groups, last = defaultdict(list), None
-    for event in sorted(events, key=lambda event: (event.visitor, event.time)):
+    views = [e for e in events if not e.path.endswith((".css", ".png"))]
+    for event in sorted(views, key=lambda event: (event.visitor, event.time)):
         if not last or last.visitor != event.visitor or event.time - last.time > gap:
             began = event.time
         groups[
@@ -145,8 +149,9 @@ def reference(events, bookings, zone, gap=timedelta(minutes=30)):
             )
     for session in sessions:
         (visitor, user, start, _, views), own = session, owned[session]
-        revenue, hotel = float(sum(b.total_price for b in own)), own[0].hotel_id if own else None
-        dwh.append((str(day(start)), visitor, instant(start), user, views, len(own), revenue, hotel))
+        for place, booking in enumerate(own or [None]):
+            sold = (1, float(booking.total_price), booking.hotel_id) if booking else (0, 0.0, None)
+            dwh.append((str(day(start)), visitor, instant(start), user, 0 if place else views, *sold))
     return in_order((str(day(s)), v, u, instant(s), instant(e), n) for v, u, s, e, n in sessions), in_order(
         dwh
     )

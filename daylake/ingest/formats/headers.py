@@ -15,6 +15,11 @@ def normalize(heading: str) -> str:
     return re.sub(r"^\d+[a-z]?\. |(?<=\w)\s*[(\[].*[)\]]|[^\w%]|_", "", text)
 
 
+def to_snake_case(heading: str) -> str:
+    """`Traded On` is `traded_on`."""
+    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", heading).lower()))
+
+
 class Synonyms:
     def __init__(self, headings: Mapping[str, Sequence[str]]) -> None:
         """`headings` lists each field's names, the most trusted first."""
@@ -23,11 +28,15 @@ class Synonyms:
             for rank, name in enumerate(names):
                 self._meanings.setdefault(normalize(name), (field, rank))
 
+    def find(self, heading: str) -> tuple[str, int] | None:
+        """Its field, and how far down that field's names it stands."""
+        return None if _NUMBER.fullmatch(heading) else self._meanings.get(normalize(heading))
+
     def match(self, header: Sequence[str]) -> dict[str, list[int]]:
         """For each field found, the columns that bear its most trusted name."""
         best: dict[str, tuple[int, list[int]]] = {}
         for at, heading in enumerate(header):
-            if not _NUMBER.fullmatch(heading) and (meaning := self._meanings.get(normalize(heading))):
+            if meaning := self.find(heading):
                 field, rank = meaning
                 if field not in best or rank < best[field][0]:
                     best[field] = (rank, [at])

@@ -17,12 +17,17 @@ INSTANT = pa.timestamp("us", "UTC")
 _QUERY = r"""
     select
         case
-            when text[5] in ('-', '/') then try_cast(text as timestamptz)
+            when text[5] in ('-', '/')
+                then try_cast(regexp_replace(text, ' ([+-]\d\d(:?\d\d)?)( [A-Z]+)?$', '\1') as timestamptz)
+            -- SQLite's Julian days.
+            when regexp_full_match(text, '24\d{5}(\.\d+)?')
+                then make_timestamptz(round((text::double - 2440587.5) * 86400000)::bigint * 1000)
             when regexp_full_match(text, '\d{9,10}(\.\d+)?')
                 then make_timestamptz((try_cast(text as decimal(24, 6)) * 1000000)::bigint)
             when regexp_full_match(text, '\d{12,13}(\.0*)?')
                 then make_timestamptz(text::double::bigint * 1000)
             when regexp_full_match(text, '\d{15,16}') then make_timestamptz(text::bigint)
+            when regexp_full_match(text, '1\d{18}') then make_timestamptz(text::bigint // 1000)
             else try_strptime(trim(text, '[]'), ['%d/%b/%Y:%H:%M:%S %z', '%Y%m%dT%H%M%S%z'])
         end,
         text[5] not in ('-', '/') or regexp_matches(text, ':\d\d[\d:.]* ?(Z|[+-]\d\d|[A-Z][A-Za-z/_]{2,}$)')
@@ -32,18 +37,32 @@ _QUERY = r"""
 
 def parse_times(connection: duckdb.DuckDBPyConnection, texts: pa.Array, zone: str) -> pa.Array:
     """Null where the text is not a time. A time with no zone is in `zone`."""
+    return read_times(connection, texts, zone)[0]
+
+
+def read_times(
+    connection: duckdb.DuckDBPyConnection, texts: pa.Array, zone: str
+) -> tuple[pa.Array, pa.Array]:
+    """The instants, and which of them were written with their zone."""
     # Arrow is several times faster, but takes only ISO times, all with a zone or all without.
     with suppress(pa.ArrowInvalid):
         if re.search(r"(Z|[+-]\d\d:?\d\d)$", pc.first(texts).as_py() or ""):
-            return texts.cast(INSTANT)
-        return _localize(texts, zone)
-    connection.register("texts", pa.table({"text": texts}))
+            return _keep_sane(texts.cast(INSTANT)), pa.repeat(True, len(texts))
+        clocks = _keep_sane(texts.cast(pa.timestamp("us")).cast(INSTANT))
+        return _localize(clocks, zone), pa.repeat(False, len(texts))
+    # Servers write the same second many times.
+    encoded = texts.dictionary_encode()
+    connection.register("texts", pa.table({"text": encoded.dictionary}))
     instants, zoned = (column.combine_chunks() for column in connection.sql(_QUERY).to_arrow_table().columns)
-    # DuckDB also reads words such as infinity, and years that no other library can hold.
-    instants = instants.cast(INSTANT)
+    instants = _keep_sane(instants.cast(INSTANT))
+    instants = pc.if_else(zoned, instants, _localize(instants, zone)) if zoned.false_count else instants
+    return instants.take(encoded.indices), zoned.take(encoded.indices)
+
+
+def _keep_sane(instants: pa.Array) -> pa.Array:
+    """Without infinity, and the years that a change of zone would take out of the calendar."""
     sane = pc.and_(pc.greater(instants, _RANGE[0]), pc.less(instants, _RANGE[1]))
-    instants = pc.if_else(sane, instants, pa.scalar(None, INSTANT))
-    return pc.if_else(zoned, instants, _localize(instants, zone)) if zoned.false_count else instants
+    return pc.if_else(sane, instants, pa.scalar(None, INSTANT)) if sane.false_count else instants
 
 
 def _localize(clocks: pa.Array, zone: str) -> pa.Array:

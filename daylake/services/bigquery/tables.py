@@ -86,6 +86,10 @@ class BigQueryTable:
             with suppress(exceptions.Conflict):
                 self.dataset.client.create_table(main, timeout=60)
                 return True
+            stored = self.dataset.client.get_table(self.name, timeout=60)
+            if added := [field for field in schema if all(field.name != one.name for one in stored.schema)]:
+                stored.schema = [*stored.schema, *added]
+                self.dataset.client.update_table(stored, ["schema"], timeout=60)
         return False
 
     def _write_script(

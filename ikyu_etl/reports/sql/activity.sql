@@ -1,6 +1,9 @@
 -- A row for each day of the recent weeks and each hotel that was viewed or booked on the day reported.
 with pages as (
-    select day, page, count(*) as page_views from ikyu.warehouse_access_log group by day, page
+    select day, page, count(*) as page_views
+    from ikyu.warehouse_access_log
+    where kind = 'page' and not is_bot
+    group by day, page
 ),
 
 entries as (
@@ -18,7 +21,7 @@ visits as (
     inner join ikyu.sessions as sessions
         on sessions.visitor_key = events.visitor_key
         and events.time between sessions.started_at and sessions.ended_at
-    where events.day = $day
+    where events.day = $day and events.kind = 'page' and not events.is_bot
     group by id
 )
 

@@ -11,9 +11,9 @@ with due as (
 ),
 
 entries as (
-    select day, page_views, bookings, revenue from staged
+    select day, case when is_bot then 0 else page_views end as page_views, bookings, revenue from staged
     union all
-    select day, -page_views, 0, 0 from ikyu.session_users
+    select day, -page_views, 0, 0 from ikyu.session_users where not is_bot
     union all
     select day, 0, -1, -total_price from due
 )

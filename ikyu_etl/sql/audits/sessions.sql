@@ -1,7 +1,7 @@
--- A day's events are in its own sessions or in those of the day before. Where that day is not
+-- A day's page views are in its own sessions or in those of the day before. Where that day is not
 -- staged too, events may be left to it only if its activity runs up to this day's.
 with entries as (
-    select day, count(*) as views, 0 as earlier from ikyu.warehouse_access_log group by day
+    select day, count(*) as views, 0 as earlier from ikyu.warehouse_access_log where kind = 'page' group by day
     union all
     select day, -sum(page_views - next_day_page_views), 0 from staged group by day
     union all
@@ -15,6 +15,7 @@ balances as (
 ends as (
     select day, epoch_us(min(time)) as first_micros, epoch_us(max(time)) as last_micros
     from ikyu.warehouse_access_log
+    where kind = 'page'
     group by day
 ),
 

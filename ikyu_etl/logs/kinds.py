@@ -1,0 +1,53 @@
+"""What a request is, and who made it. Both follow from landed text, so they can be judged again."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+STATIC = (
+    r"(?i)\.(css|m?js|map|json|xml|rss|atom|txt|ico|png|jpe?g|gif|svg|webp|avif|bmp|tiff?|woff2?|ttf|otf|eot|"
+    r"mp[34]|m4[av]|webm|ogg|wav|mov|swf|pdf|zip|t?gz|tar|bz2|xz|jar|exe|dmg|deb|rpm|apk|wasm|webmanifest)$"
+)
+KINDS = ("erased", "error", "other", "file", "page", "redirect")
+_MONITORS = ("prometheus/", "blackbox", "health check", "healthcheck")
+"""Those that the library lacks."""
+
+
+@cache
+def _load_detector() -> Any:
+    from crawlerdetect import CrawlerDetect
+
+    return CrawlerDetect()
+
+
+@lru_cache(maxsize=200_000)
+def is_bot(agent: str | None) -> bool:
+    if not agent:
+        return False
+    return bool(_load_detector().is_crawler(agent[:500])) or any(name in agent.lower() for name in _MONITORS)
+
+
+def find_bots(agents: pa.DictionaryArray) -> pa.Array:
+    found = pa.array(map(is_bot, agents.dictionary.to_pylist()), pa.bool_())
+    return found.take(agents.indices).fill_null(False)
+
+
+def classify(
+    pages: pa.DictionaryArray, methods: pa.DictionaryArray, statuses: pa.Array, erased: pa.Array
+) -> pa.Array:
+    """A page view is a successful GET of what is no static file. A field that a log lacks counts against nothing."""
+    is_got = pc.equal(methods.dictionary, "GET").take(methods.indices).fill_null(True)
+    is_static = pc.match_substring_regex(pages.dictionary, STATIC).take(pages.indices)
+    status = statuses.fill_null(200)
+    is_good = pc.or_(pc.equal(pc.divide(status, 100), 2), pc.equal(status, 304))
+    tests = [
+        erased,
+        pc.greater_equal(status, 400),
+        pc.or_(pc.invert(is_got), pc.less(status, 200)),
+        is_static,
+        is_good,
+    ]
+    places = pc.case_when(pc.make_struct(*tests), *(pa.scalar(at, pa.int32()) for at in range(len(KINDS))))
+    return pa.DictionaryArray.from_arrays(places, pa.array(KINDS))

@@ -1,0 +1,102 @@
+"""The lines that web servers and load balancers write."""
+
+import re
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daylake.errors import DaylakeError
+from daylake.ingest.formats.headers import Synonyms
+from ikyu_etl.logs.formats import Fields, Pattern
+
+_TEXT = r'(?:[^"\\]|\\.)*'
+COMBINED = Pattern(
+    rf'^([^"\[]*?(?:\[[0-9a-fA-F:]+\][^"\[]*?)?) \S+ (\S+) \[([^\]]+)\] "({_TEXT})" (\d{{3}}|-)(?: [^" ]+)+'
+    rf'(?: "({_TEXT})" "({_TEXT})"((?: +(?:[^" ]|"{_TEXT}")+)*))?$',
+    ("front", "user_id", "time", "request", "status", "referrer", "user_agent", "back"),
+)
+LOAD_BALANCER = Pattern(
+    rf'^(?:[a-z0-9]+ )?(\d{{4}}-\S+Z) \S+ (\S+):\d+ \S+ \S+ \S+ \S+ (\d{{3}}|-) \S+ \S+ \S+ "({_TEXT})" "({_TEXT})"',
+    ("time", "ip", "status", "request", "user_agent"),
+)
+ERROR_LINE = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d \[[a-z]+\] |\[[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [^\]]+\] \["
+"""How the lines of nginx's and Apache's error logs start."""
+
+_APACHE = {
+    **dict.fromkeys("ah", "ip"),
+    **dict.fromkeys("vV", "host"),
+    **{"u": "user_id", "t": "time", "r": "request", "s": "status", "m": "method", "U": "path", "q": "query"},
+}
+_VARIABLE = re.compile(r"\$\{?(?P<nginx>\w+)\}?|%[<>!\d,]*(?:\{(?P<of>[^}]*)\})?(?P<apache>[A-Za-z])")
+
+
+@dataclass(frozen=True)
+class Combined:
+    """The common and combined formats, with a host or forwarded addresses in front, and anything behind."""
+
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+        found = COMBINED.split(connection, lines)
+        front, back = found.pop("front"), found.pop("back")
+        found["ip"] = front
+        if pc.match_substring(front, " ").true_count:
+            hosted = pc.extract_regex(front, r"^(?P<host>[^ ,]*[g-zG-Z][^ ,]*|[^ ,]+:\d+) (?P<ip>.*)")
+            found["host"] = pc.struct_field(hosted, "host")
+            found["ip"] = pc.coalesce(pc.struct_field(hosted, "ip"), front)
+        # Where the agent is not in its place, neither may anything else be.
+        displaced = pc.starts_with(found["referrer"], "Mozilla/")
+        if pc.max(pc.binary_length(back)).as_py():
+            pattern = (
+                r'(?i)(?:^ +"?|(?:forwarded.for|xff)[=:]"?)(?P<list>(?:unknown, ?)*[0-9a-f:.\[\]]{7,}[^"]*)'
+            )
+            found["forwarded"] = pc.struct_field(pc.extract_regex(back, pattern), "list")
+            displaced = pc.or_(displaced, pc.starts_with(back, ' "Mozilla/'))
+        return found | {"valid": pc.and_not(found["valid"], displaced)}
+
+
+def read_log_format(line: str, synonyms: Synonyms) -> Pattern:
+    """From nginx's `log_format` or Apache's `LogFormat`, with or without the directive around it."""
+    if directive := re.fullmatch(r'\s*LogFormat\s+"(.*)"\s*\w*\s*', line, re.DOTALL):
+        line = directive[1]
+    elif re.match(r"\s*(log_format\s|')", line):
+        line = "".join(re.findall(r"'([^']*)'", line))
+    line = line.replace('\\"', '"').replace("\\t", "\t").strip()
+    pattern, names, end = "^", list[str](), 0
+    for variable in _VARIABLE.finditer(line):
+        heading = variable["nginx"] or variable["of"] or ""
+        meaning = synonyms.find(heading.removeprefix("cookie_")) if variable["apache"] != "t" else None
+        field = meaning[0] if meaning else _APACHE.get(variable["apache"])
+        value = _match_value(field, line[variable.end() : variable.end() + 2])
+        value = f"({value})" if field and field not in names else value
+        names += [field] if field and field not in names else []
+        pattern += _escape(line[end : variable.start()]) + (rf"\[{value}\]" if variable[0] == "%t" else value)
+        end = variable.end()
+    if "time" not in names or not {"request", "path"} & set(names):
+        raise DaylakeError("The setting ikyu.log_format needs the time, and the request or its path.")
+    return Pattern(f"{pattern}{_escape(line[end:])}$", tuple(names))
+
+
+def _match_value(field: str | None, following: str) -> str:
+    if following.startswith('"'):
+        return _TEXT
+    if following == "%q":
+        return r"[^?\s]*"
+    has_spaces = field in ("time", "forwarded", "request", "user_agent") or not following.startswith(" ")
+    return r'[^"]*?' if has_spaces else r"\S*"
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[^\w\s\x80-\U0010ffff]", lambda found: f"\\{found[0]}", text)
+
+
+def read_w3c(directive: str, synonyms: Synonyms) -> Pattern | None:
+    """From the `#Fields:` line of IIS or CloudFront. Its times are in UTC."""
+    headings = [re.sub(r"[()]", "", name) for name in directive.split()[1:]]
+    places = {columns[0]: field for field, columns in synonyms.match(headings).items()}
+    if not {"date", "time", "path"} <= set(places.values()):
+        return None
+    cells = (r"(\S+)" if at in places else r"\S+" for at in range(len(headings)))
+    return Pattern(
+        "^" + r"\s".join(cells) + "$", tuple(field for _, field in sorted(places.items())), is_w3c=True
+    )

@@ -1,0 +1,92 @@
+"""Telling a log's format from its first lines."""
+
+import io
+import re
+from collections.abc import Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daylake.errors import BadFileError
+from daylake.ingest.formats.layout import find_layout
+from daylake.ingest.formats.text import read_head
+from daylake.ingest.formats.values import Spelling
+from ikyu_etl.logs.fields import load_synonyms
+from ikyu_etl.logs.formats import Delimited, Docker, Format, JsonLines, Pattern, Shape, parse_objects
+from ikyu_etl.logs.servers import COMBINED, ERROR_LINE, LOAD_BALANCER, Combined, read_log_format, read_w3c
+from ikyu_etl.settings import IkyuSettings
+
+MAX_COLUMNS = 300
+
+
+class ShapeFinder:
+    def __init__(self, options: IkyuSettings) -> None:
+        self.synonyms = load_synonyms({str(field): names for field, names in options.fields.items()})
+        self.spelling = Spelling("ikyu.{}", options.encoding)
+        self.own = read_log_format(options.log_format, self.synonyms) if options.log_format else None
+
+    def find(self, path: Path) -> Shape | None:
+        """None for a file with no lines yet, and for an error log."""
+        text, encoding = read_head(path, self.spelling, 200_000, strict=False)
+        head = list(islice(io.StringIO(text, newline=None), 100))
+        lines = [line.strip()[:10_000] for line in head if line.strip()]
+        if not lines:
+            return None
+        comments = list(takewhile(lambda line: line.startswith("#"), head))
+        if directive := next((line for line in comments if line.startswith("#Fields:")), None):
+            if (form := read_w3c(directive, self.synonyms)) is None:
+                raise BadFileError(
+                    "its #Fields line lacks date, time or cs-uri-stem; name others in ikyu.fields"
+                )
+            return Shape(form, encoding, len(comments), has_comments=True)
+        if found := self._find_served(lines):
+            return Shape(found, encoding)
+        return None if re.match(ERROR_LINE, lines[0]) else self._find_table(path)
+
+    def _find_served(self, lines: Sequence[str]) -> Format | None:
+        def fits(form: Pattern) -> bool:
+            return bool(pc.match_substring_regex(pa.array(lines, pa.string()), form.pattern).true_count)
+
+        if self.own and fits(self.own):
+            return self.own
+        if any(line.startswith("{") for line in lines[:5]):
+            wrapped = [
+                str(one["log"]).strip() for one in parse_objects(lines) if {"log", "stream"} <= one.keys()
+            ]
+            if wrapped:
+                return Docker(self._find_served(wrapped) or Combined())
+            nested = (
+                key for one in parse_objects(lines) for key, value in one.items() if isinstance(value, dict)
+            )
+            return JsonLines(self.synonyms, frozenset(nested))
+        if fits(LOAD_BALANCER):
+            return LOAD_BALANCER
+        return Combined() if fits(COMBINED) or re.match(r"\S+ \S+ \S+ \[\d", lines[0]) else None
+
+    def _find_table(self, path: Path) -> Shape | None:
+        def rate(cells: Sequence[str]) -> int:
+            return len(found) if len(found := self.synonyms.match(cells)) > 1 else 0
+
+        try:
+            layout = find_layout(path, self.spelling, rate)
+        except BadFileError as error:
+            if "no header row" not in str(error):
+                raise
+            raise BadFileError(
+                "it is not JSON Lines, a server's usual format, or a table with time, visitor_id and path; "
+                "set ikyu.log_format or ikyu.fields"
+            ) from None
+        if layout is None:
+            return None
+        found = self.synonyms.match(layout.header[: layout.width])
+        needs = {"time": "date", "visitor_id": "ip", "path": "request"}
+        if missing := [field for field, other in needs.items() if field not in found and other not in found]:
+            raise BadFileError(f"its header has no {' or '.join(missing)} column; name one in ikyu.fields")
+        if twice := [field for field, columns in found.items() if len(columns) > 1]:
+            raise BadFileError(f"its header has two {twice[0]} columns")
+        if layout.width > MAX_COLUMNS:
+            raise BadFileError(f"it has more than a log's limit of {MAX_COLUMNS} columns")
+        columns = tuple((field, places[0]) for field, places in found.items())
+        return Shape(Delimited(layout.delimiter, layout.width, columns), layout.encoding, layout.header_end)

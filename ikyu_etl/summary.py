@@ -1,0 +1,57 @@
+"""What the command and the UI say of the site: where each row went, the kinds of request, and charts."""
+
+from typing import Any
+
+from daylake.build.graph import LakeState
+from daylake.build.status import describe_rows
+from daylake.engines.duckdb import connect
+from ikyu_etl.landed import LANDED_EVENTS, REJECTED
+from ikyu_etl.logs.notes import read_notes
+from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, DAILY, HOTELS, USERS
+
+CHART_DAYS = 365
+
+
+def account_for_rows(state: LakeState) -> str:
+    loaded = (HOTELS, BOOKINGS, USERS, ACCESS_LOG)
+    published = sum(state.ledger(table.name).rows for table in loaded)
+    landed = sum(state.ledger(table.inputs[0].table).rows for table in loaded)
+    notes, copies = read_notes(state.ledger(LANDED_EVENTS.name).notes), dict[str | None, list[int]]()
+    for file in notes.files.values():
+        copies.setdefault(file.log, []).append(file.lines)
+    duplicates = sum(sum(lines) - max(lines) for lines in copies.values())
+    duplicates += sum(log.repeats for log in notes.logs.values())
+    return describe_rows(published, landed - published, state.ledger(REJECTED.name).rows, duplicates)
+
+
+def describe_requests(state: LakeState, memory_mb: int) -> list[str]:
+    if not state.ledger(ACCESS_LOG.name).rows or state.snapshot(ACCESS_LOG.name).is_reshaped:
+        return []
+    with connect({"log": state.files(ACCESS_LOG.name)}, memory_mb) as connection:
+        counts = dict(
+            connection.sql("select if(is_bot, 'robot', kind), count(*) from log group by 1").fetchall()
+        )
+    words = {"page": "page views", "file": "files", "error": "errors", "robot": "by robots"}
+    parts = [f"{counts.get(kind, 0):,} {word}" for kind, word in words.items()]
+    others = sum(count for kind, count in counts.items() if kind not in words)
+    return [f"{sum(counts.values()):,} requests = {' + '.join(parts)} + {others:,} others"]
+
+
+def draw_days(state: LakeState, memory_mb: int) -> dict[str, Any]:
+    from daylake.build.charts import draw_lines
+
+    query = f"""
+        select coalesce(channel, 'no session'), day, sessions, revenue::double from daily
+        where day > (select max(day) from daily) - {CHART_DAYS} order by all
+    """
+    with connect({"daily": state.files(DAILY.name)}, memory_mb) as connection:
+        rows = connection.sql(query).fetchall()
+    charts = {}
+    for at, name in enumerate(("sessions", "revenue") if rows else ()):
+        lines: dict[str, dict[Any, float]] = {}
+        for channel, day, *figures in rows:
+            lines.setdefault(channel, {})[day] = figures[at]
+        shown = {channel: points for channel, points in lines.items() if any(points.values())}
+        if shown:
+            charts[f"{name} by channel"] = draw_lines(f"{name.capitalize()} by channel", shown)
+    return charts
