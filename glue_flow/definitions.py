@@ -1,4 +1,4 @@
-"""The Glue flow's declarations: an optional AppFlow flow, the conversion, the crawl, an optional Redshift load."""
+"""The Glue flow's declarations: the conversion and the crawl, with AppFlow before and Redshift after."""
 
 from dataclasses import replace
 from functools import partial

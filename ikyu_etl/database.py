@@ -60,6 +60,8 @@ class ExtractReader:
             return f"{self.recipe} {self._summarize(database)}"
 
     def _summarize(self, database: DatabaseSnapshot) -> tuple[int, str | None]:
+        # A missing column is named better by asking for no rows.
+        list(stream(self.extract, database, bind(select_from(self.url, "*", self.query, "1 = 0"), None)))
         summary = select_from(self.url, "count(*) as n, max(updated_at) as latest", self.query)
         found, _ = database.stream(self.extract.name, bind(summary, None))
         (latest,) = found["latest"]
@@ -164,7 +166,7 @@ class ExtractReader:
         meanings = {word: interpret(word, self.options.statuses) for word in encoded.dictionary.to_pylist()}
         if unknown := sorted({_quote(word) for word, meaning in meanings.items() if not meaning}):
             raise DaylakeError(
-                f"Some bookings have the status {name_some(unknown)}, which is unknown, so no booking was changed. "
+                f"The status {name_some(unknown)} is unknown, so no booking was changed. "
                 "Map it to confirmed, cancelled or pending in the setting ikyu.statuses."
             )
         return pa.array(meanings.values(), pa.string()).take(encoded.indices)

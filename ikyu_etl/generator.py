@@ -1,7 +1,8 @@
 """An invented hotel site: a SQLite database and a JSON Lines log for each day, from a seed.
 
 It has sessions over midnight, logins in mid-session, robots, static files, errors, a proxy, campaigns,
-bookings in every state and by phone, and broken lines. It works a day at a time, so its size is limited only by the disk.
+bookings in every state and by phone, and broken lines. It works a day at a time, so its size is limited
+only by the disk.
 """
 
 import sqlite3

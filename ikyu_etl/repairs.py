@@ -69,7 +69,8 @@ def _repair_extract(transaction: Transaction, engine: DuckDBEngine, erased: Coll
         personal = [identifier(column.name) for column in table.columns if column.personal]
         changes = [f"if(is_theirs, null, {name}) as {name}" for name in personal]
         changes.append("coalesce(source_status, status) as source_status")
-        rows = f"select * replace ({', '.join(changes)}) from (select *, {_is_listed('user_key', erased)} as is_theirs {rows})"
+        marked = f"select *, {_is_listed('user_key', erased)} as is_theirs {rows}"
+        rows = f"select * replace ({', '.join(changes)}) from ({marked})"
     transaction.stage(engine, rows, None)
 
 

@@ -28,7 +28,7 @@ class IkyuSettings(DailySection):
     database: Annotated[SecretStr | None, RelativePath()] = Field(
         None, examples=["postgresql://user:password@host/name"]
     )
-    """The SQLAlchemy URL of the hotels, users and bookings (PostgreSQL, MySQL, SQL Server, SQLite), or "none"."""
+    """The URL of the hotels, users and bookings on PostgreSQL, MySQL, SQL Server or SQLite; or "none"."""
     logs: Annotated[str | None, RelativePath()] = Field(None, examples=["logs/"])
     """A folder or glob of access logs, also in object storage, or "none"."""
     timeout_seconds: int = Field(900, gt=0)

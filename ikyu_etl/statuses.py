@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 _KNOWN = {
-    "confirmed": "confirmed confirm booked paid checkedin checkin checkedout checkout completed complete stayed "
+    "confirmed": "confirmed confirm booked paid checkedin checkin checkedout checkout completed "
+    "complete stayed "
     "inhouse 確定 予約確定 宿泊済 宿泊済み",
     "cancelled": "cancelled canceled cancel refunded noshow expired declined キャンセル 取消",
     "pending": "pending tentative unconfirmed 仮予約",

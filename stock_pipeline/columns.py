@@ -18,7 +18,8 @@ _EXTENSION = re.compile(r"(\.(csv|tsv|txt|xlsx|parquet))?(\.(gz|bz2|xz|zst))?$",
 _DATE = r"(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d([-_T ]?\d\d([-_.:]?\d\d){1,2})?)?)?"
 _DECORATION = re.compile(
     rf"^daily_(adjusted_)?|^(copy of |(?=\d{{4}}[-_.]?\d\d){_DATE}[-_ ])+"
-    rf"|(_data| historical data|[-_ ]+(to[-_ ])?{_DATE}| ?\(\d+\)|( -)? (copy|kopie|コピー)( \d+)?|のコピー)+$",
+    rf"|(_data| historical data|[-_ ]+(to[-_ ])?{_DATE}"
+    r"| ?\(\d+\)|( -)? (copy|kopie|コピー)( \d+)?|のコピー)+$",
     re.IGNORECASE,
 )
 _NO_TICKER = re.compile(r"USD|EUR|JPY|GBP|CHF|[\d.,]*\W*|\(.*\)|円")

@@ -35,7 +35,8 @@ def read_days(cells: pa.Array, options: StockSettings) -> pa.Array:
         and "timezone" not in options.model_fields_set
     ):
         raise BadFileError(
-            f"{cells.filter(late)[0]} may be the next day's midnight; set stocks.timezone to the exchange's zone"
+            f"{cells.filter(late)[0]} may be the next day's midnight; "
+            "set stocks.timezone to the exchange's zone"
         )
     return days
 

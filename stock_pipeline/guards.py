@@ -10,7 +10,7 @@ def judge_restatements(engine: DuckDBEngine) -> tuple[dict[str, str], list[str]]
     """Why each file is refused, and the warnings."""
     refused, warnings = {}, []
     for file, ticker, first, factor in engine.fetch(read_sql("restated")):
-        what = f"restates the prices of {ticker} from {first} by a factor of {factor:.3g}, but not the older ones"
+        what = f"restates {ticker} from {first} by a factor of {factor:.3g}, but not its older prices"
         if 1 / SPLIT_FACTOR + 0.005 < factor < SPLIT_FACTOR - 0.005:
             warnings.append(f"{file} {what}.")
         else:

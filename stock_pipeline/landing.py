@@ -164,8 +164,9 @@ class PriceLanding:
                 known[name].digest != one.record.digest or (name == one.file.name and engine.fetch(older))
             ):
                 raise DaylakeError(
-                    f"The change to stocks.{wrong[name]} cannot be applied to the rows that earlier versions of "
-                    f"{name} gave. To drop them and keep what it has now, use `daylake run --accept-deletions`."
+                    f"The change to stocks.{wrong[name]} cannot be applied to the rows that earlier "
+                    f"versions of {name} gave. To drop them and keep what it has now, "
+                    "use `daylake run --accept-deletions`."
                 )
         engine.connection.execute(
             f"create view earlier as {read_sql('retained') if redone else 'from landed'}"

@@ -39,7 +39,10 @@ def test_sessions_computed_in_bigquery_give_the_same_tables(lake):
         lake.ok("run", "ikyu")
         lake.ok("run", "ikyu", "--from", "2017-11-01", "--to", "2017-11-02")
     assert lake.digest("ikyu") == expected
-    assert count(fake) == (lake.one("select count(*) from ikyu.access_log"),) * 3
+    assert count(fake) == (
+        lake.one("select count(*) from ikyu.access_log"),
+        *(lake.one(f"select sum(page_views) from ikyu.{name}") for name in ("sessions", "dwh")),
+    )
     assert fake.database.execute("select sum(revenue) from dwh").fetchone()[0] == lake.one(
         "select sum(revenue) from ikyu.dwh"
     )

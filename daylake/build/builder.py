@@ -172,7 +172,7 @@ class _TableBuild:
         return Built(table, ledger, set(transaction.days), changed)
 
     def _keep_only_current_days(self) -> None:
-        """A whole table's ledger has its calendar's days and those with rows, or else one to show that it was built."""
+        """A whole table's ledger has its calendar's days and those with rows, or else a mark of its build."""
         transaction, table = self.transaction, self.transaction.table
         data = set(self.state.calendars[table.schema].data) if table.day else set[date]()
         has_rows = any(day.rows for day in transaction.days.values())

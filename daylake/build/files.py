@@ -28,7 +28,7 @@ def write_file(files: TableFiles, path: Path, memory_mb: int) -> int:
     if not path.parent.is_dir():
         raise DaylakeError(f"There is no folder {path.parent}.")
     with (
-        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
+        tempfile.TemporaryDirectory(dir=path.parent.absolute(), prefix=".") as folder,
         open_duckdb(memory_mb, Path(folder, "spill")) as engine,
     ):
         try:

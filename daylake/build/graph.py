@@ -174,7 +174,7 @@ class LakeState:
         return self._failures[name]
 
     def is_readable(self, name: str) -> bool:
-        """Whether readers may rely on it: it has today's columns, and a source has been read at least once."""
+        """Whether it has today's columns and, if it is a source's, has been read at least once."""
         table = self.graph.tables[name]
         if name in self._ledgers:
             return True

@@ -175,7 +175,7 @@ def plan_scopes(
 
 
 def choose_days(state: LakeState, table: Table, scope: Scope, retry: bool) -> set[date]:
-    """The days to build now. Days that have failed are left, unless `retry` is set and the run covers them."""
+    """The days to build now. Those that have failed are left, unless a run that covers them may `retry`."""
     built, expected = state.ledger(table.name).days, list_expected(state, table)
     surplus, data = list_surplus(state, table, expected), state.calendars[table.schema].data
     missing = {day for day in scope.touched if day not in built and (day in scope.needed or day not in data)}

@@ -77,7 +77,8 @@ def _count(days: frozenset[date], spare: set[date]) -> int:
 def explain_due(state: LakeState, schema: str) -> list[str]:
     found = assess(state, schema)
     return [
-        f"{table.name}: {describe(days - list_spare_days(state, table) or days, 8) if table.day else 'all'}: {reason}"
+        f"{table.name}: "
+        f"{describe(days - list_spare_days(state, table) or days, 8) if table.day else 'all'}: {reason}"
         for table in state.graph.list_built(schema)
         for reason, days in _sort_by_reason(found[table.name]).items()
         if days

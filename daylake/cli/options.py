@@ -43,6 +43,7 @@ def open_project(
             else "and there is no daylake.toml here or in a parent folder"
         )
         raise DaylakeError(
-            f"No source is set {where}. Set one, name the settings with --config, or use --sample for the samples."
+            f"No source is set {where}. Set one, name the settings with --config, "
+            "or use --sample for the samples."
         )
     return project

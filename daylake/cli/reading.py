@@ -108,6 +108,4 @@ def export(
     files = find_rows(project, table, first, last, as_of)
     if not files.table.columns:
         raise DaylakeError(f"{table} has not been built yet.")
-    print(
-        f"Wrote {write_file(files, file.expanduser().absolute(), project.settings.memory_mb):,} rows to {file}."
-    )
+    print(f"Wrote {write_file(files, file.expanduser(), project.settings.memory_mb):,} rows to {file}.")

@@ -21,7 +21,8 @@ _TYPES = {
     **dict.fromkeys(["varchar", "uuid", "enum", "json", "time", '"null"'], "string"),
     **dict.fromkeys(["tinyint", "smallint", "integer", "bigint", "hugeint"], "long"),
     **dict.fromkeys(["utinyint", "usmallint", "uinteger"], "long"),
-    **dict.fromkeys(["timestamp", "timestamp with time zone", "timestamp_s", "timestamp_ms", "timestamp_ns"], "timestamp"),
+    **dict.fromkeys(["timestamp", "timestamp with time zone"], "timestamp"),
+    **dict.fromkeys(["timestamp_s", "timestamp_ms", "timestamp_ns"], "timestamp"),
     **{"ubigint": "decimal(20,0)", "float": "double", "double": "double"},
     **{"boolean": "boolean", "date": "date", "blob": "binary"},
 }  # fmt: skip
@@ -74,7 +75,8 @@ def _select(files: TableFiles) -> str:
     if files.hive_keys is None:
         # Spark's older timestamps carry no zone, and are in UTC.
         instants = ", ".join(cast(identifier(c.name), c) for c in columns if c.type == "timestamp")
-        query = f"select * {instants and f'replace ({instants})'} from read_parquet([{paths}], hive_partitioning = false)"
+        rows = f"read_parquet([{paths}], hive_partitioning = false)"
+        query = f"select * {instants and f'replace ({instants})'} from {rows}"
     else:
         hive = f"hive_partitioning = {bool(files.hive_keys)}, hive_types_autocast = false"
         typed = ", ".join(cast(identifier(column.name), column) for column in columns)

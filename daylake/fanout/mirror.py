@@ -77,7 +77,8 @@ class Mirror:
         self.folder.delete(merged)
 
     def _note(self, name: str, database: str) -> None:
-        query = f"insert into merged select ?, day, {_STATE.format(database)} from {database}.days as d where day = ?"
+        state = _STATE.format(database)
+        query = f"insert into merged select ?, day, {state} from {database}.days as d where day = ?"
         with self.connection:
             self.connection.execute(query, [name, name.split("/")[-2]])
 

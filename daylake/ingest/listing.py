@@ -43,7 +43,7 @@ class SourceFile:
 
 
 class StoredFile(SourceFile):
-    """An object in a bucket. It is fetched when it is first read, into a folder that goes with its listing."""
+    """An object in a bucket. It is fetched when first read, into a folder that goes with its listing."""
 
     def __init__(self, name: str, url: str, stamp: str, scratch: tempfile.TemporaryDirectory[str]) -> None:
         self.name, self._url, self._stamp, self._scratch = name, url, stamp, scratch

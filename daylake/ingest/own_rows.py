@@ -75,5 +75,6 @@ class OwnRows:
         """As `incoming`, with every column of the table."""
         query = select_nothing(self.transaction.table)
         if paths := ", ".join(literal(path) for parts in self._parts.values() for path, _ in parts):
-            query += f" union all by name from read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
+            options = "union_by_name = true, hive_partitioning = false"
+            query += f" union all by name from read_parquet([{paths}], {options})"
         engine.connection.execute(f"create or replace view incoming as {query}")

@@ -36,7 +36,8 @@ class SqlReader:
         with open_database(self.url, self.setting) as database:
             (names,) = database.stream(self.name, sa.text(select_from(self.url, "*", self.query, "1 = 0")))
             figures = "count(*) as n" + (", max(updated_at) as latest" if "updated_at" in names else "")
-            return f"{self.rules} {[*database.stream(self.name, sa.text(select_from(self.url, figures, self.query)))]}"
+            summary, _ = database.stream(self.name, sa.text(select_from(self.url, figures, self.query)))
+            return f"{self.rules} {summary}"
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         base, stamp = transaction.base, stamp_sqlite(self.url, self.setting)

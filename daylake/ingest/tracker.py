@@ -59,7 +59,7 @@ class Tracker:
     def find_changes(
         self, files: Sequence[SourceFile], meaning: Callable[[str], str] = lambda _: ""
     ) -> list[Change]:
-        """`meaning` gives what a file's name adds to its rows. Files alike in that and in bytes are copies."""
+        """`meaning` is what a file's name adds to its rows. Files alike in that and in bytes are copies."""
         present = {file.name for file in files}
         gone: dict[str, list[str]] = {}
         for name, record in list(self.records.items()):

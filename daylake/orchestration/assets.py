@@ -193,7 +193,7 @@ def define_broken(location: Location, name: str, broken: Broken) -> dg.AssetsDef
 
     @dg.asset(
         key=location.key(name),
-        description=f"**This model is broken.** Mend it, then reload the definitions.\n\n```text\n{broken}\n```",
+        description=f"**Broken.** Mend it, then reload the definitions.\n\n```text\n{broken}\n```",
         group_name=name.partition(".")[0],
         tags={"broken": ""},
         backfill_policy=SINGLE_RUN,

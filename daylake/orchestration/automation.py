@@ -72,7 +72,7 @@ def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.Schedu
 def define_sensor(loaded: Location, declared: Pipeline, jobs: Sequence[Any]) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{declared.name}_sensor",
-        description="Notices changed sources, SQL and settings, and rebuilds exactly the days that they affect.",
+        description="Notices changed sources, SQL and settings, and rebuilds the days that they affect.",
         jobs=jobs,
         minimum_interval_seconds=loaded.project.settings.sensor_seconds,
         default_status=dg.DefaultSensorStatus[loaded.starts_running(declared)],

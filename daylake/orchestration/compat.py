@@ -92,7 +92,7 @@ def release(context: dg.AssetExecutionContext, key: dg.AssetKey) -> Iterator[dg.
 
 
 def reload_location(context: dg.OpExecutionContext | dg.AssetExecutionContext) -> bool:
-    """Ask the code server that launched this run to load the definitions again. Return whether it could be asked."""
+    """Ask the run's code server to load the definitions again. Return whether it could be asked."""
     origin = context.run.remote_job_origin
     location: Any = origin.repository_origin.code_location_origin if origin else None
     if not hasattr(location, "port"):

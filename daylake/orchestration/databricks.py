@@ -19,7 +19,7 @@ def run_with_pipes(
     # Importing this imports PySpark.
     from dagster_databricks import pipes
 
-    # The stock injector and reader pick a new folder each time, where a run from before a crash would not write.
+    # The stock injector and reader pick a new folder each time, unknown to a run from before a crash.
     class Injector(pipes.PipesUnityCatalogVolumesContextInjector):
         @contextmanager
         def inject_context(self, context: Any) -> Iterator[Mapping[str, Any]]:

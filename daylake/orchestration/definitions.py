@@ -22,7 +22,7 @@ from daylake.project.pipelines import Pipeline
 
 
 def load_definitions(config: str | Path | None = None) -> dg.Definitions:
-    """Definitions to merge with your own: the pipelines that have a source, your models, and the resource `lake`.
+    """To merge with your own: the pipelines that have a source, your models, and the resource `lake`.
 
     They hold no samples, and set no executor. `config` is the settings file, if not the one that is found.
     """

@@ -52,7 +52,7 @@ def explain_steps(events: Iterable[dg.DagsterEvent]) -> list[str]:
 
 def define_failure_alert(project: Project, jobs: Sequence[str]) -> dg.SensorDefinition:
     @dg.run_failure_sensor(
-        description="Sends the cause of a failed run, and a link to it, to the channels in the alerts settings.",
+        description="Sends the cause of a failed run, and a link to it, as the alerts settings say.",
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def failure_alert(context: dg.RunFailureSensorContext) -> None:

@@ -15,7 +15,7 @@ from daylake.storage.locks import lock
 
 
 def find_dagster_home(project: Project) -> Path:
-    """The user's own `DAGSTER_HOME`, untouched, or else the instance inside the home. A sample has its own."""
+    """The user's own `DAGSTER_HOME`, untouched, or else the instance in the home. A sample has its own."""
     if (own := os.environ.get("DAGSTER_HOME")) and not project.is_sample:
         folder = Path(own).expanduser()
         if not folder.is_absolute() or not folder.is_dir():
@@ -47,7 +47,7 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
 
 
 def _drop_sample_days(instance: dg.DagsterInstance, project: Project) -> None:
-    """In a home of format 1, daylake's own instance also served the samples, and noted for which pipelines."""
+    """In format 1, daylake's own instance also served the samples, and noted for which pipelines."""
     cursors = instance.daemon_cursor_storage
     noted = cursors.get_cursor_values({f"daylake/{name}" for name in project.shipped})
     for cursor in [name for name, value in noted.items() if value == "sample"]:

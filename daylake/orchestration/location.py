@@ -23,7 +23,7 @@ _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_
 class Location:
     project: Project
     prefix: tuple[str, ...] = ()
-    """Before every asset key. It keeps the sample's history apart in an instance that is not the sample's own."""
+    """Before every asset key. It keeps the sample's history apart in someone else's instance."""
 
     @cached_property
     def calendars(self) -> Calendars:

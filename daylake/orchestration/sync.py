@@ -53,7 +53,7 @@ def reload_daylake(context: dg.OpExecutionContext) -> None:
 
 def define_sync(loaded: Location, jobs: list[str]) -> dg.SensorDefinition:
     @dg.job(
-        description="Reloads the definitions. The sensor lake_sync runs it when a model or a first day changes.",
+        description="Reloads the definitions. lake_sync runs it when a model or a first day changes.",
         executor_def=dg.in_process_executor,
     )
     def reload_definitions() -> None:
@@ -61,7 +61,7 @@ def define_sync(loaded: Location, jobs: list[str]) -> dg.SensorDefinition:
 
     @dg.sensor(
         name="lake_sync",
-        description="Reports what is built but unknown to this Dagster instance, and reloads outdated definitions.",
+        description="Tells this Dagster instance what the lake holds, and reloads outdated definitions.",
         job=reload_definitions,
         minimum_interval_seconds=loaded.project.settings.sensor_seconds,
         default_status=dg.DefaultSensorStatus[

@@ -158,7 +158,7 @@ class TableRun:
             self._report_table(built)
 
     def _report_table(self, built: "Built") -> None:
-        """A day is reported if it was asked for, is new, or has other rows, so that others rerun for no other."""
+        """Only days that were asked for, are new, or have other rows: readers rerun for each one reported."""
         state, table = self.project.graph.read(), built.table
         days = set(built.changed)
         if self.location.is_partitioned(table.name):

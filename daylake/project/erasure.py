@@ -57,7 +57,7 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, executor: Executor
 
 
 def _find_reached(project: Project, pipeline: Pipeline) -> list[Table]:
-    """The stored tables that follow from the pipeline's, by what they read now or read when they were built."""
+    """The stored tables that follow from the pipeline's, by what they read now or when they were built."""
     stored = list_stored(project)
     names = {table.name for table in stored if table.schema == pipeline.name}
     while True:

@@ -106,7 +106,8 @@ def list_warnings(pipeline: Pipeline, source: Source, state: LakeState) -> list[
         ledger, first = state.ledger(source.table.name), state.calendars[pipeline.name].partitions.first
         if early := [day for day in ledger.filled if day < first and state.calendars[pipeline.name].data]:
             warnings.append(
-                f"{ledger.rows_in(Window(early[0], early[-1])):,} rows of {describe(early)} wait, being over a year "
+                f"{ledger.rows_in(Window(early[0], early[-1])):,} rows of {describe(early)} wait, "
+                "being over a year "
                 f"before all others. If those dates are right, set {pipeline.name}.start."
             )
     return warnings

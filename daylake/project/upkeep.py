@@ -9,7 +9,7 @@ from daylake.tables.declarations import Table
 
 
 def list_stored(project: Project) -> list[Table]:
-    """As they were written. Those of deleted models and of pipelines that have lost their source are among them."""
+    """As they were written, those of deleted models and of pipelines with no source included."""
     declared = project.graph.tables
     found = (
         open_snapshot(project.store, declared.get(name) or Table(name, "", ()))

@@ -47,7 +47,7 @@ def find_sqlite_file(url: sa.URL) -> Path | None:
 def connect(
     url: sa.URL, setting: str, doing: str, read_seconds: int | None = None
 ) -> Iterator[sa.Connection]:
-    """One transaction, committed if the block ends well. `read_seconds` limits the driver's wait for an answer."""
+    """One transaction, committed if the block ends well. `read_seconds` limits each wait for an answer."""
     try:
         driver = url.get_driver_name()
         limits = {_TIMEOUTS.get(driver): CONNECT_SECONDS, _READ_TIMEOUTS.get(driver): read_seconds}

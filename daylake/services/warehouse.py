@@ -94,7 +94,7 @@ class SqlWarehouse:
             connection.execute(self.loaded.insert(), [{"day": day, "content": c} for day, c in noted.items()])
 
     def _prepare(self, connection: sa.Connection) -> None:
-        """Make the tables. If the columns have changed, our own is made anew, and an adopted one gains them."""
+        """Make the tables. With other columns, our own is made anew, and an adopted one gains them."""
         if connection.dialect.name == "postgresql":
             # A load from another host must wait, or both would delete nothing and insert. Readers go on.
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(self.name))))

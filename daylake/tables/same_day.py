@@ -18,7 +18,10 @@ _Reads = Counter[str]
 """How many times each table is read."""
 
 _UNDERSTOOD = {
-    exp.Select: {"expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "order", "distinct", "with_"},
+    exp.Select: {
+        "expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "order",
+        "distinct", "with_",
+    },
     exp.SetOperation: {"this", "expression", "distinct", "order", "with_"},
     exp.Join: {"this", "on", "side", "kind"},
     exp.Table: {"this", "db", "alias"},

@@ -42,7 +42,7 @@ class ChecksumFiles:
         return np.memmap(self.store.folder.fetch([f"{FOLDER}/{name}"], self.store.cache)[0], "<u4", "r")
 
     def remove_unused(self, keep_hours: int) -> None:
-        """A log that is edited or copied leaves checksums behind. Kept versions of the table may name them."""
+        """An edited or copied log leaves checksums behind. Kept versions of the table may name them."""
         folder, cutoff = self.store.folder, time.time() - keep_hours * 3600
         with open_transaction(self.store, LANDED_EVENTS) as transaction:
             used = {

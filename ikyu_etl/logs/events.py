@@ -24,7 +24,7 @@ PERSONAL = [column.name for column in LANDED_EVENTS.columns if column.personal]
 @dataclass(frozen=True)
 class Parsed:
     events: pa.Table
-    """A row for every line, with no day on the rejected ones. `is_zoned` tells the times that had an offset."""
+    """A row for every line, with no day on the rejected ones. `is_zoned` marks times with an offset."""
     rejects: pa.Table
     """With `file`, `log`, `line`, `time` and a reason that quotes nothing."""
     exposed: Collection[str]

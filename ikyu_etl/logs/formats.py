@@ -60,7 +60,7 @@ class JsonLines:
     """The keys that hold objects. Logs that differ in them cannot be parsed together."""
 
     def _find_paths(self, lines: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
-        """A key may first appear late. A line that has it differs from the others in length, or in its keys."""
+        """A key may first appear late, on a line that differs in its length or its number of keys."""
         sizes = pc.binary_length(lines).to_numpy()
         found = self._match(lines.take(np.unique(sizes, return_index=True)[1][:2000]))
         if not found.keys() >= {"visitor_id", "user_id", "referrer", "user_agent", "ip", "status"}:
@@ -108,7 +108,7 @@ class JsonLines:
 
 
 def _reach(structure: dict[str, Any], path: KeyPath) -> str | None:
-    """Enter the path in the structure, and return SQL for its value. None if it clashes with an earlier one."""
+    """Enter the path in the structure, and return SQL for its value. None if it clashes with another."""
     keys, leaf = [key for key in path if isinstance(key, str)], ["varchar"] if path[-1] == 0 else "varchar"
     node: Any = structure
     for at, key in enumerate(keys, 1):
@@ -120,7 +120,7 @@ def _reach(structure: dict[str, Any], path: KeyPath) -> str | None:
 
 @dataclass(frozen=True)
 class Docker:
-    """Docker's own JSON, with a server's line in each `log`. What the server wrote to stderr is no request."""
+    """Docker's own JSON, with a server's line in each `log`."""
 
     inner: Format
 

@@ -37,7 +37,7 @@ def find_bots(agents: pa.DictionaryArray) -> pa.Array:
 def classify(
     pages: pa.DictionaryArray, methods: pa.DictionaryArray, statuses: pa.Array, erased: pa.Array
 ) -> pa.Array:
-    """A page view is a successful GET of what is no static file. A field that a log lacks counts against nothing."""
+    """A page view is a successful GET of no static file. What a log lacks counts against nothing."""
     is_got = pc.equal(methods.dictionary, "GET").take(methods.indices).fill_null(True)
     is_static = pc.match_substring_regex(pages.dictionary, STATIC).take(pages.indices)
     status = statuses.fill_null(200)

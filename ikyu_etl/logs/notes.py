@@ -22,7 +22,7 @@ class Log(NamedTuple):
     """The first and last day of its events."""
     offset: int = 0
     appended: Sequence[Sequence[Any]] = ()
-    """For each time that it grew, the first new line's index, and the name and offset of the new checksums."""
+    """For each time it grew: the first new line's index, and the name and offset of the new checksums."""
     span: Sequence[int] = ()
     """Its first and last time, in microseconds."""
     clocks: Sequence[str] = ()

@@ -55,7 +55,7 @@ def list_days(spans: Sequence[Span]) -> list[Window]:
 def drop_repeats(
     engine: DuckDBEngine, known: TableFiles, loaded: Loaded, spans: Sequence[Span]
 ) -> list[tuple[str, str, int]]:
-    """Take them out of the loaded files. Return each log, the one that it repeats, and the number of lines."""
+    """Take them out of the loaded files. Return each log, the one that it repeats, and how many lines."""
     windows = list_days(spans)
     days = [day for day in loaded.files if any(str(one.first) <= day <= str(one.last) for one in windows)]
     engine.bind("known", known)

@@ -18,7 +18,8 @@ COMBINED = Pattern(
     ("front", "user_id", "time", "request", "status", "referrer", "user_agent", "back"),
 )
 LOAD_BALANCER = Pattern(
-    rf'^(?:[a-z0-9]+ )?(\d{{4}}-\S+Z) \S+ (\S+):\d+ \S+ \S+ \S+ \S+ (\d{{3}}|-) \S+ \S+ \S+ "({_TEXT})" "({_TEXT})"',
+    r"^(?:[a-z0-9]+ )?(\d{4}-\S+Z) \S+ (\S+):\d+ \S+ \S+ \S+ \S+ (\d{3}|-) \S+ \S+ \S+ "
+    rf'"({_TEXT})" "({_TEXT})"',
     ("time", "ip", "status", "request", "user_agent"),
 )
 ERROR_LINE = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d \[[a-z]+\] |\[[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [^\]]+\] \["

@@ -164,7 +164,7 @@ class LogReader:
         transaction.append(engine, loaded.files)
         early = dict(
             engine.fetch(
-                f"select file, epoch(min(time)) from rejects where reason = {literal(events.FUTURE)} group by 1"
+                f"select file, epoch(min(time)) from rejects where reason = '{events.FUTURE}' group by 1"
             )
         )
         for name in refused.keys() & again & files.keys():
@@ -192,7 +192,8 @@ class LogReader:
     ) -> None:
         """Bring the logs' counts up to date, and refuse those that are mostly bad."""
         engine.bind("old", open_snapshot(self.store, REJECTED).files())
-        counts = f"select log, count(*) from (from old where {_KEEP_REJECTS} union all by name from rejects) group by 1"
+        rejects = f"from old where {_KEEP_REJECTS} union all by name from rejects"
+        counts = f"select log, count(*) from ({rejects}) group by 1"
         bad = Counter(dict(engine.fetch(counts)))
         for name, line_range in ranges.items():
             log = logs[name] = _count(logs[name], name, loaded, line_range.start, dropped[name], bad[name])

@@ -31,7 +31,10 @@ _CLOSED = re.compile(
     r"(reset|forgot)[-_]?password|password([-_]?resets?)?"
 )
 # Only what this matches is looked at in Python.
-_SUSPECT = rf"[%@:\x80-\x{{10ffff}}(\[]|[A-Za-z0-9]{{12}}|[\w.=+-]{{20}}|\d([ ().+-]*\d){{3}}|/(?:{_CLOSED.pattern[4:]})/"
+_SUSPECT = (
+    r"[%@:\x80-\x{10ffff}(\[]|[A-Za-z0-9]{12}|[\w.=+-]{20}|\d([ ().+-]*\d){6}"
+    rf"|\d\.\d+\.\d|/(?:{_CLOSED.pattern[4:]})/"
+)
 
 
 def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:

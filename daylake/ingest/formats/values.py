@@ -21,7 +21,10 @@ _TYPES = {
     "timestamp": pa.timestamp("us", "UTC"),
 }
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "on"], ["false", "f", "no", "n", "0", "off"]
-_CLOCK = r"(?i)^(?P<day>.*?)(?:(?:t|,? +)(?P<clock>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)? ?(?P<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
+_CLOCK = (
+    r"(?i)^(?P<day>.*?)(?:(?:t|,? +)(?P<clock>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
+)
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,8 @@ class _Resolver:
             if other.startswith(f"{schema}.") and one.file.endswith(".py")
         ]
         if name in self.broken or files:
-            return f"it reads {name}, and {self.broken[name].file if name in self.broken else files[0]} is broken"
+            file = self.broken[name].file if name in self.broken else files[0]
+            return f"it reads {name}, and {file} is broken"
         if schema in type(self.setup.settings).model_fields and schema not in self.shipped:
             return f"it reads {name}, but no source is set for {schema}"
         close = get_close_matches(name, [*self.declared, *self.models], n=1)
