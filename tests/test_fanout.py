@@ -13,6 +13,7 @@ from daylake.fanout.names import file_name, partition_key
 from daylake.orchestration import retries
 from daylake.orchestration.fanout.runs import run_fan_out
 from daylake.orchestration.instance import find_dagster_home
+from daylake.orchestration.location import range_tags
 from tests.support.fans import one, take_calls, three, two
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT
@@ -238,3 +239,11 @@ def test_the_docs_example_under_the_real_daemon_reruns_exactly_the_ids_that_fail
         assert sorted(published()[:-997]) == [f"2024-01-01_{id}" for id in broken]
         assert server.partitions("words.publish") == (1000, 0)
     assert (lake.home / "words" / "2024-01-01" / f"{file_name('n17')}.txt").read_text() == "n17 has 3 words"
+
+
+def test_a_bad_day_or_blank_line_spoils_no_other_and_chosen_ids_run(lake, rig):
+    rig.lists[NEXT] = ["a", "b", ""]
+    assert "2024-01-01: KeyError" in rig.run(DAY, NEXT)[0]
+    assert list(rig.closed) == [NEXT] and len(take_calls()) == 6
+    assert rig.job("steps", None, tags=range_tags(*rig.partition_keys())).success
+    assert len(take_calls()) == 6

@@ -21,7 +21,7 @@ def watchlist(): ...
 
 @dg.asset(
     deps=[dg.AssetKey(["stocks", "silver"])],
-    partitions_def=dg.DailyPartitionsDefinition("2021-01-04", "2021-01-07"),
+    partitions_def=dg.DailyPartitionsDefinition("2021-01-04", "2021-01-07", timezone="America/New_York"),
     automation_condition=dg.AutomationCondition.any_deps_updated(),
 )
 def opens(context, lake: daylake.Lake):

@@ -1,8 +1,14 @@
 import json
+import os
+import socket
 import sqlite3
 from collections import Counter
 
+import httpx
+
+from tests.support.dagster import Daemon
 from tests.support.site import Booking, Event, at, use_site, write_database
+from tests.support.webserver import free_port, wait_for
 
 DAILY = "select day, hotel_id, page_views, sessions, bookings, revenue from reports.hotel_daily order by all"
 
@@ -46,7 +52,7 @@ def test_reports_show_trends_keep_names_as_text_and_follow_their_inputs(lake):
     assert lake.rows(DAILY) == [("2021-03-08", "../h2", 0, 0, 1, 5), ("2021-03-08", "h1", 3, 2, 1, 12_000)]
     folder = lake.home / "reports" / "2021-03-08"
     (page,) = [path.read_text() for path in folder.glob("h1-*.html")]
-    assert "Trend +50%" in page and "50.0%" in page and "12,000" in page and "<svg" in page
+    assert "Trend +50%" in page and "50.0%" in page and "12,000" in page and "Bookings by day" in page
     for text in (page, (folder / "index.html").read_text()):
         assert (
             "<script" not in text
@@ -65,3 +71,27 @@ def test_reports_show_trends_keep_names_as_text_and_follow_their_inputs(lake):
     before = lake.versions("reports")
     assert "hotel_daily           3        0      0" in lake.ok("run", "reports").out
     assert lake.versions("reports") == before
+
+
+def test_a_deleted_report_is_made_again_and_its_link_opens_nothing_else(lake):
+    use_site(lake, [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in ("h1", "h2")])
+    lake.set(reports__port=(port := free_port()))
+    lake.ok("run", "reports")
+    first, second = sorted(lake.home.glob("reports/*/h*.html"))
+    written = second.stat().st_mtime_ns
+    first.unlink()
+    lake.ok("run", "reports")
+    assert first.exists() and second.stat().st_mtime_ns == written
+    link = Daemon(lake).latest("reports.page")["report"]
+    (lake.home / "reports" / "key.html").symlink_to(lake.home / "format")
+    server = lake.spawn("python", "-m", "daylake.cli.pages", lake.home / "reports", port, os.getpid())
+    try:
+        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0, "the pages", 30)
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
+            assert (
+                client.get(link).text == first.read_text() and "2021-03-01/index.html" in client.get("/").text
+            )
+            assert [client.get(path).status_code for path in ("/%2e%2e/format", "/key.html")] == [404, 404]
+            assert client.get(link, headers={"host": "other.example"}).status_code == 404
+    finally:
+        server.terminate()

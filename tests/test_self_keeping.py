@@ -4,6 +4,7 @@ from datetime import date, timedelta
 from unittest import mock
 from zoneinfo import ZoneInfo
 
+import dagster as dg
 import pytest
 
 from daylake.build.freshness import describe_gap
@@ -11,7 +12,7 @@ from daylake.orchestration import automation
 from daylake.orchestration.definitions import load_code_location
 from daylake.storage import commits
 from ikyu_etl import tables
-from tests.support.dagster import Daemon
+from tests.support.dagster import Daemon, key, materialize
 from tests.support.http import serve_http
 from tests.support.prices import FEBRUARY, GOLD, HEADER, JANUARY
 from tests.support.site import TOTALS, Booking, Event, at, read_tables, reference, use_site, write_database
@@ -301,3 +302,42 @@ def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_he
     assert [day for day in files if files[day] != now.get(day)] and {
         day for day in files if files[day] == now.get(day)
     } == {"2021-03-15", "2021-03-20"}
+
+
+def test_a_new_or_misinformed_instance_gets_the_lakes_days_and_checks(lake):
+    def accepted():
+        check = dg.AssetCheckKey(key("stocks.landed"), "source_accepted")
+        return daemon.instance.get_latest_asset_check_evaluation_record(check).status.name
+
+    lake.set(stocks__source="in", stocks__end="2021-01-31")
+    lake.write("in/A.csv", JANUARY + "2021-01-07,null,1\n")
+    bad = lake.write("in/B.csv", "<html>")
+    lake.skip_dagster().fails("run")
+    daemon = Daemon(lake)
+    daemon.tick("lake_sync")
+    assert accepted() == "FAILED"
+    assert daemon.latest("stocks.landed")["rejected rows"].records[0].data == {
+        "reason": "has no open",
+        "rows": "1",
+        "such as": "A.csv:5",
+    }
+    bad.unlink()
+    lake.ok("run")
+    daemon.tick("lake_sync")
+    assert accepted() == "SUCCEEDED"
+
+    def count_red():
+        gold = load_code_location().resolve_assets_def(key("stocks.gold")).specs_by_key[key("stocks.gold")]
+        found = daemon.instance.get_status_by_partition(
+            gold.key, daemon.days("stocks.gold"), gold.partitions_def
+        )
+        return sum(status.name == "FAILED" for status in found.values())
+
+    with mock.patch.object(commits, "commit", lambda *_: 1 / 0):
+        assert not materialize("monthly_highest_stock_price", "2021-01-05", instance=daemon.instance).success
+    assert count_red() == 1
+    daemon.tick("lake_sync")
+    assert count_red() == 0
+    lake.write("in/A.csv", JANUARY.replace("10.5", "99"))
+    daemon.settle("stocks_sensor")
+    assert "A.csv" in daemon.instance.get_runs(limit=1)[0].tags["daylake/cause"]

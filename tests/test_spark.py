@@ -20,8 +20,9 @@ def test_two_workers_build_the_same_tables_as_duckdb(lake, java, shared):
     ]
     lake.write("site/logs/odd.log", "".join(odd))
     lake.set(stocks__source=shared / "stocks" / "sp500", home="duckdb")
-    assert lake.build("stocks") == lake.build("ikyu") == []
-    expected = lake.digest("stocks", "ikyu")
+    lake.write("models/mine/top.sql", "select ticker, max(open) as open from stocks.gold group by 1")
+    assert lake.build("stocks") == lake.build("ikyu") == lake.build("mine") == []
+    expected = lake.digest("stocks", "ikyu", "mine")
     with serve_spark(lake.folder / "cluster") as (master, ask):
         lake.set(home="on spark", engine="spark", spark__master=master)
         lake.write(
@@ -29,8 +30,8 @@ def test_two_workers_build_the_same_tables_as_duckdb(lake, java, shared):
             '[spark.config]\n"spark.driver.host" = "127.0.0.1"\n"spark.sql.shuffle.partitions" = "4"',
         )
         os.environ["TZ"] = "Pacific/Chatham"
-        lake.execute("daylake", "run", "stocks", "ikyu")
-        assert lake.digest("stocks", "ikyu") == expected
+        lake.execute("daylake", "run", "mine", "ikyu")
+        assert lake.digest("stocks", "ikyu", "mine") == expected
         assert len(list((lake.folder / "cluster").glob("work*/app-*"))) == 2 and ask()["aliveworkers"] == 2
 
 

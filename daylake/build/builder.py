@@ -11,10 +11,11 @@ from daylake.build.engines import open_engine
 from daylake.build.graph import Failed, Graph, LakeState
 from daylake.build.planner import Scope
 from daylake.build.stager import Stager
+from daylake.build.status import describe_last_change
 from daylake.build.window_check import WindowCheck
 from daylake.engines.duckdb import explain_error, open_duckdb
 from daylake.errors import AuditError, BadDaysError, ConflictError, DaylakeError
-from daylake.ingest.ingestion import CONFLICT_ATTEMPTS, read_ingested
+from daylake.ingest.ingestion import CONFLICT_ATTEMPTS
 from daylake.ingest.state import write_span
 from daylake.settings import Settings
 from daylake.storage.ledger import Ledger
@@ -23,7 +24,6 @@ from daylake.tables.audits import list_audits
 from daylake.tables.days import UNDATED, Window, describe
 from daylake.tables.declarations import Table
 
-SAME_RUN_SECONDS = 600
 MAX_FAULTS = 10
 """How many times one build sets failing days aside and goes on with the others."""
 
@@ -215,16 +215,7 @@ class _TableBuild:
             return "its SQL, code or a setting changed"
         if self.scope.forced and not self.transaction.find_changed():
             return "asked for"
-        graph = self.state.graph
-        sources = [
-            graph.sources[t.name] for t in graph.find_upstream([self.table.name]) if t.name in graph.sources
-        ]
-        found = [read_ingested(graph.store, source) for source in sources]
-        # Of several sources, those that changed last.
-        latest = max((one.changed_at for one in found), default=0)
-        return "; ".join(
-            one.cause for one in found if one.cause and one.changed_at > latest - SAME_RUN_SECONDS
-        )
+        return describe_last_change(self.state.graph, [self.table.name])
 
     def _note_failures(
         self, failed: set[date], built: Collection[date], errors: Sequence[DaylakeError]

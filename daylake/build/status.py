@@ -1,14 +1,17 @@
 """How far a schema's tables are built, and why any days are due."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 from daylake.build import planner
 from daylake.build.due import Staleness, assess
-from daylake.build.graph import LakeState
+from daylake.build.graph import Graph, LakeState
+from daylake.ingest.ingestion import read_ingested
 from daylake.tables.days import describe
 from daylake.tables.declarations import Table
+
+SAME_RUN_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -99,3 +102,13 @@ def describe_rows(published: int, waiting: int, rejected: int, duplicates: int) 
         f"{published + waiting + rejected + duplicates:,} rows read = {published:,} published"
         f" + {waiting:,} waiting + {rejected:,} rejected + {duplicates:,} duplicates"
     )
+
+
+def describe_last_change(graph: Graph, tables: Iterable[str]) -> str:
+    """What was new in those of the tables' sources that changed last."""
+    sources = [
+        graph.sources[table.name] for table in graph.find_upstream(tables) if table.name in graph.sources
+    ]
+    found = [read_ingested(graph.store, source) for source in sources]
+    latest = max((one.changed_at for one in found), default=0)
+    return "; ".join(one.cause for one in found if one.cause and one.changed_at > latest - SAME_RUN_SECONDS)

@@ -133,9 +133,12 @@ def _alert(project: "Project", name: str, problems: Sequence[str]) -> None:
 
 def dev(context: typer.Context, sample: Sample = False, config: Config = None) -> None:
     """Open the Dagster UI with the home's lasting instance. Further flags go to `dagster dev`."""
+    from daylake.cli import pages
     from daylake.orchestration.compat import OWN_DAEMON
     from daylake.orchestration.definitions import SAMPLE_VARIABLE
     from daylake.orchestration.instance import find_dagster_home, open_instance
+    from daylake.orchestration.location import Location
+    from daylake.orchestration.sync import report_built
     from daylake.project.work import ingest_sources
     from daylake.settings.loading import CONFIG_VARIABLE
 
@@ -145,10 +148,13 @@ def dev(context: typer.Context, sample: Sample = False, config: Config = None) -
     for ingested in terminal.with_progress(lambda: ingest_sources(project, sources)).values():
         for problem in ingested.problems:
             terminal.print_error(problem)
-    with open_instance(project):
+    with open_instance(project) as instance:
+        report_built(instance, Location(project.reload()))
         os.environ.update({"DAGSTER_HOME": str(find_dagster_home(project)), OWN_DAEMON: "1"})
     os.environ.update({SAMPLE_VARIABLE: "1"} if sample else {})
     os.environ.update({CONFIG_VARIABLE: str(project.config)} if project.config else {})
+    for served in filter(None, (pipeline.pages for pipeline in project.pipelines.values())):
+        pages.start(*served)
     # The advice to use `dg dev` is of no use here: that needs a project laid out its own way.
     command = [sys.executable, "-W", "ignore:Function `dev_command`", "-m", "dagster", "dev"]
     command += ["-m", "daylake.definitions", "--host", "127.0.0.1"]

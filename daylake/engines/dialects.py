@@ -22,6 +22,8 @@ def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
         return exp.alias_(source, node.alias_or_name, table=True)
 
     query = sqlglot.parse_one(sql, dialect="duckdb")
+    for step in query.find_all(exp.CTE):
+        step.set("materialized", None)
     for column in query.find_all(exp.Column):
         if f"{column.db}.{column.table}".lower() in tables:
             column.set("db", None)

@@ -61,6 +61,8 @@ class FanOut:
     """Results are kept under here. The default is daylake's home."""
     storage: str | None = None
     """With `root`, a prefix in object storage that keeps the results and files. Else daylake's `storage`."""
+    describe: Callable[[date, Any], Mapping[str, Any]] | None = None
+    """Gives the metadata of an id's partition from its last result. Unset, that is shown as it is."""
     key_prefix: tuple[str, ...] = ()
     """Before the name in every asset key."""
 

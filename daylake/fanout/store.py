@@ -1,16 +1,18 @@
 """A fan-out's lists and per-id results, in one SQLite file. It, and not Dagster, says what is done."""
 
+import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from daylake.fanout.declaration import FanOut
 from daylake.fanout.mirror import Mirror
-from daylake.fanout.names import partition_key
+from daylake.fanout.names import file_name, partition_key
 from daylake.storage.folders import open_folder
 from daylake.storage.home import create_home
 from daylake.storage.locks import lock
@@ -26,6 +28,7 @@ SCHEMA = """
     );
     create index if not exists items_by_day on items (day, code, done);
     create table if not exists results (key text, step integer, value blob, primary key (key, step));
+    create table if not exists outputs (day text primary key, names text);
     create table if not exists merged (name text primary key, day text, state text);
     create table if not exists sent (day text primary key, at real);
 """
@@ -101,11 +104,30 @@ class FanOutStore:
         with self.connection:
             self.connection.execute("update items set done = min(done, ?) where key = ?", [step, key])
 
-    def record_closing(self, state: DayState) -> None:
+    def record_closing(self, state: DayState, outputs: Collection[str]) -> None:
         with self.connection:
+            self.connection.execute(
+                "insert or replace into outputs values (?, ?)", [str(state.day), json.dumps([*outputs])]
+            )
             self.connection.execute(
                 "update days set closed_revision = ? where day = ?", [state.revision, str(state.day)]
             )
+
+    def reopen_deleted(self, list_files: Callable[[date], Collection[str]]) -> None:
+        """A file that has gone since its day was closed makes its id due again, or else the closing."""
+        execute = self.connection.execute
+        closed = "select day, names from outputs join days using (day) where closed_revision = revision"
+        for text, names in execute(closed).fetchall():
+            if gone := set(json.loads(names)).difference(list_files(day := date.fromisoformat(text))):
+                stems = {name[: end + 1] for name in gone for end in range(len(name))}
+                for entry in self.read_entries("day", [day]):
+                    if file_name(entry.id) in stems:
+                        self.reopen(entry.key, 0)
+                with self.connection:
+                    execute(
+                        "update days set revision = revision + 1, listed_at = listed_at + 1 where day = ?",
+                        [text],
+                    )
 
     def read_days(self) -> dict[date, DayState]:
         query = """
@@ -145,6 +167,12 @@ class FanOutStore:
         return value
 
 
+def list_outputs(fan: FanOut, day: date) -> list[str]:
+    """With object storage, this host's folder says nothing of them."""
+    folder = fan.folder(day)
+    return [path.name for path in folder.iterdir()] if folder.is_dir() and not fan.places[1] else []
+
+
 def find_store(fan: FanOut) -> Path:
     return fan.home / "fanout" / f"{fan.name}.db"
 
@@ -158,6 +186,8 @@ def open_store(fan: FanOut) -> Iterator[FanOutStore]:
     with closing(FanOutStore(path, fan.code, len(fan.steps))) as store:
         with lock(fan.home, f"{fan.name}.store"):
             store.connection.executescript(SCHEMA)
+            if not fan.places[1]:
+                store.reopen_deleted(partial(list_outputs, fan))
         with _mirror(fan, store, url) if (url := fan.places[1]) else nullcontext():
             yield store
 

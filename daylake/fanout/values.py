@@ -56,7 +56,8 @@ def dump_listing(listed: Any) -> dict[str, bytes]:
         return {_to_id(id): dump(data) for id, data in listed.items()}
     if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
         raise DaylakeError(f"A listing must return ids, not {type(listed).__name__}. Return [] for none.")
-    return dict.fromkeys(map(_to_id, listed), dump(None))
+    # The lines of a file often end in a blank one.
+    return dict.fromkeys((_to_id(id) for id in listed if not isinstance(id, str) or id.strip()), dump(None))
 
 
 def _to_id(value: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from daylake.build.due import DueRun
+from daylake.build.status import describe_last_change, explain_due
 from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import find_change
 from daylake.orchestration.liveness import is_running
@@ -14,13 +15,28 @@ from daylake.orchestration.location import Location
 from daylake.orchestration.requests import request_build, request_discovery, request_exports
 from daylake.orchestration.retries import choose_due
 from daylake.project.loading import Project
-from daylake.project.pipelines import Pipeline
+from daylake.project.pipelines import Pipeline, list_tables
 from daylake.project.status import find_gap, list_problems
 from daylake.project.work import find_due_exports, find_due_runs
 from daylake.tables.days import ALL_DAYS, Window
 
 MAX_DAYS_PER_RUN = 1_000
 UP_TO_DATE = "Every day is up to date."
+
+
+def _name_tables(pipeline: Pipeline) -> set[str]:
+    return {table.name for table in list_tables(pipeline)}
+
+
+def _add_cause(request: dg.RunRequest, project: Project, pipeline: Pipeline) -> dg.RunRequest:
+    """As a tag, which the run's page shows."""
+    if request.job_name != pipeline.job:
+        return request
+    state = project.graph.read()
+    lines = explain_due(state, pipeline.name)[:1]
+    if lines and "input rows" in lines[0]:
+        lines += filter(None, [describe_last_change(project.graph, _name_tables(pipeline))])
+    return request.with_replaced_attrs(tags={**request.tags, "daylake/cause": ": ".join(lines)[:200]})
 
 
 def _find_due(loaded: Location, project: Project, pipeline: Pipeline) -> list[DueRun]:
@@ -47,7 +63,7 @@ def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.Schedu
         default_status=dg.DefaultScheduleStatus[loaded.starts_running(declared)],
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        if is_running(context.instance, [declared.job]):
+        if is_running(context.instance, [declared.job], _name_tables(declared)):
             return dg.SkipReason("A run is under way.")
         project = loaded.lake.open()
         (pipeline,) = project.select([declared.name])
@@ -78,7 +94,7 @@ def define_sensor(loaded: Location, declared: Pipeline, jobs: Sequence[Any]) -> 
         default_status=dg.DefaultSensorStatus[loaded.starts_running(declared)],
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        if is_running(context.instance, [job.name for job in jobs]):
+        if is_running(context.instance, [job.name for job in jobs], _name_tables(declared)):
             return dg.SensorResult(skip_reason="A run is under way.")
         project = loaded.lake.open()
         (pipeline,) = project.select([declared.name])
@@ -87,9 +103,18 @@ def define_sensor(loaded: Location, declared: Pipeline, jobs: Sequence[Any]) -> 
         due, cursor = choose_due(states, context.cursor, time.time())
         if due:
             return dg.SensorResult(
-                [request for name, (_, request) in work.items() if name in due], cursor=cursor
+                [
+                    _add_cause(request, project, pipeline)
+                    for name, (_, request) in work.items()
+                    if name in due
+                ],
+                cursor=cursor,
             )
-        notes = [f"Waiting after a failure on: {', '.join(work)}."] if work else []
+        notes = (
+            [f"The last run failed or was cancelled. Waiting before trying again: {', '.join(work)}."]
+            if work
+            else []
+        )
         notes += [
             *list_problems(project, pipeline, {}),
             *filter(None, [_alert_on_gap(project, pipeline, context.log)]),

@@ -11,7 +11,7 @@ from daylake.build.graph import LakeState
 from daylake.ingest.sources import Source
 from daylake.ingest.state import Ingested
 from daylake.orchestration.location import Location
-from daylake.orchestration.metadata import DATA_VERSION, describe_day, describe_table
+from daylake.orchestration.metadata import DATA_VERSION, describe_day, describe_rejects, describe_table
 from daylake.storage.ledger import EMPTY
 from daylake.tables.declarations import Table
 
@@ -53,6 +53,8 @@ def announce_source(
         "dagster/row_count": snapshot.ledger.rows,
         **ingested.counts,
         **({"last change": ingested.cause} if ingested.cause else {}),
+        **({"warnings": " ".join(ingested.warnings)} if ingested.warnings else {}),
+        **describe_rejects(state.snapshot(source.rejected.name), location.project.settings.memory_mb),
         "dagster/uri": snapshot.url,
     }
     return dg.AssetMaterialization(

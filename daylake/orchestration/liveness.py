@@ -4,7 +4,8 @@ Dagster's default launcher never notices a run whose process was killed.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
+from contextlib import suppress
 
 import dagster as dg
 
@@ -16,36 +17,52 @@ START_SECONDS = 120
 """A run that has not started after this long holds nothing back."""
 
 
-def close_dead_runs(instance: dg.DagsterInstance, job: str, in_code_server: bool = False) -> None:
+def _list_active(
+    instance: dg.DagsterInstance, jobs: Collection[str], assets: Collection[str]
+) -> list[dg.RunRecord]:
+    """The runs of these jobs, and those launched from the pages of these assets."""
+    statuses = [dg.DagsterRunStatus.QUEUED, *_STARTING, *_WORKING]
+    return [
+        record
+        for record in instance.get_run_records(dg.RunsFilter(statuses=statuses))
+        if record.dagster_run.job_name in jobs
+        or any(".".join(key.path[-2:]) in assets for key in record.dagster_run.asset_selection or ())
+    ]
+
+
+def _close_if_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, in_code_server: bool) -> bool:
     """A process id means something only on the run's own host."""
     import psutil
 
-    for run in instance.get_runs(dg.RunsFilter(job_name=job, statuses=_WORKING)):
-        if not (is_on_this_host(instance) or (in_code_server and is_on_code_server(instance, run))):
-            continue
-        for event in instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[-1:]:
-            try:
-                process = psutil.Process(event.get_dagster_event().pid)
-                alive = (
-                    process.create_time() < event.timestamp + 60 and process.status() != psutil.STATUS_ZOMBIE
-                )
-            except psutil.NoSuchProcess:
-                alive = False
-            if not alive and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
-                instance.report_run_failed(
-                    now, "Its process has ended without a word. It may have been killed."
-                )
-
-
-def is_running(instance: dg.DagsterInstance, jobs: Iterable[str]) -> bool:
-    """For sensors and schedules."""
-    for job in jobs:
-        close_dead_runs(instance, job, in_code_server=True)
-        statuses = [dg.DagsterRunStatus.QUEUED, *_STARTING, *_WORKING]
-        for record in instance.get_run_records(dg.RunsFilter(job_name=job, statuses=statuses)):
-            if (
-                record.dagster_run.status not in _STARTING
-                or time.time() - record.update_timestamp.timestamp() < START_SECONDS
-            ):
-                return True
+    if run.status not in _WORKING or not (
+        is_on_this_host(instance) or (in_code_server and is_on_code_server(instance, run))
+    ):
+        return False
+    for event in instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[-1:]:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(event.get_dagster_event().pid)
+            if process.create_time() < event.timestamp + 60 and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+        if (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
+            instance.report_run_failed(now, "Its process has ended without a word. It may have been killed.")
+        return True
     return False
+
+
+def close_dead_runs(instance: dg.DagsterInstance, job: str) -> None:
+    for record in _list_active(instance, [job], ()):
+        _close_if_dead(instance, record.dagster_run, in_code_server=False)
+
+
+def is_running(instance: dg.DagsterInstance, jobs: Collection[str], assets: Collection[str] = ()) -> bool:
+    """For sensors and schedules. It also marks the runs that have died as failed."""
+    alive = [
+        record
+        for record in _list_active(instance, jobs, assets)
+        if not _close_if_dead(instance, record.dagster_run, in_code_server=True)
+    ]
+    return any(
+        record.dagster_run.status not in _STARTING
+        or time.time() - record.update_timestamp.timestamp() < START_SECONDS
+        for record in alive
+    )

@@ -1,7 +1,7 @@
 """What the UI shows about a table: columns, lineage, a preview and figures."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -9,6 +9,7 @@ import dagster as dg
 from daylake.build.graph import LakeState
 from daylake.orchestration.location import Location
 from daylake.storage.ledger import Day
+from daylake.storage.snapshots import Snapshot
 from daylake.tables.declarations import Origin, Table, TableFiles
 from daylake.tables.values import to_text
 
@@ -44,11 +45,32 @@ def describe_day(day: Day) -> dict[str, Any]:
 
 
 def describe_preview(files: TableFiles, memory_mb: int) -> dg.MetadataValue[Any]:
-    """As a table of plain values, which the UI does not read as Markdown."""
     from daylake.build.reading import preview
 
-    names, found = preview(files, memory_mb)
-    records = [dg.TableRecord(dict(zip(names, map(to_text, row), strict=True))) for row in found]
+    return _tabulate(*preview(files, memory_mb))
+
+
+def describe_rejects(rejected: Snapshot, memory_mb: int) -> dict[str, Any]:
+    """The schema's rejected rows by reason, without the ids and values that a reason quotes."""
+    if not rejected.ledger.rows:
+        return {}
+    from daylake.engines.duckdb import connect
+
+    query = """
+        select
+            trim(regexp_replace(reason, ?, '', 'g')) as why,
+            count(*),
+            array_to_string(min(file || ':' || line, 3), ', ')
+        from rejected group by why order by 2 desc, 1 limit 10
+    """
+    with connect({"rejected": rejected.files()}, memory_mb) as connection:
+        found = connection.execute(query, [r"^\w+ \S+: |'[^']*'| on \d{4}-\d\d-\d\d"]).fetchall()
+    return {"rejected rows": _tabulate(["reason", "rows", "such as"], found)}
+
+
+def _tabulate(names: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.MetadataValue[Any]:
+    """As plain values, which the UI does not read as Markdown."""
+    records = [dg.TableRecord(dict(zip(names, map(to_text, row), strict=True))) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
 
 
@@ -78,9 +100,17 @@ def describe_table(location: Location, state: LakeState, table: Table) -> dict[s
         for name, origins in _trace(table, graph.tables).items()
     }
     illustrate = location.project.pipelines[table.schema].illustrate
-    shown = {"preview": find_latest(snapshot), **(illustrate(state, table.name) if illustrate else {})}
+    shown = {**(illustrate(state, table.name) if illustrate else {}), "preview": find_latest(snapshot)}
+    filled, calendar = snapshot.ledger.filled, state.calendars[table.schema]
+    note = (
+        ". Later days stay missing until their data arrives"
+        if calendar.data.last < calendar.partitions.last
+        else ""
+    )
+    days = {"days with rows": f"{filled[0]} to {filled[-1]}{note}"} if table.day and filled else {}
     return {
         "dagster/row_count": snapshot.ledger.rows,
+        **days,
         **convert_metadata(shown, location.project.settings.memory_mb),
         **describe_columns(table),
         "dagster/uri": snapshot.url,

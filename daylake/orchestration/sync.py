@@ -4,12 +4,15 @@ import time
 
 import dagster as dg
 
+from daylake.build.checks import Verdict, list_checks, recall_audits
+from daylake.build.due import assess
 from daylake.build.status import list_spare_days
 from daylake.ingest.ingestion import read_ingested
 from daylake.orchestration import compat, events
 from daylake.orchestration.liveness import is_running
 from daylake.orchestration.location import Location
 from daylake.orchestration.retries import choose_due
+from daylake.tables.declarations import Table
 
 MAX_EVENTS = 30_000
 """In one tick, which then takes a few seconds."""
@@ -19,7 +22,8 @@ FOUND = {"found": "in the lake, as an earlier run left it"}
 def report_built(instance: dg.DagsterInstance, location: Location) -> int:
     """Report what Dagster does not know to be built, and return the number of events."""
     graph, reported = location.project.graph, 0
-    state = graph.read()
+    state, ended_badly = graph.read(), [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+    has_failures = bool(instance.get_runs(dg.RunsFilter(statuses=ended_badly), limit=1))
     for table in filter(location.is_asset, graph.tables.values()):
         ledger, key = state.ledger(table.name), location.key(table.name)
         if not ledger.days or table.locate:
@@ -27,15 +31,17 @@ def report_built(instance: dg.DagsterInstance, location: Location) -> int:
         if source := graph.sources.get(table.name):
             found = [events.announce_source(location, state, source, read_ingested(graph.store, source))]
         elif location.is_partitioned(table.name):
-            known, partitions = (
-                instance.get_materialized_partitions(key),
-                state.calendars[table.schema].partitions,
-            )
-            days = sorted(
-                day
+            partitions = state.calendars[table.schema].partitions
+            built = {
+                str(day): day
                 for day in ledger.days.keys() - list_spare_days(state, table)
-                if day in partitions and str(day) not in known
-            )
+                if day in partitions
+            }
+            unknown = built.keys() - instance.get_materialized_partitions(key)
+            if has_failures and (red := _find_red(instance, location, table, list(built))):
+                one = assess(state, table.schema).get(table.name)
+                unknown |= red - {*map(str, one.pending | state.failed(table.name).days)} if one else set()
+            days = sorted(built[name] for name in unknown)
             found = events.announce_table(location, state, table, days[: MAX_EVENTS - reported], FOUND)
         else:
             found = events.announce_table(location, state, table, ledger.days, FOUND)
@@ -43,6 +49,52 @@ def report_built(instance: dg.DagsterInstance, location: Location) -> int:
             compat.report_without_run(instance, found)
             reported += len(found)
     return reported
+
+
+def _find_red(instance: dg.DagsterInstance, location: Location, table: Table, days: list[str]) -> set[str]:
+    """The days that Dagster shows as failed, as it does all days of a run that was interrupted."""
+    found = instance.get_status_by_partition(
+        location.key(table.name), days, location.define_partitions(table.schema)
+    )
+    return {day for day, status in (found or {}).items() if status and status.name == "FAILED"}
+
+
+def report_checks(instance: dg.DagsterInstance, location: Location) -> int:
+    """Report the verdicts of sources and audits that Dagster lacks or has otherwise. Return their number."""
+    graph, verdicts = location.project.graph, dict[dg.AssetCheckKey, tuple[Verdict, bool]]()
+    state = graph.read()
+    for name, source in graph.sources.items():
+        if (ingested := read_ingested(graph.store, source)).probe or ingested.error:
+            verdicts[dg.AssetCheckKey(location.key(name), events.SOURCE_CHECK)] = (
+                events.judge_source(ingested),
+                True,
+            )
+    for table in graph.tables.values():
+        if table.is_built and (state.ledger(table.name).days or state.failed(table.name).days):
+            recalled = recall_audits(state, table)
+            for audit in list_checks(table):
+                verdicts[dg.AssetCheckKey(location.key(table.name), audit.name)] = (
+                    recalled[audit.name],
+                    audit.blocking,
+                )
+    shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(verdicts))
+    wrong = {
+        key: found
+        for key, found in verdicts.items()
+        if key not in shown or shown[key].status.name != ("SUCCEEDED" if found[0].passed else "FAILED")
+    }
+    for key, (verdict, is_error) in wrong.items():
+        instance.report_runless_asset_event(
+            dg.AssetCheckEvaluation(
+                key.asset_key,
+                key.name,
+                verdict.passed,
+                dict(verdict.figures),
+                severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+                description=verdict.description,
+            )
+        )
+    return len(wrong)
 
 
 @dg.op(description="Asks the code server to load the definitions again.")
@@ -74,9 +126,10 @@ def define_sync(loaded: Location, jobs: list[str]) -> dg.SensorDefinition:
         due, cursor = choose_due(outdated, context.cursor, time.time())
         if due:
             return dg.SensorResult([dg.RunRequest()], cursor=cursor)
-        if is_running(context.instance, jobs):
+        if is_running(context.instance, jobs, now.project.graph.tables):
             return dg.SensorResult(skip_reason="A run is under way, and reports its own days.", cursor=cursor)
         reported = report_built(context.instance, now)
+        report_checks(context.instance, now)
         said = f"Reported {reported:,} built days." if reported else "Dagster knows every built day."
         return dg.SensorResult(skip_reason=said, cursor=cursor)
 

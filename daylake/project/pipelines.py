@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from daylake.build.calendars import Calendar
@@ -104,6 +105,8 @@ class Pipeline:
     find_person: Callable[[str], Person] | None = None
     forget: Callable[[Unwanted], bool] | None = None
     """For rows that no source has landed. Returns whether there were any."""
+    pages: tuple[Path, int] | None = None
+    """A folder of HTML pages, and the port on which `daylake dev` serves it."""
     tidy: Callable[[], None] | None = None
     """Its own part of the nightly upkeep."""
     deploy: Callable[[], list[str]] | None = None

@@ -16,7 +16,9 @@ from ikyu_etl.reports.pages import write_page
 from ikyu_etl.reports.tables import HOTEL_DAILY
 
 
-def gather(store: Store, memory_mb: int, folder: Path, day: date, results: Mapping[str, Any]) -> None:
+def gather(
+    store: Store, memory_mb: int, folder: Path, day: date, results: Mapping[str, Any], look: Mapping[str, Any]
+) -> None:
     hotels = [
         found | {"day": day, "hotel_id": id, "revenue": Decimal(found["revenue"])}
         for id, found in results.items()
@@ -30,8 +32,18 @@ def gather(store: Store, memory_mb: int, folder: Path, day: date, results: Mappi
             "hotels", pa.table({n: [h[n] for h in hotels] for n in HOTEL_DAILY.column_names})
         )
         transaction.stage(engine, "from hotels", [day])
-        transaction.publish()
-    write_page(folder / "index.html", "index.html", day=day, hotels=hotels)
+        days = sorted(transaction.publish().days, reverse=True)
+    write_page(
+        folder / "index.html",
+        "index.html",
+        day=day,
+        hotels=hotels,
+        earlier=next((one for one in days if one < day), None),
+        **look,
+    )
+    write_page(folder.parent / "index.html", "days.html", days=days, **look)
+    if store.is_remote:
+        store.folder.write("reports/index.html", (folder.parent / "index.html").read_bytes())
     current = {hotel["file"] for hotel in hotels}
     pages = [name for name in store.folder.scan(f"reports/{day}") if re.search(r"-[0-9a-f]{16}\.html$", name)]
     store.folder.delete([name for name in pages if name.rpartition("/")[2] not in current])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from daylake import Pipeline, Plugin, Setup
 from daylake.build.graph import Graph, LakeState
@@ -33,9 +34,23 @@ def declare(setup: Setup) -> Pipeline:
     assert site.days
     graph = Graph.of(store, list_tables(site), site.sources, {site.name: site.days})
 
+    look: dict[str, Any] = {
+        "currency": options.currency or "¥" * setup.is_sample,
+        "is_sample": setup.is_sample,
+    }
+    is_served = not options.url and not store.is_remote
+    url = f"http://127.0.0.1:{options.port}" if is_served else (options.url or "").rstrip("/")
+
     def list_hotels(day: date) -> "pd.DataFrame":
         """The hotels that were viewed or booked on the day, each with its activity."""
-        return listing.read_activity(graph.read(), pattern, day, memory_mb)
+        return listing.read_activity(graph.read(), pattern, day, memory_mb).assign(**look)
+
+    def describe(day: date, hotel: Mapping[str, Any]) -> Mapping[str, Any]:
+        figures = {name.replace("_", " "): hotel[name] for name in ("page_views", "bookings", "revenue")}
+        return {**link(day, hotel["file"]), **figures}
+
+    def link(day: date, file: str) -> dict[str, str]:
+        return {"report": f"{url}/{day}/{quote(file)}"} if url else {}
 
     def locate_index(day: date) -> Path | str:
         return f"{store.url}/reports/{day}/index.html" if store.is_remote else fan.folder(day) / "index.html"
@@ -44,9 +59,9 @@ def declare(setup: Setup) -> Pipeline:
         """Each hotel's figures for the day, and an index of the reports. It needs every hotel's page."""
         from ikyu_etl.reports import closing
 
-        closing.gather(store, memory_mb, fan.folder(day), day, results)
+        closing.gather(store, memory_mb, fan.folder(day), day, results, look)
         rows = open_snapshot(store, HOTEL_DAILY).files([Window(day, day)])
-        return {"index": locate_index(day), "preview": rows}
+        return {**link(day, "index.html"), "index": locate_index(day), "preview": rows}
 
     def report(state: LakeState) -> Status:
         days = state.ledger(HOTEL_DAILY.name).days
@@ -59,10 +74,12 @@ def declare(setup: Setup) -> Pipeline:
         close=gather,
         watch=lambda: listing.find_versions(graph.read(), pattern, options.days, read_days(fan)),
         closing_name="hotel_daily",
-        version="".join(
+        version=options.currency
+        + "".join(
             path.read_text("utf-8") for path in sorted(Path(__file__).with_name("templates").iterdir())
         ),
         workers=options.workers,
+        describe=describe,
         root=store.root,
         storage=store.url if store.is_remote else None,
     )
@@ -76,6 +93,7 @@ def declare(setup: Setup) -> Pipeline:
         fan_out=fan,
         result=HOTEL_DAILY.name,
         report=report,
+        pages=(store.root / "reports", options.port) if is_served else None,
     )
 
 

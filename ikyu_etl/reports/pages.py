@@ -1,7 +1,10 @@
 """The HTML of the reports. Every value is escaped."""
 
+from collections.abc import Mapping
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
@@ -10,10 +13,23 @@ from daylake.storage.home import write_atomically
 _TEMPLATES = Environment(loader=PackageLoader("ikyu_etl.reports"), autoescape=True)
 _TEMPLATES.filters |= {
     "amount": lambda value: f"{Decimal(value).normalize():,f}",
-    "share": lambda value: "–" if value is None else f"{value:.1%}",
-    "trend": lambda value: "–" if value is None else f"{value:+.0%}",
+    "share": lambda value: "–" if value is None or value > 1 else f"{value:.1%}",
+    "trend": lambda value: "–" if value is None else f"{value:+.0%}" if round(value, 2) else "0%",
+    "money": lambda value, places: f"{Decimal(value):,.{places}f}",
 }
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
+def draw_bars(title: str, points: Mapping[date, int]) -> dict[str, object]:
+    """For the template, which draws them in HTML so that their text keeps its size on a phone."""
+    top = max(points.values())
+    return {
+        "title": title,
+        "top": top,
+        "bars": [(day, n, round(100 * n / (top or 1))) for day, n in points.items()],
+    }
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    hotels = values.get("hotels") or ([values["hotel"]] if "hotel" in values else [])
+    values["places"] = 2 * any(Decimal(hotel["revenue"]) % 1 for hotel in hotels)
     write_atomically(path, _TEMPLATES.get_template(template).render(values).encode())

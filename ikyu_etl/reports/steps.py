@@ -16,6 +16,7 @@ def activity(item: Item) -> Record:
     name = rows["name"][0]
     return {
         "name": name if isinstance(name, str) else None,
+        "look": {name: rows[name][0] for name in ("currency", "is_sample")},
         "days": [str(day)[:10] for day in rows["day"]],
         "sessions": rows["sessions"][-1],
         **{measure: rows[measure] for measure in MEASURES},
@@ -40,6 +41,7 @@ def figures(item: Item) -> Record:
         "sessions": data["sessions"],
         "conversion": data["bookings"][-1] / data["sessions"] if data["sessions"] else None,
         "trends": trends,
+        "look": data["look"],
         "weeks": len(alike),
         "history": {measure: dict(zip(data["days"], data[measure], strict=True)) for measure in MEASURES[:2]},
     }
@@ -47,17 +49,16 @@ def figures(item: Item) -> Record:
 
 def page(item: Item) -> Record:
     """Publishes the hotel's report as one self-contained HTML file."""
-    from daylake.build.charts import draw_lines
-    from ikyu_etl.reports.pages import write_page
+    from ikyu_etl.reports.pages import draw_bars, write_page
 
     record, path = dict(item.data), item.path(".html")
-    lines = {
-        measure.replace("_", " ").capitalize(): {
-            date.fromisoformat(day): value for day, value in points.items()
-        }
+    charts = [
+        draw_bars(
+            measure.replace("_", " ").capitalize(), {date.fromisoformat(day): n for day, n in points.items()}
+        )
         for measure, points in record.pop("history").items()
-    }
+    ]
     write_page(
-        path, "hotel.html", day=item.day, id=item.id, hotel=record, chart=draw_lines("Recent weeks", lines)
+        path, "hotel.html", day=item.day, id=item.id, hotel=record, charts=charts, **record.pop("look")
     )
     return record | {"file": path.name}

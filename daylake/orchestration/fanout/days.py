@@ -1,7 +1,7 @@
 """The two daily assets of a fan-out: the listing and the closing."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -9,9 +9,10 @@ import dagster as dg
 
 from daylake.errors import DaylakeError
 from daylake.fanout import FanOut, values
-from daylake.fanout.store import DayState, FanOutStore, open_store
+from daylake.fanout.progress import read_days
+from daylake.fanout.store import DayState, FanOutStore, list_outputs, open_store
 from daylake.orchestration import compat
-from daylake.orchestration.failures import run_step
+from daylake.orchestration.failures import fail, run_step
 from daylake.orchestration.metadata import convert_metadata
 
 # Days and ids cannot be mapped onto each other. Mapping to nothing draws the edge, and keeps Dagster
@@ -27,14 +28,24 @@ class ListingConfig(dg.Config):
     """Make all the listed ids due again."""
 
 
-def _report_days(context: dg.AssetExecutionContext, metadata: Mapping[str, Mapping[str, Any]]) -> Results:
-    events = [
-        dg.AssetMaterialization(
-            context.asset_key, partition=day, metadata=convert_metadata(values, PREVIEW_MB)
-        )
-        for day, values in metadata.items()
-    ]
+def _work_on_days(
+    context: dg.AssetExecutionContext, fan: FanOut, work: Callable[[FanOutStore, date], Mapping[str, Any]]
+) -> Results:
+    """A day that fails spoils no other."""
+    events, errors = [], []
+    with run_step(), open_store(fan) as store:
+        for day in context.partition_keys:
+            try:
+                metadata = convert_metadata(work(store, date.fromisoformat(day)), PREVIEW_MB)
+                events.append(dg.AssetMaterialization(context.asset_key, partition=day, metadata=metadata))
+            except DaylakeError as error:
+                errors.append(error)
+            except Exception as error:
+                context.log.exception(f"{day} failed.")
+                errors.append(DaylakeError(f"{day}: {type(error).__name__}: {error}"))
     compat.report(context, events)
+    if errors:
+        raise fail(errors[:20])
     yield from compat.release(context, context.asset_key)
 
 
@@ -52,15 +63,16 @@ def define_listing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def listing(context: dg.AssetExecutionContext, config: ListingConfig) -> Results:
-        versions, metadata = fan.watch() if fan.watch else {}, {}
-        with run_step(), open_store(fan) as store:
-            for day in map(date.fromisoformat, context.partition_keys):
-                listed = values.dump_listing(fan.list_ids(day))
-                if len(listed) > fan.kept_keys:
-                    raise DaylakeError(f"{day} has {len(listed):,} ids, and the limit is {fan.kept_keys:,}.")
-                store.record_listing(day, listed, versions.get(day, ""), config.afresh)
-                metadata[str(day)] = {"ids": len(listed)}
-        yield from _report_days(context, metadata)
+        versions = fan.watch() if fan.watch else {}
+
+        def list_day(store: FanOutStore, day: date) -> dict[str, Any]:
+            listed = values.dump_listing(fan.list_ids(day))
+            if len(listed) > fan.kept_keys:
+                raise DaylakeError(f"{day} has {len(listed):,} ids, and the limit is {fan.kept_keys:,}.")
+            store.record_listing(day, listed, versions.get(day, ""), config.afresh)
+            return {"ids": len(listed)}
+
+        yield from _work_on_days(context, fan, list_day)
 
     return listing
 
@@ -80,14 +92,14 @@ def define_closing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def closing(context: dg.AssetExecutionContext) -> Results:
-        with run_step(), open_store(fan) as store:
-            states = store.read_days()
-            if unlisted := [key for key in context.partition_keys if date.fromisoformat(key) not in states]:
-                raise DaylakeError(f"{unlisted[0]} has not been listed. Materialize {fan.name}/ids first.")
-            closed = {
-                key: _close(fan, store, states[date.fromisoformat(key)]) for key in context.partition_keys
-            }
-        yield from _report_days(context, closed)
+        states = read_days(fan)
+
+        def close_day(store: FanOutStore, day: date) -> dict[str, Any]:
+            if day not in states:
+                raise DaylakeError(f"{day} has not been listed. Materialize {fan.name}/ids first.")
+            return _close(fan, store, states[day])
+
+        yield from _work_on_days(context, fan, close_day)
 
     return closing
 
@@ -104,5 +116,5 @@ def _close(fan: FanOut, store: FanOutStore, state: DayState) -> dict[str, Any]:
         more = fan.close(
             state.day, {entry.id: values.load(store.read_value(entry.key, last)) for entry in entries}
         )
-    store.record_closing(state)
+    store.record_closing(state, list_outputs(fan, state.day))
     return {"ids": len(entries), **(more or {})}

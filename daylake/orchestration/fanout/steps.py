@@ -4,13 +4,15 @@ import inspect
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import dagster as dg
 
-from daylake.fanout import FanOut
+from daylake.fanout import FanOut, values
 from daylake.fanout.store import Entry, FanOutStore, open_store
 from daylake.orchestration import compat
-from daylake.orchestration.fanout.days import UNMAPPED
+from daylake.orchestration.fanout.days import PREVIEW_MB, UNMAPPED
+from daylake.orchestration.metadata import convert_metadata
 from daylake.storage.locks import lock
 
 NAMED_FAILURES = 20
@@ -55,8 +57,8 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
         wanted = context.partition_keys
         # One batch at a time, so that `workers` bounds the whole fan-out.
         with lock(fan.home, f"{fan.name}.steps"), open_store(fan) as store:
-            if len(wanted) == 1 and not config.only_stale:
-                store.reopen(wanted[0], chosen[0])
+            for key in () if config.only_stale else wanted:
+                store.reopen(key, chosen[0])
             entries = list(store.read_entries("key", wanted))
             if not entries:
                 raise dg.Failure(
@@ -87,14 +89,17 @@ def _run(
     failures, events, reported = [], list[dg.AssetMaterialization | dg.AssetObservation](), time.monotonic()
 
     def note(entry: Entry, done: int) -> None:
-        events.extend(
-            dg.AssetMaterialization(key, partition=entry.key) for at, key in chosen.items() if at < done
-        )
+        for at, key in chosen.items():
+            if at < done:
+                shown = (
+                    _describe(fan, entry, store.read_value(entry.key, at))
+                    if at == len(fan.steps) - 1
+                    else None
+                )
+                events.append(dg.AssetMaterialization(key, metadata=shown, partition=entry.key))
 
     for entry in entries:
-        if entry.done >= stop:
-            note(entry, stop)
-        elif entry.done < start:
+        if entry.done < start:
             failures.append(f"{entry.id} on {entry.day} needs the step {fan.step_names[entry.done]} first")
     due = [entry for entry in entries if start <= entry.done < stop]
     try:
@@ -105,7 +110,10 @@ def _run(
                 error = f"{fan.step_names[done]}: {fault.cause[:300]}"
                 store.record_error(entry, error)
                 failures.append(f"{entry.id} on {entry.day} at {error}")
-                details = {"failed": fault.cause, "traceback": fault.trace}
+                details: dict[str, Any] = {
+                    "failed": fault.cause,
+                    "traceback": dg.MetadataValue.md(f"````text\n{fault.trace}\n````"),
+                }
                 key = dg.AssetKey(fan.key(fan.step_names[done]))
                 events.append(dg.AssetObservation(key, fault.cause, details, entry.key))
             if time.monotonic() - reported > 2:
@@ -114,5 +122,16 @@ def _run(
                 log.info("%s: %s of %s ids have run", fan.name, f"{count:,}", f"{len(due):,}")
                 reported = time.monotonic()
     finally:
+        # Dagster takes every id of a failed run for failed, unless the run reports it.
+        for entry in entries if failures else ():
+            if entry.done >= stop:
+                note(entry, stop)
         compat.report(context, events)
     return failures
+
+
+def _describe(fan: FanOut, entry: Entry, stored: bytes) -> dict[str, Any] | None:
+    if fan.describe:
+        return convert_metadata(fan.describe(entry.day, values.load(stored)), PREVIEW_MB)
+    is_plain = stored != b"null" and stored[:1].isascii()
+    return {"result": stored[:500].decode(errors="ignore")} if is_plain else None
