@@ -77,7 +77,7 @@ def test_a_users_way_through_the_ui(lake, page):
         visit("/assets/stocks/gold")
         expect(page.get_by_role("cell", name="DEMO.A", exact=True).first).to_be_visible()
         page.get_by_text("Show Markdown").click()
-        chart = page.get_by_alt_text("Highest opens")
+        chart = page.get_by_alt_text("chart", exact=True)
         expect(chart).to_have_js_property("naturalWidth", 720)
         shoot("chart")
 

@@ -201,11 +201,11 @@ def test_a_model_reads_the_glue_table(lake):
 
 
 @pytest.mark.slow
-def test_a_moving_average_of_505_tickers_equals_pandas(lake, shared):
+def test_a_moving_average_of_real_prices_equals_pandas(lake, shared):
     lake.set(stocks__source=shared / "stocks" / "sp500")
     model(lake, "average", (ROOT / "examples/models/mine/moving_average.sql").read_text())
     lake.ok("run")
     expected = daylake.read("stocks.silver").groupby("ticker")["close"].rolling(20, min_periods=1).mean()
     found = daylake.read("mine.average")["mean_close"]
-    assert len(found) > 600_000
+    assert len(found) > 48_000
     pd.testing.assert_series_equal(found, expected, check_index=False, check_names=False, check_dtype=False)

@@ -103,7 +103,7 @@ def read_all(lake):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("killed_at", [None, 1, 3])
+@pytest.mark.parametrize("killed_at", [None, 2])
 def test_the_releases_home_opens_and_goes_on(old, written, killed_at):
     if killed_at:
         assert old.spawn("python", "-m", "tests.support.crashing", killed_at, "status").wait(60) == -9

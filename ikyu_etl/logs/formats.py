@@ -53,6 +53,10 @@ def parse_objects(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
                 yield from_json(line)
 
 
+def _pick_one_of_each(lines: pa.ChunkedArray, kinds: pa.ChunkedArray) -> list[str]:
+    return [lines[at].as_py() for at in pc.index_in(pc.unique(kinds), kinds).to_pylist()]
+
+
 @dataclass(frozen=True)
 class JsonLines:
     synonyms: Synonyms
@@ -61,18 +65,16 @@ class JsonLines:
 
     def _find_paths(self, lines: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
         """A key may first appear late, on a line that differs in its length or its number of keys."""
-        sizes = pc.binary_length(lines).to_numpy()
-        found = self._match(lines.take(np.unique(sizes, return_index=True)[1][:2000]))
+        sizes = pc.binary_length(lines)
+        found = self._match(_pick_one_of_each(lines, sizes))
         if not found.keys() >= {"visitor_id", "user_id", "referrer", "user_agent", "ip", "status"}:
-            sizes = sizes * 64 + pc.count_substring(lines, '":').to_numpy() % 64
-            found = self._match(lines.take(np.unique(sizes, return_index=True)[1]))
+            sizes = pc.add(pc.multiply(sizes, 64), pc.count_substring(lines, '":'))
+            found = self._match(_pick_one_of_each(lines, sizes))
         return found
 
-    def _match(self, sample: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
+    def _match(self, sample: Iterable[str]) -> dict[str, list[KeyPath]]:
         ranked: dict[str, list[tuple[tuple[int, int], KeyPath]]] = {}
-        for path in dict.fromkeys(
-            one for found in parse_objects(sample.to_pylist()) for one in list_paths(found)
-        ):
+        for path in dict.fromkeys(one for found in parse_objects(sample) for one in list_paths(found)):
             keys = [key for key in path if isinstance(key, str)]
             is_of_request = len(keys) == 1 or keys[0].lower() in (
                 "request",
