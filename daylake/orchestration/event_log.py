@@ -17,17 +17,21 @@ from dagster import DagsterInstance, EventLogEntry
 from dagster._core.events import ASSET_EVENTS
 from dagster._core.storage.event_log import SqlEventLogStorageTable, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
-from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._serdes import ConfigurableClassData, serialize_value
 
 from daylake.orchestration.compat import quicken_backfills
+
+BUSY_SECONDS = 30
+_BATCH_METHODS = ("_event_to_row", "index_transaction", "_store_asset_event_tags", "_store_asset_event")
+"""Where a release of Dagster lacks one of them, its own way stores the events."""
+_CAN_BATCH = all(hasattr(SqliteEventLogStorage, name) for name in _BATCH_METHODS)
 
 
 @lru_cache(maxsize=32)
 def _engine(url: str) -> sa.Engine:
     # No pooling: the UI follows a run by watching its file, which changes when the last connection
     # closes. It also leaves no open connection for a forked process to inherit.
-    return sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS})
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": BUSY_SECONDS})
 
 
 class FastEventLog(SqliteEventLogStorage):
@@ -72,7 +76,7 @@ class FastEventLog(SqliteEventLogStorage):
         for (run_id, about_assets), group in groupby(
             events, lambda event: (event.run_id, event.dagster_event_type in ASSET_EVENTS)
         ):
-            if about_assets:
+            if about_assets and _CAN_BATCH:
                 self._store_asset_events(run_id, list(group))
             else:
                 super().store_event_batch(list(group))
@@ -95,6 +99,10 @@ class FastEventLog(SqliteEventLogStorage):
     def _store_asset_check_evaluation_planned(self, event: EventLogEntry, event_id: int | None) -> None:
         # A ranged run plans each check per partition. The stock class serializes the event for each.
         planned = event.get_dagster_event().asset_check_planned_data
+        subset = getattr(planned, "partitions_subset", None)
+        if not _CAN_BATCH or not subset:
+            super()._store_asset_check_evaluation_planned(event, event_id)
+            return
         insert = AssetCheckExecutionsTable.insert().values(
             asset_key=planned.asset_key.to_string(),
             check_name=planned.check_name,
@@ -104,6 +112,6 @@ class FastEventLog(SqliteEventLogStorage):
             evaluation_event_timestamp=self._event_to_row(event)["timestamp"],
             evaluation_event_storage_id=event_id,
         )
-        keys = planned.partitions_subset.get_partition_keys() if planned.partitions_subset else [None]
+        keys = subset.get_partition_keys()
         with self.index_connection() as connection:
             connection.execute(insert, [{"partition": key} for key in keys])
