@@ -1,7 +1,6 @@
 """Bringing landed rows in line with today's columns, masking and erasures, without their sources."""
 
 from collections.abc import Callable, Collection
-from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
@@ -20,14 +19,7 @@ from ikyu_etl.landed import LANDED_EVENTS, LANDED_USERS
 from ikyu_etl.logs import events, texts
 from ikyu_etl.settings import IkyuSettings
 
-MASKING = 2
-"""Raise it when `texts` or `kinds` change, so that the stored rows follow."""
 BATCH_ROWS = 500_000
-
-
-def describe_masking(options: IkyuSettings) -> str:
-    settings = options.model_dump_json(include={"kept_query_keys", "private_paths", "hotel_page"})
-    return f"{MASKING} {version('crawlerdetect')} {settings}"
 
 
 def repair(setup: Setup, options: IkyuSettings, table: Table) -> None:
@@ -36,7 +28,7 @@ def repair(setup: Setup, options: IkyuSettings, table: Table) -> None:
     with open_transaction(store, table) as transaction:
         notes, erased = transaction.base.ledger.notes, read_erased(store)
         is_masked = not transaction.is_reshaped and (
-            not is_log or notes.get("masking") == describe_masking(options)
+            not is_log or notes.get("masking") == texts.describe_masking(options)
         )
         if not notes or (is_masked and (not erased or notes.get("erased") == seal(repr(sorted(erased))))):
             return
@@ -50,7 +42,7 @@ def repair(setup: Setup, options: IkyuSettings, table: Table) -> None:
         if transaction.find_changed():
             store.write_state(table.name, Scrub())
         applied = {"erased": seal(repr(sorted(erased)))} | (
-            {"masking": describe_masking(options)} if is_log else {}
+            {"masking": texts.describe_masking(options)} if is_log else {}
         )
         cause = "a person was erased" if is_masked else "the rows were brought in line with today's rules"
         transaction.publish(notes={**notes, **applied}, cause=cause)

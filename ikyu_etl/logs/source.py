@@ -31,9 +31,8 @@ from ikyu_etl.logs.loading import LineRange, Loaded, load
 from ikyu_etl.logs.notes import Log, LogFile, LogNotes, read_notes
 from ikyu_etl.logs.overlaps import drop_repeats, find_overlaps, list_days
 from ikyu_etl.logs.shapes import ShapeFinder
-from ikyu_etl.logs.texts import TextMasker
+from ikyu_etl.logs.texts import TextMasker, describe_masking
 from ikyu_etl.masking import Masker
-from ikyu_etl.repairs import describe_masking
 from ikyu_etl.settings import IkyuSettings
 
 _KEEP_REJECTS = "starts_with(log, 'database:') or line <= (select lines from kept where kept.log = old.log)"

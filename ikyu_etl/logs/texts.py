@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from importlib.metadata import version
 from urllib.parse import quote, unquote, unquote_plus
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pyarrow.compute as pc
 from ikyu_etl.logs.kinds import STATIC
 from ikyu_etl.settings import IkyuSettings
 
+MASKING = 2
+"""Raise it when this module or `kinds` changes, so that the stored rows follow."""
 CLICK_IDS = ("gclid", "gbraid", "wbraid", "msclkid", "yclid", "fbclid", "ttclid", "twclid")
 """That one was there is kept, and its value is not."""
 
@@ -35,6 +38,11 @@ _SUSPECT = (
     r"[%@:\x80-\x{10ffff}(\[]|[A-Za-z0-9]{12}|[\w.=+-]{20}|\d([ ().+-]*\d){6}"
     rf"|\d\.\d+\.\d|/(?:{_CLOSED.pattern[4:]})/"
 )
+
+
+def describe_masking(options: IkyuSettings) -> str:
+    settings = options.model_dump_json(include={"kept_query_keys", "private_paths", "hotel_page"})
+    return f"{MASKING} {version('crawlerdetect')} {settings}"
 
 
 def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:
