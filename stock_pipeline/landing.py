@@ -64,7 +64,8 @@ class PriceLanding:
         self._bind(transaction, engine, redone, known, request)
         if read and transaction.base.ledger.rows:
             splits, warnings = judge_restatements(engine)
-            tracker.refused |= splits
+            again = {one.file.name for _, one in redone}
+            tracker.refused |= {name: cause for name, cause in splits.items() if name not in again}
         for change, (count, rejects) in read.items():
             if change.file.name not in tracker.refused:
                 is_early = any(reject.reason.endswith(FUTURE) for reject in rejects)

@@ -206,12 +206,11 @@ def test_late_data_alerts_once_but_samples_do_not(lake):
             == "No rows of stocks have arrived for the days after 2021-01-06."
         )
     assert len(posts) == 1
-    policies = {
-        spec.key.to_user_string()
-        for spec in load_code_location().resolve_all_asset_specs()
-        if spec.freshness_policy
-    }
-    assert policies == {"stocks/gold"}
+    check = dg.AssetCheckKey(key("stocks.gold"), "data_is_fresh")
+    assert (
+        "after 2021-01-06"
+        in daemon.instance.get_latest_asset_check_evaluation_record(check).evaluation.description
+    )
 
 
 @pytest.mark.parametrize(

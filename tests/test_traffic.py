@@ -9,10 +9,12 @@ import pyarrow as pa
 import pytest
 
 from daylake.ingest.formats import times
+from ikyu_etl.generator import Site
 from ikyu_etl.logs.texts import TextMasker, clean_agents
 from ikyu_etl.settings import IkyuSettings
 from tests.support.leaks import find_leaks
 from tests.support.site import BROWSER, KEY, Booking, Event, at, key, use_site, write_database
+from tests.support.workspace import days
 
 WHEN, ISO = "[01/Mar/2024:01:00:00 +0000]", "2024-03-01T01:00:00Z"
 TAIL = f'{WHEN} "GET /a?utm_source=x HTTP/1.1" 200 1'
@@ -35,6 +37,7 @@ FORMS = {
     "port": f"{IP}:5512 - - {TAIL} {LINKS}",
     "forwarded in front": f"{IP}, 10.0.0.2 - - {TAIL} {LINKS}",
     "forwarded behind": f'10.0.0.2 - - {TAIL} {LINKS} "{IP}, 10.0.0.9" rt=0.1',
+    "upstream behind": f'{IP} - - {TAIL} {LINKS} "10.0.0.5:8080" 0.1',
     "timings": f'{IP} - - {TAIL} 0.031 {LINKS} "-" 0.002',
     "docker": json.dumps({"log": f"{IP} - - {TAIL} {LINKS}\n", "stream": "stdout"}),
     "nginx": json.dumps({"time_iso8601": ISO, "remote_addr": IP, "request": "GET /a?utm_source=x HTTP/1.1", "status": "200", "http_user_agent": BROWSER}),
@@ -305,3 +308,12 @@ def test_erasure_cuts_the_trail_of_every_visitor_past_and_future(lake):
         (None, None, 100)
     ]
     assert not find_leaks(lake.home, ["/rare", key("visitor", "v"), key("visitor", "phone")])
+
+
+@pytest.mark.slow
+def test_a_day_that_outgrows_the_memory_is_built_in_parts(site):
+    Site(1_500_000, days("2017-10-01")).write(site.folder)
+    site.set(memory_mb=200)
+    site.ok("run", "ikyu")
+    pages = site.one("select count(*) from ikyu.access_log where kind = 'page'")
+    assert site.one("select sum(page_views) from ikyu.sessions") == pages > 1_000_000

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
@@ -17,10 +18,10 @@ from daylake.engines.duckdb import DuckDBEngine, explain_error
 from daylake.errors import BadDaysError, DaylakeError
 from daylake.settings import Settings
 from daylake.storage.staging import Engine
-from daylake.storage.transaction import Transaction
+from daylake.storage.transaction import Transaction, select_typed
 from daylake.tables.days import ALL_DAYS, Window, describe
 from daylake.tables.declarations import Parameters, Table, TableFiles
-from daylake.tables.sql import list_parameters, render, select_nothing, split_tokens
+from daylake.tables.sql import list_parameters, literal, render, select_nothing, split_tokens
 
 ROWS_PER_MB = 1_000
 """Input rows in one batch, for each megabyte that the engine may use."""
@@ -107,7 +108,25 @@ class Stager:
             sql, read = (
                 self._select_computed(computed, inputs) if computed else self.write_query(inputs, batch)
             )
-            transaction.stage(self.engine, sql, batch, self.list_parameters(), read)
+            try:
+                transaction.stage(self.engine, sql, batch, self.list_parameters(), read)
+            except duckdb.OutOfMemoryException:
+                if "$from_key" not in (self.table.sql or ""):
+                    raise
+                parts = {"parts": self._compute_in_parts(batch)}
+                transaction.stage(self.engine, "from parts", batch, self.list_parameters(), {**read, **parts})
+
+    def _compute_in_parts(self, batch: Batch) -> TableFiles:
+        """For a day that is too large for the memory, since DuckDB cannot spill every aggregate."""
+        assert isinstance(self.engine, DuckDBEngine)
+        paths = []
+        for first, last in pairwise("0123456789abcdefg"):
+            sql = render(
+                self.table.sql or "", {**self.list_parameters(batch), "from_key": first, "to_key": last}
+            )
+            paths.append(str(self.transaction.scratch / f"{uuid4().hex}.parquet"))
+            self.engine.fetch(f"copy ({select_typed(self.table, sql, None)}) to {literal(paths[-1])}")
+        return TableFiles(self.table, tuple(paths))
 
     def _narrow_down(self, days: list[date]) -> date:
         """One of the days on which staging fails."""

@@ -133,4 +133,6 @@ def connect(tables: Mapping[str, TableFiles], memory_mb: int) -> Iterator[duckdb
 
 def explain_error(error: duckdb.Error) -> str:
     """DuckDB's message on one line, without its excerpt of our SQL."""
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return "it needs more memory than the setting memory_mb allows; raise that"
     return " ".join(str(error).partition("\n\nLINE")[0].split())

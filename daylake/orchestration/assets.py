@@ -7,7 +7,6 @@ import dagster as dg
 
 from daylake.build.checks import list_checks
 from daylake.build.exports import Export, run_export
-from daylake.build.freshness import GRACE
 from daylake.build.planner import write_recipe
 from daylake.orchestration.events import SOURCE_CHECK
 from daylake.orchestration.failures import run_step
@@ -17,7 +16,8 @@ from daylake.orchestration.metadata import convert_metadata, describe_columns
 from daylake.orchestration.table_runs import BuildConfig, Results, TableRun
 from daylake.project.models.files import Broken
 from daylake.project.pipelines import Flow, Pipeline, Step
-from daylake.tables.days import DAY, describe
+from daylake.project.status import list_freshness_checks
+from daylake.tables.days import describe
 from daylake.tables.declarations import Table
 
 SINGLE_RUN = dg.BackfillPolicy.single_run()
@@ -44,7 +44,7 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
         return []
     days = location.define_partitions(pipeline.name)
     specs = [_specify(location, graph.tables[source.table.name], source.kind) for source in sources]
-    specs += [_specify_built(location, pipeline, table, days) for table in tables]
+    specs += [_specify_built(location, table, days) for table in tables]
     checks = [
         dg.AssetCheckSpec(
             SOURCE_CHECK, asset=location.key(one.table.name), description="Nothing in the source was refused."
@@ -60,7 +60,7 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
     ]
     checks += [
         dg.AssetCheckSpec(c.name, asset=location.key(c.table), description=c.description)
-        for c in pipeline.checks
+        for c in [*pipeline.checks, *list_freshness_checks(location.project, pipeline)]
     ]
 
     @dg.multi_asset(
@@ -92,9 +92,7 @@ def _specify(location: Location, table: Table, kind: str, **more: Any) -> dg.Ass
     )
 
 
-def _specify_built(
-    location: Location, pipeline: Pipeline, table: Table, days: dg.DailyPartitionsDefinition
-) -> dg.AssetSpec:
+def _specify_built(location: Location, table: Table, days: dg.DailyPartitionsDefinition) -> dg.AssetSpec:
     project = location.project
     return _specify(
         location,
@@ -109,15 +107,7 @@ def _specify_built(
         ],
         partitions_def=days if table.day else None,
         code_version=write_recipe(table, location.calendars[table.schema].partitions.first),
-        freshness_policy=_expect_freshness(location, pipeline) if table.name == pipeline.result else None,
     )
-
-
-def _expect_freshness(location: Location, pipeline: Pipeline) -> dg.FreshnessPolicy | None:
-    """A day is built when its data arrives, so a long pause in building is a pause in the data."""
-    if location.project.is_sample or not pipeline.days or pipeline.days.options.end:
-        return None
-    return dg.FreshnessPolicy.time_window(fail_window=(pipeline.days.options.quiet_days + 1) * DAY + GRACE)
 
 
 def define_export(location: Location, export: Export) -> dg.AssetsDefinition:

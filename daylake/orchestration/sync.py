@@ -12,6 +12,7 @@ from daylake.orchestration import compat, events
 from daylake.orchestration.liveness import is_running
 from daylake.orchestration.location import Location
 from daylake.orchestration.retries import choose_due
+from daylake.project.status import list_freshness_checks
 from daylake.tables.declarations import Table
 
 MAX_EVENTS = 30_000
@@ -77,6 +78,10 @@ def report_checks(instance: dg.DagsterInstance, location: Location) -> int:
                     recalled[audit.name],
                     audit.blocking,
                 )
+    for pipeline in location.project.pipelines.values():
+        for check in list_freshness_checks(location.project, pipeline):
+            if state.ledger(check.table).days:
+                verdicts[dg.AssetCheckKey(location.key(check.table), check.name)] = check.judge(state), False
     shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(verdicts))
     wrong = {
         key: found

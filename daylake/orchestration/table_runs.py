@@ -18,6 +18,7 @@ from daylake.orchestration.failures import fail
 from daylake.orchestration.location import Location, read_window
 from daylake.project import work
 from daylake.project.loading import Project
+from daylake.project.status import FRESHNESS_CHECK, list_freshness_checks
 from daylake.tables.days import describe
 
 if TYPE_CHECKING:
@@ -197,7 +198,7 @@ class TableRun:
         wanted = self.context.selected_asset_check_keys
         for table, name, verdict, is_error in self._judge([key.asset_key for key in wanted]):
             if dg.AssetCheckKey(self.location.key(table), name) in wanted:
-                if not verdict.passed and not is_error:
+                if not verdict.passed and not is_error and name != FRESHNESS_CHECK:
                     log.warning(f"Warning: {verdict.description}")
                 yield dg.AssetCheckResult(
                     passed=verdict.passed,
@@ -224,7 +225,8 @@ class TableRun:
                     # Days that failed in another run do not fail this one.
                     is_ours = table.name in self.unfinished or table.name not in self.selected
                     yield table.name, audit.name, verdict, audit.blocking and (is_ours or verdict.passed)
-        for check in project.pipelines[self.schema].checks:
+        pipeline = project.pipelines[self.schema]
+        for check in [*pipeline.checks, *list_freshness_checks(project, pipeline)]:
             if self.location.key(check.table) in keys:
                 verdict = check.judge(state)
                 if check.fails_run and not verdict.passed:

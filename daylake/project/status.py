@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import date
 
+from daylake.build.checks import Check, Verdict
 from daylake.build.exports import read_exported
 from daylake.build.freshness import GRACE, describe_gap
 from daylake.build.graph import LakeState, read_clock
@@ -17,6 +18,8 @@ from daylake.project.pipelines import Pipeline
 from daylake.project.work import find_due_exports
 from daylake.storage.ledger import Ledger
 from daylake.tables.days import DAY, Window, describe
+
+FRESHNESS_CHECK = "data_is_fresh"
 
 
 def foresee(
@@ -49,9 +52,27 @@ def list_broken(project: Project, pipeline: Pipeline) -> list[str]:
     return [str(broken) for name, broken in project.broken.items() if name.partition(".")[0] == pipeline.name]
 
 
+def _expects_data(project: Project, pipeline: Pipeline) -> bool:
+    return bool(
+        pipeline.watched and pipeline.days and not pipeline.days.options.end and not project.is_sample
+    )
+
+
+def list_freshness_checks(project: Project, pipeline: Pipeline) -> list[Check]:
+    """Dagster's freshness policies go by when a table was built, however old its data is."""
+
+    def judge(state: LakeState) -> Verdict:
+        gap = find_gap(project, pipeline, state)
+        return Verdict(not gap, gap)
+
+    if not pipeline.result or not _expects_data(project, pipeline):
+        return []
+    return [Check(pipeline.result, FRESHNESS_CHECK, "Data keeps arriving, in about its usual volume.", judge)]
+
+
 def find_gap(project: Project, pipeline: Pipeline, state: LakeState) -> str | None:
     """Whether data has stopped arriving or has collapsed, in words."""
-    if project.is_sample or not pipeline.watched or not pipeline.days or pipeline.days.options.end:
+    if not _expects_data(project, pipeline) or not pipeline.days or not pipeline.watched:
         return None
     options, ledger = pipeline.days.options, state.ledger(pipeline.watched)
     due = (read_clock(options.timezone) - GRACE).date() - DAY

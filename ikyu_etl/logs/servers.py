@@ -48,10 +48,12 @@ class Combined:
         # Where the agent is not in its place, neither may anything else be.
         displaced = pc.starts_with(found["referrer"], "Mozilla/")
         if pc.max(pc.binary_length(back)).as_py():
-            pattern = (
-                r'(?i)(?:^ +"?|(?:forwarded.for|xff)[=:]"?)(?P<list>(?:unknown, ?)*[0-9a-f:.\[\]]{7,}[^"]*)'
+            # An unlabelled address with a port is the upstream server's.
+            labelled = pc.extract_regex(back, r'(?i)(?:forwarded.for|xff)[=:]"?(?P<list>[^"]*)')
+            bare = pc.extract_regex(
+                back, r'^ +"?(?P<list>(?:unknown, ?)*(?:[\d.]+|[0-9a-f]*:[0-9a-f:.]+))(?:[", ]|$)'
             )
-            found["forwarded"] = pc.struct_field(pc.extract_regex(back, pattern), "list")
+            found["forwarded"] = pc.coalesce(*(pc.struct_field(one, "list") for one in (labelled, bare)))
             displaced = pc.or_(displaced, pc.starts_with(back, ' "Mozilla/'))
         return found | {"valid": pc.and_not(found["valid"], displaced)}
 

@@ -72,10 +72,11 @@ def declare(setup: Setup) -> Pipeline:
         list_hotels,
         [steps.activity, steps.figures, steps.page],
         close=gather,
-        watch=lambda: listing.find_versions(graph.read(), pattern, options.days, read_days(fan)),
+        watch=lambda: listing.find_versions(
+            graph.read(), repr([pattern, look]), options.days, read_days(fan)
+        ),
         closing_name="hotel_daily",
-        version=options.currency
-        + "".join(
+        version="".join(
             path.read_text("utf-8") for path in sorted(Path(__file__).with_name("templates").iterdir())
         ),
         workers=options.workers,

@@ -29,11 +29,9 @@ def _find_lacking(state: LakeState, day: date) -> tuple[str, date] | None:
     )
 
 
-def find_versions(
-    state: LakeState, hotel_pattern: str, latest: int, listed: Iterable[date]
-) -> dict[date, str]:
+def find_versions(state: LakeState, settings: str, latest: int, listed: Iterable[date]) -> dict[date, str]:
     """The latest days with data and those listed before, each with a fingerprint of what it reads."""
-    first_day, recipe = state.calendars["ikyu"].partitions.first, [QUERY.read_text("utf-8"), hotel_pattern]
+    first_day, recipe = state.calendars["ikyu"].partitions.first, [QUERY.read_text("utf-8"), settings]
     filled = sorted({day for name in ACTIVITY for day in state.ledger(name).filled})
     versions = {}
     for day in {*filled[-latest:], *listed}:

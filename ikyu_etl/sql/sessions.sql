@@ -50,6 +50,7 @@ events as (
             + (line * 4096 + tiebreak % 4096) as place,
         nullif(regexp_extract(page, $hotel_pattern, 1), '') as hotel_id
     from relevant
+    where visitor_key >= $from_key and visitor_key < $to_key
 ),
 
 -- Events in one slot are never more than the gap apart, so they can be summed up before any sorting.
