@@ -39,6 +39,7 @@ def test_a_users_way_through_the_ui(lake, page):
         lake,
         [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in ("h1", "h2")],
         [Booking("a", "u1", at("03-01 10:00"))],
+        hotels=[{"hotel_id": name} for name in ("h1", "h2")],
     )
     write_prices(lake.folder / "prices")
     lake.set(ikyu__end="2021-03-01", stocks__source="prices", stocks__end="2023-12-29")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from daylake.fanout import FanOut, planning
 from daylake.fanout.names import file_name, partition_key
+from daylake.fanout.progress import read_progress
 from daylake.orchestration import retries
 from daylake.orchestration.fanout.runs import run_fan_out
 from daylake.orchestration.instance import find_dagster_home
@@ -247,3 +248,14 @@ def test_a_bad_day_or_blank_line_spoils_no_other_and_chosen_ids_run(lake, rig):
     assert list(rig.closed) == [NEXT] and len(take_calls()) == 6
     assert rig.job("steps", None, tags=range_tags(*rig.partition_keys())).success
     assert len(take_calls()) == 6
+
+
+def test_new_code_leaves_closed_days_alone_and_an_old_sensor_follows_it(lake, rig):
+    rig.lists.update({DAY: ["a"], NEXT: ["b"]})
+    rig.run(DAY)
+    old = rig.fan
+    rig.change(version="mended")
+    take_calls()
+    assert rig.run(NEXT) == [] and take_calls() == ["one b", "three b", "two b"]
+    assert read_progress(old).open == set()
+    assert rig.run(DAY) == [] and take_calls() == ["one a", "three a", "two a"]

@@ -81,7 +81,7 @@ def test_dagsters_instance_can_be_on_postgres(lake, postgres):
         f"telemetry: {{enabled: false}}\nstorage:\n  postgres:\n    postgres_url: {url}\n",
     ).parent
     os.environ.update(DAGSTER_HOME=str(home), DAGSTER_EVENT_BATCH_SIZE="1000")
-    use_site(lake, [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in "ab"])
+    use_site(lake, [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in "ab"], hotels=())
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.execute("daylake", "run", "stocks", "reports")
     with dg.DagsterInstance.get() as instance:

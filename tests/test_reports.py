@@ -74,7 +74,11 @@ def test_reports_show_trends_keep_names_as_text_and_follow_their_inputs(lake):
 
 
 def test_a_deleted_report_is_made_again_and_its_link_opens_nothing_else(lake):
-    use_site(lake, [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in ("h1", "h2")])
+    use_site(
+        lake,
+        [Event(at("03-01 10:00"), "v", path=f"/hotels/{hotel}") for hotel in ("h1", "h2", "search")],
+        hotels=[{"hotel_id": name} for name in ("h1", "h2")],
+    )
     lake.set(reports__port=(port := free_port()))
     lake.ok("run", "reports")
     first, second = sorted(lake.home.glob("reports/*/h*.html"))

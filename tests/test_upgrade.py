@@ -69,7 +69,7 @@ def written(tmp_path_factory):
         return done.stdout
 
     with Workspace(folder) as lake:
-        use_site(lake, EVENTS, BOOKINGS, users=USERS)
+        use_site(lake, EVENTS, BOOKINGS, users=USERS, hotels=[{"hotel_id": name} for name in ("h1", "h2")])
         lake.write("daylake.toml", SETTINGS)
         lake.write("prices/A.csv", JANUARY)
         lake.write("prices/B.csv", JANUARY + "2021-01-07,null,\n")

@@ -45,11 +45,13 @@ def read_log(path):
 
 events = pd.concat(map(read_log, sorted((SITE / "logs").iterdir())), ignore_index=True)
 events["time"] = pd.to_datetime(events["time"], utc=True).dt.tz_convert(ZONE)
+events["ip"] = per_value(events["ip"], lambda addresses: addresses.str.replace(",.*", "", regex=True))
 for name in ("visitor_id", "user_id", "ip"):
     events[name] = mask(events[name])
 events["day"] = events["time"].dt.tz_localize(None).dt.normalize()
 events["page"] = per_value(events["path"], lambda paths: paths.str.replace(r"\?.*", "", regex=True))
 write(events, "access_log", "warehouse_access_log")
+events = events[(events["status"] == 200) & ~events["page"].str.endswith((".css", ".js", ".jpg"))]
 events["hotel_id"] = per_value(events["page"], lambda pages: pages.str.extract("^/hotels/([^/]+)")[0])
 events["visitor"] = pd.factorize(events["visitor_id"])[0]
 events = events.sort_values(["visitor", "time", "page"], ignore_index=True)
@@ -85,7 +87,8 @@ write(sessions, "sessions")
 database = sqlite3.connect(SITE / "site.db")
 hotels = pd.read_sql("select hotel_id, name, area from hotels", database)
 users = pd.read_sql("select user_id, birth_date, gender, prefecture, created_at from users", database)
-bookings = pd.read_sql("select * from bookings where status = 'confirmed'", database)
+bookings = pd.read_sql("select * from bookings", database)
+bookings = bookings[~bookings["status"].isin(["cancelled", "no-show", "pending"])]
 users["user_id"], bookings["user_id"] = mask(users["user_id"]), mask(bookings["user_id"])
 years = (pd.to_datetime(users.pop("created_at")) - pd.to_datetime(users.pop("birth_date"))).dt.days // 365.25
 users["age_band"] = pd.cut(years, [0, 20, 30, 40, 50, 60, 70, 200], right=False).astype("str")
@@ -99,16 +102,16 @@ write(sessions, "session_users")
 pairs = bookings.merge(sessions[["user_id", "session_id", "started_at", "ended_at"]].dropna(), on="user_id")
 pairs = pairs[pairs["booked_at"].between(pairs["started_at"], pairs["ended_at"] + GAP)]
 pairs = pairs.sort_values(["started_at", "session_id"], ascending=[False, True]).drop_duplicates("booking_id")
-earned = (
-    pairs.sort_values("booked_at")
-    .groupby("session_id")
-    .agg(bookings=("booking_id", "size"), revenue=("total_price", "sum"), hotel_id=("hotel_id", "first"))
+earned = pairs.sort_values("booked_at")[["session_id", "hotel_id"]].assign(
+    bookings=1, revenue=pairs["total_price"]
 )
 alone = bookings[~bookings["booking_id"].isin(pairs["booking_id"])]
 alone = alone[["user_id", "hotel_id"]].assign(
     day=alone["booked_at"].dt.tz_localize(None).dt.normalize(), bookings=1, revenue=alone["total_price"]
 )
-dwh = pd.concat([sessions.merge(earned, on="session_id", how="left"), alone], ignore_index=True)
+facts = sessions.merge(earned, on="session_id", how="left")
+facts.loc[facts["session_id"].duplicated(), "page_views"] = 0
+dwh = pd.concat([facts[(facts["device"] != "bot") | (facts["bookings"] > 0)], alone], ignore_index=True)
 dwh = dwh.fillna({"page_views": 0, "bookings": 0, "revenue": 0})
 write(dwh.merge(hotels, on="hotel_id", how="left"), "session_facts", "dwh")
 # Arrow's threads sometimes abort the process while Python shuts down.

@@ -28,6 +28,7 @@ SCHEMA = """
     );
     create index if not exists items_by_day on items (day, code, done);
     create table if not exists results (key text, step integer, value blob, primary key (key, step));
+    create table if not exists code (digest text);
     create table if not exists outputs (day text primary key, names text);
     create table if not exists merged (name text primary key, day text, state text);
     create table if not exists sent (day text primary key, at real);
@@ -84,7 +85,10 @@ class FanOutStore:
             data = [(key, LISTING, listed[keys[key]]) for key in changed]
             self.connection.executemany("insert into results values (?, ?, ?)", data)
             update = "update days set listed_at = ?, version = ?, revision = revision + ? where day = ?"
-            execute(update, [now, version, bool(gone or afresh), str(day)])
+            outdated = execute(
+                "select 1 from items where day = ? and code <> ?", [str(day), self.code]
+            ).fetchone()
+            execute(update, [now, version, bool(gone or afresh or outdated), str(day)])
 
     def record_step(self, entry: Entry, step: int, value: bytes) -> None:
         """A result is dropped if the id has been listed anew since `entry` was read."""
@@ -103,6 +107,7 @@ class FanOutStore:
         """Make the step, and those after it, due again."""
         with self.connection:
             self.connection.execute("update items set done = min(done, ?) where key = ?", [step, key])
+            self.connection.execute("update days set revision = revision + 1 where day = ?", [key[:10]])
 
     def record_closing(self, state: DayState, outputs: Collection[str]) -> None:
         with self.connection:
@@ -129,7 +134,19 @@ class FanOutStore:
                         [text],
                     )
 
+    def settle_code(self, is_fresh: bool) -> None:
+        """The code that counts is the last that a run has loaded. A sensor's may be older."""
+        with self.connection:
+            stored = self.connection.execute("select digest from code").fetchone()
+            if stored and not is_fresh:
+                (self.code,) = stored
+            elif stored != (self.code,):
+                self.connection.execute(
+                    "insert or replace into code (rowid, digest) values (1, ?)", [self.code]
+                )
+
     def read_days(self) -> dict[date, DayState]:
+        """A closed day stays closed under new code, until it is listed again."""
         query = """
             select days.day, days.listed_at, version, count(items.day), total(code <> ? or done < ?),
                 closed_revision is revision, revision, count(error)
@@ -142,8 +159,8 @@ class FanOutStore:
                 at,
                 version,
                 ids,
-                int(left),
-                bool(closed and not left),
+                0 if closed else int(left),
+                bool(closed),
                 revision,
                 failed,
             )
@@ -178,7 +195,8 @@ def find_store(fan: FanOut) -> Path:
 
 
 @contextmanager
-def open_store(fan: FanOut) -> Iterator[FanOutStore]:
+def open_store(fan: FanOut, is_fresh: bool = False) -> Iterator[FanOutStore]:
+    """`is_fresh` says that this process has just loaded the steps, and will run or plan them."""
     path = find_store(fan)
     if fan.root is None:
         create_home(fan.home)
@@ -186,6 +204,7 @@ def open_store(fan: FanOut) -> Iterator[FanOutStore]:
     with closing(FanOutStore(path, fan.code, len(fan.steps))) as store:
         with lock(fan.home, f"{fan.name}.store"):
             store.connection.executescript(SCHEMA)
+            store.settle_code(is_fresh)
             if not fan.places[1]:
                 store.reopen_deleted(partial(list_outputs, fan))
         with _mirror(fan, store, url) if (url := fan.places[1]) else nullcontext():

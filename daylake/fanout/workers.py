@@ -90,7 +90,7 @@ def run_ids(
     if not entries:
         return
     workers = min(fan.workers, len(entries))
-    arguments = [store.path, fan.code, _pack(fan.steps), fan.home / fan.name]
+    arguments = [store.path, store.code, _pack(fan.steps), fan.home / fan.name]
     # Forking is unsafe here: the engines and gRPC have threads running.
     pool = pebble.ProcessPool(
         workers, initializer=_start, initargs=arguments, context=multiprocessing.get_context("spawn")

@@ -2,9 +2,7 @@
 
 import json
 import time
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -13,21 +11,18 @@ import pyarrow as pa
 
 from daylake import Setup
 from daylake.engines.duckdb import DuckDBEngine
-from daylake.errors import DaylakeError
 from daylake.ingest.formats.times import INSTANT
 from daylake.ingest.listing import SourceFile, list_files
 from daylake.ingest.sources import Landing, Rejects, Request, Unwanted, name_some
-from daylake.storage.snapshots import open_snapshot
 from daylake.storage.transaction import Transaction
-from daylake.tables.days import DAY, Window
-from daylake.tables.sql import literal
 from ikyu_etl.erasure_list import add_erased, read_erased, seal
-from ikyu_etl.landed import REJECTED
 from ikyu_etl.logs import events
 from ikyu_etl.logs.checksums import ChecksumFiles
+from ikyu_etl.logs.counts import KEEP_REJECTS, recount
+from ikyu_etl.logs.dropping import drop_lines, list_moved, register_kept
 from ikyu_etl.logs.identity import Register
 from ikyu_etl.logs.inspection import Found, inspect_files
-from ikyu_etl.logs.loading import LineRange, Loaded, load
+from ikyu_etl.logs.loading import LineRange, load
 from ikyu_etl.logs.notes import Log, LogFile, LogNotes, read_notes
 from ikyu_etl.logs.overlaps import drop_repeats, find_overlaps, list_days
 from ikyu_etl.logs.shapes import ShapeFinder
@@ -35,7 +30,6 @@ from ikyu_etl.logs.texts import TextMasker, describe_masking
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
-_KEEP_REJECTS = "starts_with(log, 'database:') or line <= (select lines from kept where kept.log = old.log)"
 _NO_REJECTS = pa.schema(
     {"file": pa.string(), "log": pa.string(), "line": pa.int64(), "reason": pa.string(), "time": INSTANT}
 )
@@ -75,7 +69,7 @@ class LogReader:
         ]
         return Landing(
             {"masking": describe_masking(self.options), **stored, **staged.dump()} if staged else None,
-            Rejects(_KEEP_REJECTS, "from rejects") if staged else None,
+            Rejects(KEEP_REJECTS, "from rejects") if staged else None,
             [f"{name} was refused: {cause}." for name, cause in sorted(refused.items())],
             {"files": len(files), "files read": len(found), "files refused": len(refused)},
             name_some([one.file.name for one in found]),
@@ -99,16 +93,20 @@ class LogReader:
         if not gone:
             return None
         logs = {name: log for name, log in notes.logs.items() if name not in gone}
-        _register_kept(engine, {name: log.lines * (name in logs) for name, log in notes.logs.items()})
-        self._drop_lines(
-            transaction, engine, {name: log for name, log in notes.logs.items() if name in gone}, None
+        register_kept(engine, {name: log.lines * (name in logs) for name, log in notes.logs.items()})
+        drop_lines(
+            transaction,
+            engine,
+            {name: log for name, log in notes.logs.items() if name in gone},
+            None,
+            self.options.timezone,
         )
         files = {
             name: LogFile(file.stamp, None, 0) if file.log in gone else file
             for name, file in notes.files.items()
         }
         after = LogNotes(logs, _reopen_copies(files, logs, gone), notes.rules)
-        return Landing({**stored, **after.dump()}, Rejects(_KEEP_REJECTS, "from old where false"))
+        return Landing({**stored, **after.dump()}, Rejects(KEEP_REJECTS, "from old where false"))
 
     def _find_changed(
         self, files: Sequence[SourceFile], notes: LogNotes, again: set[str], refused: dict[str, str]
@@ -135,11 +133,13 @@ class LogReader:
         )
         ranges = self._find_ranges(register, found, again, notes.rules != self.rules)
         kept = {name: ranges[name].start if name in ranges else log.lines for name, log in before.items()}
-        _register_kept(engine, kept)
+        register_kept(engine, kept)
         shortened = {name: log for name, log in before.items() if kept[name] < log.lines}
         zone = json.loads(notes.rules or "{}").get("timezone")
-        moved = self._list_moved(before, kept) if zone != self.options.timezone else None
-        dropped = self._drop_lines(transaction, engine, shortened, None if moved is None else (zone, moved))
+        moved = list_moved(before, kept) if zone != self.options.timezone else None
+        dropped = drop_lines(
+            transaction, engine, shortened, None if moved is None else (zone, moved), self.options.timezone
+        )
         rules = events.Rules(self.masker, TextMasker(self.options), self.options.timezone)
         loaded = load([*ranges.values()], partial(events.parse, rules=rules), transaction.scratch)
         if exposed := [key for key in loaded.exposed if seal(key) not in self.masker.erased]:
@@ -148,7 +148,7 @@ class LogReader:
             return None
         rejects = [part.cast(_NO_REJECTS) for part in loaded.rejects]
         engine.connection.register("rejects", pa.concat_tables([_NO_REJECTS.empty_table(), *rejects]))
-        self._recount(engine, register.logs, ranges, loaded, dropped)
+        recount(self.store, engine, register.logs, ranges, loaded, dropped)
         if loaded.refused:
             refused |= loaded.refused
             return None
@@ -181,41 +181,6 @@ class LogReader:
         edited = {name for name in shortened if name not in ranges or ranges[name].file.name not in again}
         return LogNotes(logs, _reopen_copies(files, logs, edited), self.rules)
 
-    def _recount(
-        self,
-        engine: DuckDBEngine,
-        logs: dict[str, Log],
-        ranges: Mapping[str, LineRange],
-        loaded: Loaded,
-        dropped: Counter[str],
-    ) -> None:
-        """Bring the logs' counts up to date, and refuse those that are mostly bad."""
-        engine.bind("old", open_snapshot(self.store, REJECTED).files())
-        rejects = f"from old where {_KEEP_REJECTS} union all by name from rejects"
-        counts = f"select log, count(*) from ({rejects}) group by 1"
-        bad = Counter(dict(engine.fetch(counts)))
-        for name, line_range in ranges.items():
-            log = logs[name] = _count(logs[name], name, loaded, line_range.start, dropped[name], bad[name])
-            if (log.bad - (not log.terminated)) * 2 > log.records:
-                reason = engine.fetch(
-                    f"select line, reason from rejects where log = {literal(name)} order by 1 limit 1"
-                )
-                detail = f"; line {reason[0][0]}: {reason[0][1]}" if reason else ""
-                advice = "; see ikyu.log_format and ikyu.fields" if not log.records - log.bad else ""
-                loaded.refused[line_range.file.name] = (
-                    f"{log.bad:,} of its {log.records:,} lines are bad{detail}{advice}"
-                )
-
-    def _list_moved(self, logs: Mapping[str, Log], kept: Mapping[str, int]) -> list[str]:
-        """After a change of zone, the logs that are not read again and whose times were local ones."""
-        local = {name: log for name, log in logs.items() if kept[name] and "local" in log.clocks}
-        if mixed := [log.file or name for name, log in local.items() if "zoned" in log.clocks]:
-            raise DaylakeError(
-                f"The change to ikyu.timezone needs {name_some(mixed)}, which has times with and without an "
-                "offset. Restore it, or take its rows out with `daylake forget`."
-            )
-        return list(local)
-
     def _find_ranges(
         self, register: Register, found: Sequence[Found], again: set[str], has_new_rules: bool
     ) -> dict[str, LineRange]:
@@ -240,44 +205,10 @@ class LogReader:
                 )
         return ranges
 
-    def _drop_lines(
-        self,
-        transaction: Transaction,
-        engine: DuckDBEngine,
-        shortened: Mapping[str, Log],
-        rezoned: tuple[str, list[str]] | None,
-    ) -> Counter[str]:
-        """Stage the landed rows without the lines that are read again. Return how many each log loses.
-
-        `rezoned` has the zone that the rows were landed in, if it was another, and the logs with local times.
-        """
-        windows = [Window(*map(date.fromisoformat, log.days)) for log in shortened.values() if log.days]
-        # The days of a log may have been found in another zone.
-        windows = [Window(window.first - 2 * DAY, window.last + 2 * DAY) for window in windows]
-        days = [day for day in transaction.base.ledger.filled if any(day in window for window in windows)]
-        if not days and not rezoned:
-            return Counter()
-        engine.bind("earlier", transaction.base.files(None if rezoned else windows))
-        rows, changes = "from earlier join kept using (log)", ""
-        if rezoned:
-            old, new = literal(rezoned[0]), literal(self.options.timezone)
-            is_local = f"list_contains([{', '.join(map(literal, rezoned[1]))}], log)"
-            moved = f"if({is_local}, timezone({new}, timezone({old}, time)), time)"
-            changes = f"replace (timezone({new}, {moved})::date as day, {moved} as time)"
-        transaction.stage(
-            engine, f"select earlier.* {changes} {rows} where line <= lines", None if rezoned else days
-        )
-        return Counter(dict(engine.fetch(f"select log, count(*) {rows} where line > lines group by 1")))
-
 
 def describe_rules(options: IkyuSettings) -> str:
     names = {"timezone", "kept_query_keys", "private_paths", "hotel_page", "log_format", "fields", "encoding"}
     return options.model_dump_json(include=names)
-
-
-def _register_kept(engine: DuckDBEngine, kept: Mapping[str, int]) -> None:
-    lines = pa.table({"log": pa.array(kept, pa.string()), "lines": pa.array(kept.values(), pa.int64())})
-    engine.connection.register("kept", lines)
 
 
 def _reopen_copies(
@@ -290,16 +221,3 @@ def _reopen_copies(
         else file
         for name, file in files.items()
     }
-
-
-def _count(log: Log, name: str, loaded: Loaded, start: int, dropped: int, bad: int) -> Log:
-    if not start:
-        log, dropped = log._replace(records=0, bad=0, days=(), span=(), clocks=(), shares=(), repeats=0), 0
-    accepted = log.records - log.bad - dropped + loaded.accepted[name]
-    days = sorted([*log.days, *map(str, loaded.days.get(name, ()))])
-    # Format 1 noted no times, and then the days stand for them.
-    times = sorted([*log.span, *loaded.times.get(name, ())]) if log.span or not log.days else []
-    clocks = sorted({*log.clocks, *(clock for clock in ("local", "zoned") if (name, clock) in loaded.clocks)})
-    return log._replace(
-        records=accepted + bad, bad=bad, days=days[:1] + days[-1:], span=times[:1] + times[-1:], clocks=clocks
-    )

@@ -29,11 +29,14 @@ class ListingConfig(dg.Config):
 
 
 def _work_on_days(
-    context: dg.AssetExecutionContext, fan: FanOut, work: Callable[[FanOutStore, date], Mapping[str, Any]]
+    context: dg.AssetExecutionContext,
+    fan: FanOut,
+    work: Callable[[FanOutStore, date], Mapping[str, Any]],
+    is_fresh: bool,
 ) -> Results:
     """A day that fails spoils no other."""
     events, errors = [], []
-    with run_step(), open_store(fan) as store:
+    with run_step(), open_store(fan, is_fresh) as store:
         for day in context.partition_keys:
             try:
                 metadata = convert_metadata(work(store, date.fromisoformat(day)), PREVIEW_MB)
@@ -72,7 +75,7 @@ def define_listing(
             store.record_listing(day, listed, versions.get(day, ""), config.afresh)
             return {"ids": len(listed)}
 
-        yield from _work_on_days(context, fan, list_day)
+        yield from _work_on_days(context, fan, list_day, is_fresh=True)
 
     return listing
 
@@ -99,7 +102,7 @@ def define_closing(
                 raise DaylakeError(f"{day} has not been listed. Materialize {fan.name}/ids first.")
             return _close(fan, store, states[day])
 
-        yield from _work_on_days(context, fan, close_day)
+        yield from _work_on_days(context, fan, close_day, is_fresh=False)
 
     return closing
 

@@ -26,7 +26,7 @@ def run_fan_out(
 
     for window in to_ranges(to_list):
         problems += execute(definitions, instance, request_listing(fan, window, afresh))
-    with open_store(fan) as store:
+    with open_store(fan, is_fresh=True) as store:
         working = {day for day, state in store.read_days().items() if state.unfinished}
         while True:
             plan = plan_keys(fan, store, instance, working)

@@ -44,9 +44,8 @@ def define_sensor(
             for day, state in states.items():
                 if not state.closed and f"list {day}" not in work:
                     stage = "steps" if state.unfinished else "close"
-                    work[f"{stage} {day}"] = (
-                        f"{state.listed_at} {fan.code} {0 if state.unfinished else state.revision}"
-                    )
+                    progress = f"{fan.code} {store.code}" if state.unfinished else state.revision
+                    work[f"{stage} {day}"] = f"{state.listed_at} {progress}"
             due, cursor = choose_due(work, context.cursor, time.time())
             plan = plan_keys(fan, store, context.instance, {day for day in states if f"steps {day}" in due})
             _report_done(fan, store, context.instance, plan.add)

@@ -56,7 +56,7 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
         chosen = [at for at, key in enumerate(keys) if key in context.selected_asset_keys]
         wanted = context.partition_keys
         # One batch at a time, so that `workers` bounds the whole fan-out.
-        with lock(fan.home, f"{fan.name}.steps"), open_store(fan) as store:
+        with lock(fan.home, f"{fan.name}.steps"), open_store(fan, is_fresh=True) as store:
             for key in () if config.only_stale else wanted:
                 store.reopen(key, chosen[0])
             entries = list(store.read_entries("key", wanted))

@@ -33,7 +33,14 @@ select
     case when days.day = $day then coalesce(any_value(visits.sessions), 0) else 0 end as sessions,
     coalesce(sum(entries.bookings), 0)::bigint as bookings,
     coalesce(sum(entries.revenue), 0)::decimal(18, 4) as revenue
-from (select distinct id from entries where day = $day and id is not null)
+from (
+    -- A page such as /hotels/search is no hotel's. With no hotels table, every id is taken on trust.
+    select distinct id
+    from entries
+    where day = $day
+        and id is not null
+        and (bookings > 0 or id in (select hotel_id from ikyu.hotels) or not exists (from ikyu.hotels))
+)
 cross join days
 left join entries using (id, day)
 left join visits using (id)
