@@ -1,10 +1,13 @@
 """Assets that make every kind of event. As a program, it materializes them in `DAGSTER_HOME`."""
 
 import sys
+import warnings
 
 import dagster as dg
 
 from daylake.orchestration.location import range_tags
+
+warnings.simplefilter("ignore", dg.BetaWarning)
 
 DAYS = {
     "partitions_def": dg.DailyPartitionsDefinition("2020-01-01"),
