@@ -67,6 +67,7 @@ def test_more_days_than_one_job_may_change_go_in_parts(lake, monkeypatch):
         ("query", "hang"),
     ],
 )
+@pytest.mark.slow
 def test_a_failed_or_overdue_job_changes_no_session_and_the_next_run_makes_it_up(lake, built, kind, end):
     before = lake.dump("ikyu")["ikyu.dwh"]
     lake.set(ikyu__bigquery__timeout_seconds=3)

@@ -24,6 +24,7 @@ AFTER = [
 ]
 
 
+@pytest.mark.slow
 def test_an_erased_person_is_nowhere_and_does_not_come_back(lake, postgres):
     use_site(lake, EVENTS, BOOKINGS, users=USERS)
     lake.set(ikyu__warehouse=postgres)

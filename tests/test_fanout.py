@@ -117,7 +117,7 @@ def test_changed_data_or_code_makes_ids_stale_and_dropped_ids_lose_their_keys(ri
     }
     assert [key[11:] for key in rig.partition_keys()] == ["a", "b", "d"]
     rig.change(version="2")
-    rig.run()
+    rig.run(DAY)
     assert len(take_calls()) == 9
 
 

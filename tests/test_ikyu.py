@@ -78,6 +78,7 @@ def test_sessions_and_dwh_match_the_reference_in_any_order_of_runs(far_host, zon
         assert lake.dump("ikyu") == expected
 
 
+@pytest.mark.slow
 def test_the_sample_matches_the_reference(lake):
     lake.ok("run", "ikyu", "--sample")
     site = lake.home / "sample" / "sources" / "ikyu"

@@ -178,6 +178,7 @@ def test_the_sensor_keeps_a_model_current_and_reports_only_changed_days(lake):
     assert (origin.asset_key, origin.column_name) == (key("stocks.silver"), "open")
 
 
+@pytest.mark.slow
 def test_personal_columns_stay_out_of_previews_and_erasure_reaches_old_versions(lake):
     use_site(lake, [Event(at("03-01 10:00"), "v", "u1")], [Booking("a", "u1", at("03-01 10:00"))])
     model(lake, "people", "select upper(user_key) as who, count(*) as views from ikyu.access_log group by 1")

@@ -5,6 +5,7 @@ import sqlite3
 from collections import Counter
 
 import httpx
+import pytest
 
 from tests.support.dagster import Daemon
 from tests.support.site import Booking, Event, at, use_site, write_database
@@ -13,6 +14,7 @@ from tests.support.webserver import free_port, wait_for
 DAILY = "select day, hotel_id, page_views, sessions, bookings, revenue from reports.hotel_daily order by all"
 
 
+@pytest.mark.slow
 def test_the_samples_latest_week_reconciles_with_the_bookings_and_the_log(lake):
     lake.ok("run", "reports", "--sample")
     site = lake.home / "sample" / "sources" / "ikyu"
@@ -35,6 +37,7 @@ def test_the_samples_latest_week_reconciles_with_the_bookings_and_the_log(lake):
     assert len(list((lake.home / "sample" / "reports").glob("*/*.html"))) == len(expected) + 7
 
 
+@pytest.mark.slow
 def test_reports_show_trends_keep_names_as_text_and_follow_their_inputs(lake):
     hotels = [{"hotel_id": "h1", "name": "<script>alert(1)</script>"}, {"hotel_id": "../h2", "name": "=1+1"}]
     views = [Event(at("03-01 10:00"), "v", path="/hotels/h1")] * 2

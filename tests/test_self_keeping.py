@@ -89,6 +89,7 @@ def failing_commit(after):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_after_any_changes_partial_runs_and_failures_the_planner_settles_on_the_right_tables(lake, seed):
     chance = random.Random(seed)
     world = World(lake, chance)
@@ -140,6 +141,7 @@ def test_a_dry_run_and_status_see_a_source_change_and_commit_nothing(lake):
     ],
     ids=["audit", "error"],
 )
+@pytest.mark.slow
 def test_a_day_that_fails_holds_up_no_other_and_is_built_once_mended(lake, monkeypatch, broken):
     use_site(lake, [Event(at(f"03-{day:02} 10:00"), "v") for day in range(1, 21)])
     with monkeypatch.context() as patch:

@@ -78,6 +78,7 @@ def test_the_ledger_outlives_the_commit_that_wrote_it(store):
     assert open_snapshot(store, TABLE).ledger.rows == 1
 
 
+@pytest.mark.slow
 def test_runs_at_the_same_time_double_nothing(lake):
     ranges = [("2023-01-01", "2023-08-10"), ("2023-03-15", "2023-12-31"), ("2023-01-01", "2023-12-31")]
     processes = [

@@ -286,6 +286,7 @@ def test_masking_that_is_tightened_reaches_stored_rows_and_old_versions(lake):
     )
 
 
+@pytest.mark.slow
 def test_erasure_cuts_the_trail_of_every_visitor_past_and_future(lake):
     events = [
         Event(at("03-01 10:00"), "v", path="/rare"),
