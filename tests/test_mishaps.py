@@ -207,7 +207,7 @@ def test_a_row_in_the_future_is_judged_again(stocks, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed):
+def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed, monkeypatch):
     chance, said, files = random.Random(seed), {}, {}
 
     def write(ticker):
@@ -226,7 +226,7 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed)
         ticker = chance.choice(sorted(files)) if files else None
         path = stocks.folder / "in" / f"{ticker}.csv"
         action = (
-            chance.choice(["new", "roll", "rename", "delete", "empty", "forget", "set", "upkeep"])
+            chance.choice(["new", "roll", "rename", "delete", "empty", "forget", "set", "kill", "clock"])
             if files
             else "new"
         )
@@ -238,8 +238,18 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed)
             said.update({(f"T{step}", day): said.pop((ticker, day)) for day in files[f"T{step}"]})
         elif action == "set":
             stocks.set(stocks__decimal_mark=".")
-        elif action == "upkeep":
+        elif action == "kill":
+            write(ticker)
+            killed = stocks.spawn("python", "-m", "tests.support.crashing", chance.randrange(1, 9), "run")
+            assert killed.wait(60) == -9
             stocks.ok("upkeep")
+        elif action == "clock":
+            write(ticker)
+            with monkeypatch.context() as patch:
+                earlier = pd.Timestamp(min(files[ticker]))
+                patch.setattr(landing, "read_clock", lambda zone, now=earlier: now)
+                patch.setattr(landing, "RECHECK_SECONDS", 1e-6)
+                stocks.ok("run")
         else:
             path.write_text("") if action == "empty" else path.unlink()
             del files[ticker]
