@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import date
+from typing import Any
 
 
 class DaylakeError(Exception):
@@ -26,6 +27,10 @@ class BadDaysError(DaylakeError):
     def __init__(self, message: str, days: Collection[date]) -> None:
         super().__init__(message)
         self.days = frozenset(days)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An error on an executor is pickled, which would otherwise pass only the message to `__init__`."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class AuditError(BadDaysError):

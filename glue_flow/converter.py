@@ -10,13 +10,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from daylake import BadFileError, DaylakeError
-from daylake.ingest import SourceFile, Tracker, find_layout, name_columns, read_folders, write_rules
+from daylake.ingest import (
+    SourceFile,
+    Spread,
+    Tracker,
+    find_layout,
+    name_columns,
+    read_folders,
+    read_in_pieces,
+    write_rules,
+)
 from glue_flow.columns import ARTICLE_KEYS, Declaration
 from glue_flow.inputs import list_inputs, open_input
 from glue_flow.output import Entry, Manifest, Output
 from glue_flow.request import Request
-from glue_flow.splitting import stage_in_pieces
-from glue_flow.staging import Outcome, Spread, stage_file
+from glue_flow.staging import CsvStager, Outcome
 
 T = TypeVar("T")
 
@@ -66,12 +74,13 @@ def update(
     files, declaration, tracker = plan(request, before, home)
     changes, converted = tracker.find_changes(files, lambda name: str(read_folders(name))), dict[str, Entry]()
     try:
-        changed = [change.file for change in changes]
+        changed, stager = [change.file for change in changes], CsvStager(request, declaration)
         outcomes: Iterable[Outcome] = ()
         if changed and piece_bytes:
-            outcomes = stage_in_pieces(request, declaration, changed, home, spread, piece_bytes)
+            list_again = partial(list_inputs, request.input, home)
+            outcomes = read_in_pieces(stager, changed, spread, piece_bytes, list_again)
         elif changed:
-            outcomes = spread(partial(stage_file, request, declaration), [file.name for file in changed])
+            outcomes = spread(stager.read, changed)
         for change, outcome in zip(changes, outcomes, strict=True):
             if isinstance(outcome, str):
                 tracker.refused[change.file.name] = outcome

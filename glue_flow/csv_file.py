@@ -8,28 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 
 from daylake import BadFileError
-from daylake.ingest import Layout, Reject, name_columns, read_typed, require_mostly_valid, to_snake_case
+from daylake.ingest import Layout, Parsed, name_columns, read_typed, require_mostly_valid, to_snake_case
 from glue_flow.columns import Declaration
 from glue_flow.partitions import Part, refuse_if_too_many, write_partitions
 
 FLUSH_BYTES = 120_000_000
-SPARE_REJECTS = 10_000
-"""A file is given up part way once its bad rows outnumber the others by more than this."""
 
 
 @dataclass
-class Converted:
-    parts: list[Part] = field(default_factory=list)
-    rejects: list[Reject] = field(default_factory=list)
+class Converted(Parsed[Part]):
     declared: list[str] = field(default_factory=list)
-    header_end: int = 0
-    last_line: int = 0
-    reject_lead: int = 0
-    """The most by which bad rows can have outnumbered the others, at any point."""
-
-    @property
-    def rows(self) -> int:
-        return sum(part.rows for part in self.parts)
+    """The declared columns that the file has."""
 
 
 def convert(
@@ -58,24 +47,22 @@ def convert(
     keys = [names[key] for key in declaration.keys]
     converted.declared = [name for name in declaration.types if name in names]
     types = {names[name]: declaration.types[name] for name in converted.declared}
-    batches, size, rows = list[pa.RecordBatch](), 0, 0
+    batches, size = list[pa.RecordBatch](), 0
     # One thread parses while the other sorts and writes.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
         for typed in read_typed(path, layout, own, types, more, ends_table):
             batches.append(typed.rows)
-            converted.rejects += typed.rejects
-            converted.last_line = typed.last_line
-            converted.reject_lead = max(converted.reject_lead, len(converted.rejects) - rows)
-            size, rows = size + batches[-1].get_total_buffer_size(), rows + len(batches[-1])
-            require_mostly_valid(converted.rejects, rows + SPARE_REJECTS)
+            converted.count(len(typed.rows), typed.rejects, typed.last_line)
+            converted.give_up_if_bad()
+            size += typed.rows.get_total_buffer_size()
             if size > FLUSH_BYTES:
                 if writing:
                     writing.result()
                 writing, batches, size = writer.submit(_write, batches, keys, scratch, converted), [], 0
         if writing:
             writing.result()
-    require_mostly_valid(converted.rejects, rows)
+    require_mostly_valid(converted.rejects, converted.rows)
     _write(batches, keys, scratch, converted)
     return converted
 

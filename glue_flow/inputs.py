@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from daylake.ingest import SourceFile, find_root, list_files
 from daylake.storage import is_remote, open_folder
@@ -14,11 +13,6 @@ def list_inputs(source: str, home: Path) -> list[SourceFile]:
     """Parquet files are never input, since the output may be among them."""
     files = list_files(source, "glue.input", home)
     return [file for file in files if not file.name.endswith(".parquet") and "_daylake/" not in file.name]
-
-
-def stream_input(source: str, name: str) -> BinaryIO:
-    """A stream that downloads only what is read."""
-    return open_folder(find_root(source, name)).open(name)
 
 
 @contextmanager

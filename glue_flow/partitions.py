@@ -26,7 +26,6 @@ Values = tuple[Any, ...]
 class Part(NamedTuple):
     folder: str
     path: Path
-    rows: int
     width: int
 
 
@@ -50,7 +49,7 @@ def write_partitions(rows: pa.Table, keys: Sequence[str], scratch: Path) -> list
     def write(values: Values) -> Part:
         path, table = scratch / f"{uuid4().hex}.parquet", pa.Table.from_batches(partitions[values])
         pyarrow.parquet.write_table(table, path, dictionary_pagesize_limit=32_768)
-        return Part(name_folder([key.lower() for key in keys], values), path, len(table), len(names))
+        return Part(name_folder([key.lower() for key in keys], values), path, len(names))
 
     partitions: dict[Values, list[pa.RecordBatch]] = {}
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:

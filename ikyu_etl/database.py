@@ -7,7 +7,9 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing
 from datetime import datetime
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -93,9 +95,9 @@ class ExtractReader:
         if summary and is_known and request.is_quick:
             count = self._stage_updates(transaction, engine, database, notes, summary[0])
         if count is None:
-            count = self._fetch(engine, database, bind(self.query, days))
+            count = self._fetch(transaction.scratch, engine, database, bind(self.query, days))
             if days and self._has_moved_rows(engine, days):
-                days, count = None, self._fetch(engine, database, bind(self.query, None))
+                days, count = None, self._fetch(transaction.scratch, engine, database, bind(self.query, None))
             rejects = self._stage(transaction, engine, days, count, request.accepts_deletions)
         # A booking that is in the future now must be looked at again, even in an unchanged file.
         early = engine.fetch("select 1 from judged where reason like '%future' limit 1")
@@ -119,7 +121,7 @@ class ExtractReader:
         if not notes.get("latest"):
             return None
         query, (key,) = select_from(self.url, "*", self.query, "updated_at >= :since"), self.landed.key
-        count = self._fetch(engine, database, bind(query, None, notes["latest"]))
+        count = self._fetch(transaction.scratch, engine, database, bind(query, None, notes["latest"]))
         ((new, bad),) = engine.fetch(
             f"select count(*) filter ({key} not in (select {key} from earlier)), count(reason) from judged"
         )
@@ -130,7 +132,9 @@ class ExtractReader:
         )
         return count
 
-    def _fetch(self, engine: DuckDBEngine, database: DatabaseSnapshot, query: sa.TextClause) -> int:
+    def _fetch(
+        self, scratch: Path, engine: DuckDBEngine, database: DatabaseSnapshot, query: sa.TextClause
+    ) -> int:
         extract, connection, count = self.extract, engine.connection, 0
         names = self.landed.column_names
         typed = ", ".join(
@@ -142,14 +146,17 @@ class ExtractReader:
             f"case {tests} end", {"earliest": str(EARLIEST_TIME), "latest": str(find_latest_time())}
         )
         judged = f"select *, {extract.label} || {reason} as reason from (select {typed}{texts} from batch)"
+        paths = []
         with closing(stream(extract, database, query)) as batches:
-            for number, batch in enumerate(batches):
+            # Each batch goes to a scratch file, so that memory does not grow with the database.
+            for batch in batches:
                 connection.register("batch", self._prepare(engine, batch))
-                connection.execute(
-                    f"{'insert into judged' if number else 'create or replace table judged as'} {judged}"
-                )
+                paths.append(literal(str(scratch / f"{uuid4().hex}.parquet")))
+                connection.execute(f"copy ({judged}) to {paths[-1]} (compression uncompressed)")
                 count += len(batch[extract.columns[0]])
                 log.info("ikyu: read %s %s", f"{count:,}", extract.name)
+        files = f"read_parquet([{', '.join(paths)}], hive_partitioning = false)"
+        connection.execute(f"create or replace view judged as from {files}")
         return count
 
     def _prepare(self, engine: DuckDBEngine, columns: dict[str, pa.Array]) -> pa.Table:

@@ -30,9 +30,15 @@ def doubled(prices):
         pathlib.Path(MARK).touch()
     return prices.assign(twice=prices["open"] * 2, nothing=None, small=prices["volume"].astype("int32"))
 """
+WINDOWED = """
+-- reads: mine.items before=1
+select day, note || '${env:HOME}' as note, sum(price) over (order by day range interval 1 day preceding) as price
+from mine.items
+"""
+ITEMS = "import daylake\nitems = daylake.file_source(%r, day='day', types={'price': 'double'})"
 SMALL_TASKS = """
-import ikyu_etl.logs.executors as executors, daylake.cli.main as cli
-executors.TASK_BYTES = 1_500_000
+import ikyu_etl.logs.executors as executors, daylake.build.window_check as check, daylake.cli.main as cli
+executors.TASK_BYTES, check.LOCAL_ROWS = 1_500_000, 0
 cli.main()
 """
 
@@ -62,12 +68,20 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
     lake.write("site/logs/odd.log", "".join(event.line(user_agent="İ BOT") for event in odd))
     write_prices(lake.folder / "prices", days=days("2023-01-02", "2023-03-31"))
     lake.write("models/mine/doubled.py", MODEL.replace("MARK", repr(str(lake.folder / "in a task"))))
+    lake.write("site/logs/headless.log", "".join(third.read_text().splitlines(True)[5:]))
+    lake.write("models/mine/windowed.sql", WINDOWED)
+    lake.write("models/mine/sources.py", ITEMS % "items")
+    lake.write("items/a.csv", "day,price\n2023-01-02,0.1\n")
+    lake.write("items/b.csv", "day,note,price\n2023-01-02,x,0.2\n")
     lake.set(ikyu__database="sqlite:///site/site.db", ikyu__logs="site/logs", ikyu__masking_key=KEY)
     lake.set(stocks__source="prices", home="duckdb")
     assert lake.build("stocks") == lake.build("ikyu") == lake.build("mine") == []
     expected = lake.digest("stocks", "ikyu", "mine")
-    for path in Path("site/logs").iterdir():
-        open_folder("s3://lake/logs").write(path.name, path.read_bytes())
+    for folder in map(Path, ["site/logs", "prices", "items"]):
+        for path in folder.iterdir():
+            open_folder(f"s3://lake/{folder.name}").write(path.name, path.read_bytes())
+    lake.write("models/mine/sources.py", ITEMS % "s3://lake/items")
+    lake.set(stocks__source="s3://lake/prices")
 
     with serve_spark(lake.folder / "cluster") as cluster, drop_requests(s3, 20) as (unsteady, dropped):
         lake.set(home="on spark", storage="s3://lake/lake", ikyu__logs="s3://lake/logs")

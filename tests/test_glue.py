@@ -9,7 +9,7 @@ import pytest
 
 from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
-from glue_flow import converter, csv_file, partitions, splitting, staging
+from glue_flow import converter, csv_file, partitions, staging
 from glue_flow.output import Output
 from glue_flow.request import Request
 from tests.support.workspace import ROOT
@@ -239,10 +239,10 @@ def convert_both_ways(folder, content, monkeypatch, **settings):
     (folder / "in").mkdir()
     (folder / "in" / "a.csv").write_bytes(content)
     results, read_whole = [], []
-    monkeypatch.setattr(
-        splitting, "stage_file", lambda *given: read_whole.append(given) or staging.stage_file(*given)
-    )
+    read = staging.CsvStager.read
+    monkeypatch.setattr(staging.CsvStager, "read", lambda *given: read_whole.append(given) or read(*given))
     for piece_bytes in (None, PIECE):
+        read_whole.clear()
         out = folder / f"out{piece_bytes}"
         request = Request(str(folder / "in"), str(out), {"n": "int", "price": "double"}, ["k"], settings)
         manifest = converter.update(request, folder / "home", piece_bytes=piece_bytes)

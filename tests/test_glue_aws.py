@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from daylake.ingest import Spelling, plan_pieces
+from daylake.ingest import Spelling
+from daylake.ingest.formats.pieces import plan_pieces
 from daylake.storage.buckets import Bucket
 from glue_flow import columns
 from glue_flow.aws.deployment import LIBRARIES
+from glue_flow.inputs import list_inputs
 from glue_flow.request import Request
-from glue_flow.staging import stage_piece
+from glue_flow.staging import CsvStager
 from tests.support.webserver import wait_for
 from tests.test_glue import APPS, ARTICLE, NINETEEN, PIECE, make_large
 
@@ -341,7 +343,8 @@ def test_a_piece_downloads_its_own_range_and_little_more(aws, tmp_path, monkeypa
     monkeypatch.setattr(Bucket, "open", lambda *_: stream)
     monkeypatch.delattr(Bucket, "fetch")
     request = Request("s3://lake/in", "s3://lake/out/logs")
-    converted = stage_piece(request, columns.Declaration({}, []), "a.csv", middle)
+    (file,) = list_inputs(request.input, tmp_path)
+    converted = CsvStager(request, columns.Declaration({}, [])).read_piece(file, middle)
     assert converted.rows == content[4_000_000:7_000_000].count(b"\n")
     assert min(places) == middle.start and max(places) < middle.end + 2_100_000
 

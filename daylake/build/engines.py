@@ -6,6 +6,7 @@ from pathlib import Path
 
 from daylake.engines.duckdb import open_duckdb
 from daylake.settings import Settings
+from daylake.storage.folders import is_remote
 from daylake.storage.staging import Cluster, Engine
 from daylake.storage.store import Store
 
@@ -26,9 +27,9 @@ def open_engine(settings: Settings, store: Store, scratch: Path) -> Iterator[Eng
             yield engine
 
 
-def find_cluster(settings: Settings, store: Store) -> Cluster | None:
-    """The engine, if it runs Python too, and its executors can leave their files in the store."""
-    if settings.engine != "spark" or not store.is_remote:
+def find_cluster(settings: Settings, store: Store, source: str | Path | None = None) -> Cluster | None:
+    """The engine, if it runs Python too, and its executors reach the store and the files of any `source`."""
+    if settings.engine != "spark" or not store.is_remote or (source is not None and not is_remote(source)):
         return None
     from daylake.engines.spark import SparkEngine
 

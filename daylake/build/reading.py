@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 
 import duckdb
 
@@ -14,7 +15,8 @@ from daylake.tables.days import to_ranges
 from daylake.tables.declarations import TableFiles
 from daylake.tables.sql import identifier, literal
 
-LATEST_FILES = 5
+LATEST_FILES, LATEST_ROWS = 5, 1_000_000
+"""A preview reads no further file once it has this many, as it may have to download them."""
 
 
 @contextmanager
@@ -41,11 +43,15 @@ def run_query(
 
 def find_latest(snapshot: Snapshot) -> TableFiles:
     """Enough of the last rows for a preview."""
-    table = snapshot.stored
-    if table.day:
-        return snapshot.files(to_ranges(snapshot.ledger.filled[-(1 if table.files_by == "day" else 10) :]))
-    files = snapshot.files()
-    return files if files.hive_keys is None else replace(files, paths=files.paths[-LATEST_FILES:])
+    table, filled = snapshot.stored, snapshot.ledger.filled
+    files = snapshot.files(
+        to_ranges(filled[-(1 if table.files_by == "day" else 10) :]) if table.day else None
+    )
+    if files.hive_keys is not None:
+        return replace(files, paths=files.paths[-LATEST_FILES:])
+    counts = {f"{snapshot.url}/{path}": n for found in snapshot.periods.values() for path, n in found.items()}
+    totals = accumulate(counts.get(path, 0) for path in reversed(files.paths))
+    return replace(files, paths=files.paths[-1 - sum(total < LATEST_ROWS for total in totals) :])
 
 
 def preview(files: TableFiles, memory_mb: int, limit: int = 10) -> tuple[list[str], list[tuple[object, ...]]]:

@@ -19,7 +19,8 @@ from daylake.build.spreading import compute_on
 from daylake.engines.duckdb import DuckDBEngine, explain_error
 from daylake.errors import BadDaysError, DaylakeError
 from daylake.settings import Settings
-from daylake.storage.staging import Engine
+from daylake.storage.folder_interface import MAX_COPY_BYTES
+from daylake.storage.staging import Cluster, Engine
 from daylake.storage.transaction import Transaction, select_typed
 from daylake.tables.days import ALL_DAYS, Window, describe
 from daylake.tables.declarations import Parameters, Table, TableFiles
@@ -93,11 +94,13 @@ class Stager:
             self.transaction.mark_empty(days)
 
     def write_query(
-        self, inputs: Mapping[str, TableFiles], batch: Batch = None
+        self, inputs: Mapping[str, TableFiles], batch: Batch = None, cluster: Cluster | None = None
     ) -> tuple[str, dict[str, TableFiles]]:
-        """SQL for the table's rows from these inputs, and all that it reads."""
+        """SQL for the table's rows from these inputs, and all that it reads. Python runs on `cluster`."""
         if not self.table.compute:
             return render(self.table.sql or "", self.list_parameters(batch)), dict(inputs)
+        if cluster and not self.table.sql:
+            return self._select_computed(compute_on(cluster, self.transaction, [inputs])[0], inputs)
         return self._select_computed(self._compute(inputs, batch), inputs)
 
     def _split(self, days: Collection[date]) -> Sequence[Batch]:
@@ -149,14 +152,20 @@ class Stager:
         return days[0]
 
     def _can_link(self) -> bool:
-        """Whether the SQL passes its input on unchanged, and both keep a file for each day on this disk."""
+        """Whether the SQL passes its input on unchanged, and both keep a file for each day.
+
+        Databricks could not audit the links, since it reads a table's files only through that table.
+        """
         table = self.table
-        if len(table.inputs) != 1 or table.files_by != "day" or not isinstance(self.engine, DuckDBEngine):
+        if len(table.inputs) != 1 or table.files_by != "day" or self.settings.engine == "databricks":
             return False
         source = self.state.graph.tables[table.inputs[0].table]
         copies = split_tokens(table.sql or "") == split_tokens(f"select * from {source.name}")
-        is_local = not self.state.graph.store.is_remote
-        return copies and table.shape == source.shape and is_local and _has_links(self.transaction.scratch)
+        if not copies or table.shape != source.shape:
+            return False
+        if self.state.graph.store.is_remote:
+            return self.state.snapshot(source.name).largest_file_bytes <= MAX_COPY_BYTES
+        return _has_links(self.transaction.scratch)
 
     def _compute(self, inputs: Mapping[str, TableFiles], batch: Batch) -> TableFiles:
         table = self.table

@@ -9,17 +9,22 @@ from datetime import date
 from itertools import pairwise
 
 from daylake.build import planner
+from daylake.build.engines import find_cluster
 from daylake.build.stager import Stager
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import AuditError
+from daylake.storage.staging import Engine
 from daylake.storage.transaction import select_typed
 from daylake.tables.audits import WINDOW_CHECK
 from daylake.tables.days import ALL_DAYS, Window, merge, shift, to_ranges
-from daylake.tables.declarations import Input, TableFiles
+from daylake.tables.declarations import Input, Table, TableFiles
 from daylake.tables.sql import identifier, within
 
 CHECK_ROWS = 1_000_000
 """About how many input rows a check may read. An input with fewer is read whole, which settles the matter."""
+LOCAL_ROWS = 5_000_000
+"""A comparison that reads more runs on the table's own engine. For fewer, DuckDB is the quicker."""
+CANDIDATE = "daylake_candidate"
 MIN_MARGIN_DAYS = 3
 MAX_DAYS_ALONE, MIN_DAYS_ALONE = 16, 3
 RELATIVE_ERROR, ABSOLUTE_ERROR = 1e-7, 1e-9
@@ -89,7 +94,7 @@ class WindowCheck:
         )
 
     def _compare(self, days: Window, inputs: Mapping[str, TableFiles]) -> None:
-        if (day := self._find_difference(days, inputs)) is None:
+        if (day := self._find_difference(days, inputs, self.stager.transaction.files([days]))) is None:
             return
         culprits = self._find_culprits(day)
         windows = " and ".join(f"{source.table} ({source.describe()})" for source in culprits)
@@ -101,53 +106,63 @@ class WindowCheck:
             (),
         )
 
-    def _find_difference(self, days: Window, inputs: Mapping[str, TableFiles]) -> date | None:
-        self._compute("recomputed", days, inputs)
-        self.engine.bind("candidate", self.stager.transaction.files([days]))
-        return self._compare_rows("recomputed", f"(from candidate where {self._is_known})")
+    def _write_query(
+        self, days: Window, inputs: Mapping[str, TableFiles]
+    ) -> tuple[Engine, str, dict[str, TableFiles]]:
+        """The engine that suits these inputs' size, and its SQL for the days' rows with all that it reads."""
+        stager = self.stager
+        rows = sum(
+            self.state.ledger(name).rows_in(window)
+            for name, files in inputs.items()
+            for window in ([ALL_DAYS] if files.days is None else files.days)
+        )
+        is_large = rows > LOCAL_ROWS and not isinstance(stager.engine, DuckDBEngine)
+        cluster = find_cluster(stager.settings, self.state.graph.store) if is_large else None
+        sql, read = stager.write_query(inputs, cluster=cluster)
+        return stager.engine if is_large else self.engine, select_typed(self.table, sql, [days]), read
 
-    @property
-    def _is_known(self) -> str:
-        return f"not {within(self.table.day_sql, self.unknown)}"
-
-    def _compute(self, name: str, days: Window, inputs: Mapping[str, TableFiles]) -> None:
-        sql, read = self.stager.write_query(inputs)
-        for source, files in read.items():
-            self.engine.bind(source, files)
-        rows = select_typed(self.table, sql, [days])
-        self.engine.fetch(f"create or replace table {name} as from ({rows}) where {self._is_known}")
+    def _find_difference(
+        self, days: Window, inputs: Mapping[str, TableFiles], candidate: TableFiles
+    ) -> date | None:
+        engine, query, read = self._write_query(days, inputs)
+        queries = {WINDOW_CHECK: _write_comparison(self.table, query, self.unknown)}
+        found = self.stager.transaction.ask(engine, {**read, CANDIDATE: candidate}, queries)[WINDOW_CHECK]
+        return found[0][0] if found else None
 
     def _find_culprits(self, day: date) -> list[Input]:
         """The inputs whose window alone changes the day."""
         if len(self.checked) == 1:
             return self.checked
-        whole, narrow = self.stager.find_inputs(None), self.stager.find_inputs([day])
-        self._compute("wide", Window(day, day), whole)
-        culprits = []
-        for source in self.checked:
-            self._compute("narrow", Window(day, day), whole | {source.table: narrow[source.table]})
-            if self._compare_rows("wide", "narrow"):
-                culprits.append(source)
-        return culprits or self.checked
+        whole, narrow, days = self.stager.find_inputs(None), self.stager.find_inputs([day]), Window(day, day)
+        wide = self.stager.transaction.set_aside(*self._write_query(days, whole))
+        return [
+            source
+            for source in self.checked
+            if self._find_difference(days, whole | {source.table: narrow[source.table]}, wide)
+        ] or self.checked
 
-    def _compare_rows(self, one: str, other: str) -> date | None:
-        """The first day on which they differ. Rows that are not the same exactly are paired in order."""
-        columns, day = self.table.columns, self.table.day_sql
-        floats = [identifier(column.name) for column in columns if column.type == "double"]
-        exact = [identifier(column.name) for column in columns if column.type != "double"]
-        order = ", ".join([*(f"try_cast({name} as float)" for name in floats), *floats] or ["1"])
-        place = f"row_number() over (partition by {', '.join(exact)} order by {order}) as daylake_place"
-        same = [f"a.{name} is not distinct from b.{name}" for name in [*exact, "daylake_place"]]
-        apart = [
-            f"(a.{name} is distinct from b.{name} and not coalesce(isfinite(a.{name} - b.{name}) and "
-            f"abs(a.{name} - b.{name}) <= {ABSOLUTE_ERROR} + {RELATIVE_ERROR} * abs(a.{name}), false))"
-            for name in floats
-        ]
-        ((found,),) = self.engine.fetch(f"""
-            with a as (select *, {place} from (from {one} except all from {other})),
-            b as (select *, {place} from (from {other} except all from {one}))
-            select min(coalesce(a.{day}, b.{day})) from a full join b on {" and ".join(same)}
-            where {" or ".join(["a.daylake_place is null", "b.daylake_place is null", *apart])}
-        """)
-        first: date | None = found
-        return first
+
+def _write_comparison(table: Table, query: str, unknown: Sequence[Window]) -> str:
+    """The first day on which the candidate differs. Rows that are not identical are paired in order."""
+    day, is_known = table.day_sql, f"not {within(table.day_sql, unknown)}"
+    floats = [identifier(column.name) for column in table.columns if column.type == "double"]
+    exact = [identifier(column.name) for column in table.columns if column.type != "double"]
+    order = ", ".join([*(f"try_cast({name} as float)" for name in floats), *floats] or [day])
+    place = f"row_number() over (partition by {', '.join(exact)} order by {order}) as daylake_place"
+    same = [f"a.{name} is not distinct from b.{name}" for name in [*exact, "daylake_place"]]
+    # The bound is finite, so infinity and NaN are near nothing else.
+    apart = [
+        f"(a.{name} is distinct from b.{name} and not coalesce(abs(a.{name} - b.{name}) <= "
+        f"least({ABSOLUTE_ERROR} + {RELATIVE_ERROR} * abs(a.{name}), 1e305), false))"
+        for name in floats
+    ]
+    columns = ", ".join(map(identifier, table.column_names))
+    return f"""
+        with recomputed as materialized (select * from ({query}) as given where {is_known}),
+        offered as (select {columns} from {CANDIDATE} where {is_known}),
+        a as (select *, {place} from (from recomputed except all from offered) as gone),
+        b as (select *, {place} from (from offered except all from recomputed) as added)
+        select coalesce(a.{day}, b.{day}) from a full join b on {" and ".join(same)}
+        where {" or ".join(["a.daylake_place is null", "b.daylake_place is null", *apart])}
+        order by 1 limit 1
+    """

@@ -25,6 +25,9 @@ _DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "OFF",
+    "spark.sql.parquet.compression.codec": "zstd",
+    # Otherwise each file that is read takes a task to find its size.
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": "16",
     "spark.redaction.regex": r"(?i)secret|password|token|access[.]?key|account[.]key",
 }
 _STARTING = threading.Lock()
@@ -73,6 +76,11 @@ class SparkEngine:
         if self.options.master.startswith("local"):
             config["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
             config |= {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.0.0.1"}
+        else:
+            # This driver only plans, and the full JIT compiler would take half its CPU time.
+            config["spark.driver.defaultJavaOptions"] = (
+                "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+            )
         return config | own
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
@@ -149,6 +157,8 @@ class SparkEngine:
 def _explain(error: Exception) -> str:
     """A JVM's cause comes first, and that of Python on an executor last."""
     lines = [line for line in str(error).splitlines() if line.strip()]
+    if "No module named 'daylake'" in str(error):
+        return "its executors run daylake's code, so install it there, or set spark.pyspark.python."
     if type(error).__name__ == "PythonException":
         return next((line for line in reversed(lines) if not line[0].isspace()), "")
     return " ".join(line for line in lines[:3] if not line.startswith("\t"))

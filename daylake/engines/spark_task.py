@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+JOBS_AT_ONCE = 4
 SESSION = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
+    # Otherwise Spark fills in `${env:HOME}`, even inside a string.
+    "spark.sql.variable.substitute": "false",
     # Otherwise a date in a filter shifts by a day where the driver's host is in another zone than an
     # executor's.
     "spark.sql.datetime.java8API.enabled": "true",
@@ -49,17 +53,23 @@ def carry_out(spark: Any, request: Mapping[str, Any], folder: str) -> dict[str, 
     configure(spark)
     for name, rows in request["inputs"].items():
         read(spark, rows).createOrReplaceTempView(name)
-    counts = []
+    counting = None
     if query := request["query"]:
         period = request["period"]
-        spark.sql(query).repartition(period).write.mode("overwrite").partitionBy(period).parquet(folder)
+        # Each period's rows come together, and those of a large one are cut into several tasks and files.
+        rows = spark.sql(f"select /*+ rebalance({period}) */ * from ({query})")
+        rows.write.mode("overwrite").partitionBy(period).parquet(folder)
         written = read(spark, {"files": [folder], "schema": request["schema"], "where": "true"})
-        counts = written.selectExpr("_metadata.file_path as file").groupBy("file").count().collect()
+        counting = written.selectExpr("_metadata.file_path as file").groupBy("file").count()
         written.where(request["where"]).createOrReplaceTempView("staged")
-    return {
-        "files": {unquote("/".join(file.split("/")[-2:])): count for file, count in counts},
-        "results": {
-            name: [list(map(str, row)) for row in spark.sql(sql).collect()]
-            for name, sql in request["audit_queries"].items()
-        },
-    }
+    # Together they keep the executors busy while the driver plans each.
+    with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
+        counts: Future[Any] = pool.submit(lambda: [] if counting is None else counting.collect())
+        results = pool.map(lambda sql: spark.sql(sql).collect(), request["audit_queries"].values())
+        return {
+            "files": {unquote("/".join(file.split("/")[-2:])): count for file, count in counts.result()},
+            "results": {
+                name: [list(map(str, row)) for row in found]
+                for name, found in zip(request["audit_queries"], results, strict=True)
+            },
+        }

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from daylake.ingest.formats.ids import clean_ids
     from daylake.ingest.formats.layout import Layout, find_layout
     from daylake.ingest.formats.numbers import Clues, Mark, normalize_numbers
-    from daylake.ingest.formats.pieces import Piece, copy_piece, measure_piece, place_pieces, plan_pieces
+    from daylake.ingest.formats.pieces import Piece, copy_piece
     from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
     from daylake.ingest.formats.text import read_head
     from daylake.ingest.formats.tidying import is_blank
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         tabulate_rejects,
     )
     from daylake.ingest.sources import Landing, Reader, Rejects, Request, Unwanted, name_some
+    from daylake.ingest.splitting import PIECE_BYTES, UNREADABLE, Parsed, Spread, join_pieces, read_in_pieces
     from daylake.ingest.state import Scrub
     from daylake.ingest.tracker import (
         WORKERS,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from uuid import uuid4
 
 from daylake.errors import DaylakeError
@@ -34,6 +34,10 @@ class SourceFile:
     @property
     def path(self) -> Path:
         return self._path
+
+    def open(self) -> BinaryIO:
+        """A stream that downloads only what is read."""
+        return self.path.open("rb")
 
     def digest(self) -> str:
         with self.path.open("rb") as stream:
@@ -90,6 +94,9 @@ class StoredFile(SourceFile):
     def path(self) -> Path:
         return Path(open_folder(self._url).fetch([self.name], self._scratch.path)[0])
 
+    def open(self) -> BinaryIO:
+        return open_folder(self._url).open(self.name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredFile, (self.name, self._url, self._stamp, self._scratch)
 
@@ -97,7 +104,7 @@ class StoredFile(SourceFile):
         if "path" in vars(self) or not (start or end):
             return self.path
         part = self._scratch.path / uuid4().hex
-        with open_folder(self._url).open(self.name) as source, part.open("wb") as target:
+        with self.open() as source, part.open("wb") as target:
             target.write(source.read(min(END_BYTES, end or END_BYTES)))
             source.seek(target.seek(at := max(0, start - END_BYTES)))
             target.write(source.read((end or self.size) - at))

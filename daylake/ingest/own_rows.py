@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from uuid import uuid4
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.frames import describe_schema, unite_columns
+from daylake.engines.tasks import Task, run_tasks
 from daylake.errors import BadFileError
 from daylake.ingest.declarations import FILE, LINE, OwnSource
 from daylake.ingest.formats.cells import Cells
@@ -18,10 +20,14 @@ from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.typed import TypedRows, name_columns, type_cells
 from daylake.ingest.formats.values import Spelling, arrow_type
+from daylake.ingest.listing import group_by_size
 from daylake.ingest.rejects import Reject
+from daylake.ingest.splitting import Parsed
+from daylake.storage.staging import Cluster
 from daylake.storage.transaction import Transaction
-from daylake.tables.declarations import Column
-from daylake.tables.sql import literal, select_nothing
+from daylake.tables.declarations import Column, Table, TableFiles
+
+TASK_ROWS = 1_000_000
 
 
 def type_table(rows: pa.Table, source: OwnSource, spelling: Spelling, first_line: int = 1) -> TypedRows:
@@ -35,46 +41,62 @@ def type_table(rows: pa.Table, source: OwnSource, spelling: Spelling, first_line
     return type_cells(cells, names, types, spelling, Clues(","))
 
 
-class OwnRows:
-    """Gathers batches in scratch files, so that memory does not grow with the source."""
+class Part(NamedTuple):
+    """A batch of rows in a scratch file, so that memory does not grow with the source."""
 
-    def __init__(self, transaction: Transaction, source: OwnSource) -> None:
-        self.transaction, self.source = transaction, source
-        self._parts: dict[str, list[tuple[str, pa.Schema]]] = {}
+    path: str
+    schema: pa.Schema
+    rows: int
+    shift: int = 0
+    """What must be added to the lines of a piece to give those of its file."""
 
-    def add(self, file: str, batch: TypedRows) -> tuple[int, list[Reject]]:
-        """Return the number of rows kept, and the rejected ones."""
-        rows, rejects = pa.Table.from_batches([batch.rows]), list(batch.rejects)
-        rows = rows.append_column(FILE, pa.repeat(file, len(rows))).append_column(LINE, batch.lines)
-        for name in filter(None, [self.source.day, *self.source.key]):
-            if name not in rows.column_names:
-                raise BadFileError(f"it has no column {name} among {', '.join(batch.rows.column_names[:12])}")
-            if rows[name].null_count:
-                empty = rows[name].is_null()
-                rejects += [Reject(line, f"has no {name}") for line in rows[LINE].filter(empty).to_pylist()]
-                rows = rows.filter(pc.invert(empty))
-        path = str(self.transaction.scratch / f"{uuid4().hex}.parquet")
-        pyarrow.parquet.write_table(rows, path)
-        self._parts.setdefault(file, []).append((path, rows.schema))
-        return len(rows), rejects
 
-    def discard(self, file: str) -> None:
-        self._parts.pop(file, None)
+def add_batch(parsed: Parsed[Part], task: Task, source: OwnSource, file: str, batch: TypedRows) -> None:
+    """Write the rows that have a day and a key as a part, and reject the others."""
+    rows, rejects = pa.Table.from_batches([batch.rows]), list(batch.rejects)
+    rows = rows.append_column(FILE, pa.repeat(file, len(rows))).append_column(LINE, batch.lines)
+    for name in filter(None, [source.day, *source.key]):
+        if name not in rows.column_names:
+            raise BadFileError(f"it has no column {name} among {', '.join(batch.rows.column_names[:12])}")
+        if rows[name].null_count:
+            empty = rows[name].is_null()
+            rejects += [Reject(line, f"has no {name}") for line in rows[LINE].filter(empty).to_pylist()]
+            rows = rows.filter(pc.invert(empty))
+    parsed.count(len(rows), rejects, batch.last_line)
+    pyarrow.parquet.write_table(rows, path := task.name_file())
+    parsed.parts.append(Part(task.keep(path), rows.schema, len(rows)))
 
-    def declare(self, earlier: Sequence[Column]) -> None:
-        """Give the transaction's table columns that hold the `earlier` rows and the new ones."""
-        schemas = dict.fromkeys(schema for parts in self._parts.values() for _, schema in parts)
-        columns = unite_columns([earlier, *map(describe_schema, schemas)])
-        columns = tuple(
-            replace(column, personal="sensitive" if column.name in self.source.personal else None)
-            for column in sorted(columns, key=lambda column: column.name in (FILE, LINE))
-        )
-        self.transaction.restart(replace(self.transaction.base.table, columns=columns))
 
-    def bind(self, engine: DuckDBEngine) -> None:
-        """As `incoming`, with every column of the table."""
-        query = select_nothing(self.transaction.table)
-        if paths := ", ".join(literal(path) for parts in self._parts.values() for path, _ in parts):
-            options = "union_by_name = true, hive_partitioning = false"
-            query += f" union all by name from read_parquet([{paths}], {options})"
-        engine.connection.execute(f"create or replace view incoming as {query}")
+def declare_columns(
+    transaction: Transaction, source: OwnSource, earlier: Sequence[Column], parts: Sequence[Part]
+) -> None:
+    """Give the transaction's table columns that hold the `earlier` rows and the new ones."""
+    schemas = dict.fromkeys(part.schema for part in parts)
+    columns = tuple(
+        replace(column, personal="sensitive" if column.name in source.personal else None)
+        for column in unite_columns([earlier, *map(describe_schema, schemas)])
+    )
+    ordered = tuple(sorted(columns, key=lambda column: column.name in (FILE, LINE)))
+    transaction.restart(replace(transaction.base.table, columns=ordered))
+
+
+def gather_parts(
+    transaction: Transaction, parts: Sequence[Part], cluster: Cluster | None = None
+) -> TableFiles:
+    """The parts as rows of the table, though each may lack some of its columns or have narrower types."""
+    table, task = transaction.table, Task.here(transaction)
+    if not cluster:
+        return task.reach(TableFiles(table, tuple(part.path for part in parts), hive_keys=()))
+    groups = [
+        group
+        for _, alike in groupby(parts, lambda part: part.shift)
+        for group in group_by_size(alike, lambda part: part.rows, TASK_ROWS)
+    ]
+    return task.reach(
+        TableFiles(table, tuple(run_tasks(cluster, transaction, partial(_retype, table), groups)))
+    )
+
+
+def _retype(table: Table, task: Task, parts: Sequence[Part]) -> str:
+    files = TableFiles(table, tuple(part.path for part in parts), hive_keys=())
+    return task.retype(files, table, f"select * replace ({LINE} + {parts[0].shift} as {LINE}) from given")

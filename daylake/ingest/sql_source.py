@@ -8,13 +8,15 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from daylake.engines.duckdb import DuckDBEngine
+from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import SqlSource
 from daylake.ingest.extracts import open_database, select_from, stamp_sqlite, write_text
 from daylake.ingest.formats.values import Spelling
-from daylake.ingest.own_rows import OwnRows, type_table
-from daylake.ingest.rejects import Reject, require_few_deletions, require_mostly_valid, tabulate_rejects
+from daylake.ingest.own_rows import Part, add_batch, declare_columns, gather_parts, type_table
+from daylake.ingest.rejects import require_few_deletions, require_mostly_valid, tabulate_rejects
 from daylake.ingest.sources import Landing, Rejects, Request
+from daylake.ingest.splitting import Parsed
 from daylake.services.databases import parse_url
 from daylake.storage.transaction import Transaction
 from daylake.tables.sql import identifier, literal
@@ -44,20 +46,22 @@ class SqlReader:
         notes = {"rules": self.rules, "stamp": stamp}
         if stamp and base.ledger.notes == notes:
             return Landing(counts={"rows read": 0})
-        rows, read, kept, rejects = OwnRows(transaction, self.source), 0, 0, list[Reject]()
+        parsed, read, task = Parsed[Part](), 0, Task.here(transaction)
         spelling = Spelling(f"the query of {self.name} so that its {{}} is plain")
         database = request.shared.get((self.url, self.name), lambda: open_database(self.url, self.setting))
         try:
             for batch in database.stream(self.name, sa.text(self.query)):
                 table = pa.table({name: _to_array(values) for name, values in batch.items()})
-                count, rejected = rows.add(self.name, type_table(table, self.source, spelling, read + 1))
-                read, kept, rejects = read + len(table), kept + count, rejects + rejected
-            require_mostly_valid(rejects, kept)
+                typed = type_table(table, self.source, spelling, read + 1)
+                add_batch(parsed, task, self.source, self.name, typed)
+                read += len(table)
+            require_mostly_valid(parsed.rejects, kept := parsed.rows)
         except BadFileError as error:
             raise DaylakeError(f"The query of {self.name} was refused: {error}.") from None
         is_same_query = base.ledger.notes.get("rules") == self.rules
-        rows.declare(() if kept or not is_same_query else base.stored.columns)
-        rows.bind(engine)
+        earlier = () if kept or not is_same_query else base.stored.columns
+        declare_columns(transaction, self.source, earlier, parsed.parts)
+        engine.bind("incoming", gather_parts(transaction, parsed.parts))
         if not request.accepts_deletions:
             require_few_deletions(
                 f"The query of {self.name}",
@@ -66,7 +70,7 @@ class SqlReader:
                 not kept,
             )
         transaction.stage(engine, "from incoming", None)
-        engine.connection.register("rejects", tabulate_rejects("database", rejects))
+        engine.connection.register("rejects", tabulate_rejects("database", parsed.rejects))
         name = literal(self.name)
         return Landing(
             notes,

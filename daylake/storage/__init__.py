@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.storage.folders import is_remote, open_folder
+    from daylake.storage.folders import fetch_files, is_remote, open_folder
     from daylake.storage.home import FORMAT, write_atomically
     from daylake.storage.ledger import Ledger
     from daylake.storage.locks import lock
     from daylake.storage.records import dump_records, load_records, name_fields
-    from daylake.storage.snapshots import open_snapshot
-    from daylake.storage.staging import Cluster, Engine
+    from daylake.storage.snapshots import PeriodFiles, open_snapshot
+    from daylake.storage.staging import Cluster
     from daylake.storage.store import Store
     from daylake.storage.transaction import Transaction, open_transaction
 else:

@@ -18,7 +18,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError
 
 from daylake.errors import DaylakeError
 from daylake.storage import s3
-from daylake.storage.folder_interface import Folder
+from daylake.storage.folder_interface import STAGING, Folder
 
 SCHEMES = ("s3", "abfss", "gs")
 THREADS = 16
@@ -110,15 +110,20 @@ class Bucket(Folder):
         file.unlink()
 
     def adopt(self, file: str, name: str, cache: Path) -> int:
-        with self._store() as store:
-            if file.startswith(self.url):
-                store.rename(file[len(self.url) + 1 :], name)
-                return int(store.head(name)["size"])
-            store.put(name, Path(file))
-        # The next table reads this file, so it is kept.
+        # The next table reads this file, so what this host has of it is kept.
         kept = self.locate_cached(name, cache)
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        return Path(file).rename(kept).stat().st_size
+        with self._store() as store:
+            if not file.startswith(self.url):
+                store.put(name, Path(file))
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                return Path(file).rename(kept).stat().st_size
+            original = file[len(self.url) + 1 :]
+            (store.rename if original.startswith(f"{STAGING}/") else store.copy)(original, name)
+            if (cached := self.locate_cached(original, cache)).exists():
+                with suppress(OSError):
+                    kept.parent.mkdir(parents=True, exist_ok=True)
+                    kept.hardlink_to(cached)
+            return int(store.head(name)["size"])
 
     def has_files(self, prefix: str, suffix: str) -> bool:
         with self._store() as store:

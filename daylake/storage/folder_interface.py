@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+STAGING = "staging"
+"""In object storage, the subfolder for the files of transactions that are under way."""
+MAX_COPY_BYTES = 5 * 10**9
+"""S3 copies no larger object in one request."""
+
 
 @dataclass(frozen=True)
 class Folder(ABC):
@@ -38,7 +43,7 @@ class Folder(ABC):
 
     @abstractmethod
     def adopt(self, file: str, name: str, cache: Path) -> int:
-        """Move in a file that is local or in this folder, and return its size."""
+        """Move in a local or staged file, or copy any other of this folder. Return its size."""
 
     @abstractmethod
     def has_files(self, prefix: str, suffix: str) -> bool: ...

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from daylake.errors import DaylakeError
 from daylake.storage.commits import commit
+from daylake.storage.folder_interface import STAGING
 from daylake.storage.home import is_unfinished
 from daylake.storage.snapshots import Snapshot, open_snapshot
 from daylake.storage.store import Store, locate_table
@@ -58,7 +59,7 @@ def sweep(store: Store, keep_hours: int) -> None:
     """Remove what killed runs abandoned, and cached files, which can be fetched again."""
     cutoff = time.time() - keep_hours * 3600
     if store.is_remote:
-        store.folder.delete([name for name, at in store.folder.scan("staging").items() if at < cutoff])
+        store.folder.delete([name for name, at in store.folder.scan(STAGING).items() if at < cutoff])
     for folder in ("state", "tables", "log_checksums") if not store.is_remote else ():
         for path in (store.root / folder).rglob(".*.tmp"):
             if is_unfinished(path.name) and path.stat().st_mtime < cutoff:

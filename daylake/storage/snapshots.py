@@ -81,6 +81,12 @@ class Snapshot:
             return {}
         return _list_files(_Version(self.url, self.delta.version(), self.ledger_name, self.delta))
 
+    @cached_property
+    def largest_file_bytes(self) -> int:
+        if self.delta is None or not (actions := self.delta.get_add_actions()).num_rows:
+            return 0
+        return int(max(actions.column("size_bytes").to_pylist()))
+
     def files(self, windows: Iterable[Window] | None = None) -> TableFiles:
         table = self.stored
         days = None if windows is None or not table.day else tuple(merge(windows))

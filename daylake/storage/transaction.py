@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from hashlib import blake2b
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 from daylake.errors import AuditError
+from daylake.storage.folder_interface import STAGING
 from daylake.storage.ledger import EMPTY, Day, Ledger, dump_declaration
 from daylake.storage.locks import lock
 from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
@@ -25,10 +26,19 @@ from daylake.tables.sql import cast, identifier, select_nothing, within
 _COUNTS, _PUBLISHED = "counts of staged days", "counts of published days"
 
 
+@dataclass(frozen=True)
+class Staged:
+    """What a transaction has gathered, for another process to go on with."""
+
+    days: Mapping[date, Day]
+    files: PeriodFiles
+    replaced: frozenset[str]
+
+
 class Transaction:
     def __init__(self, base: Snapshot, scratch: Path) -> None:
         self.base, self.scratch = base, scratch
-        self.remote_scratch = f"staging/{uuid4().hex}"
+        self.remote_scratch = f"{STAGING}/{uuid4().hex}"
         """Inside the store, for an engine that writes to object storage."""
         self._dropped: set[date] = set()
         self.restart(base.table)
@@ -42,6 +52,15 @@ class Transaction:
         self._files: dict[str, dict[str, int]] = {}
         self._replaced: set[str] = set()
         self._warnings: Mapping[str, Findings] | None = None
+
+    @property
+    def staged(self) -> Staged:
+        return Staged(self.days, self._files, frozenset(self._replaced))
+
+    @staged.setter
+    def staged(self, staged: Staged) -> None:
+        self.days, self._files, self._replaced = dict(staged.days), {}, set(staged.replaced)
+        self._take(staged.files)
 
     def stage(
         self,
@@ -92,13 +111,18 @@ class Transaction:
         self._take(files)
 
     def link(self, engine: Engine, source: Snapshot, days: Collection[date], parameters: Parameters) -> None:
-        """Stage and audit another table's days as hard links to its files, which never change."""
+        """Stage and audit another table's days as its own files, which never change.
+
+        On disk they become hard links. In object storage, the commit has the server copy them.
+        """
         files: dict[str, dict[str, int]] = {self.table.period_of(day): {} for day in days}
         for period, links in files.items():
             for path, rows in source.periods.get(period, {}).items():
-                link = self.scratch / uuid4().hex
-                link.hardlink_to(f"{source.url}/{path}")
-                links[str(link)] = rows
+                file = f"{source.url}/{path}"
+                if not source.store.is_remote:
+                    (link := self.scratch / uuid4().hex).hardlink_to(file)
+                    file = str(link)
+                links[file] = rows
         inputs = {"staged": self._gather(files), source.table.name: source.files(to_ranges(days))}
         counted = self._read(self.ask(engine, inputs, self._write_queries(parameters, False)), set(days))
         for day in days:
@@ -210,9 +234,17 @@ class Transaction:
 
     def ask(self, engine: Engine, inputs: Mapping[str, TableFiles], queries: Mapping[str, str]) -> Results:
         """The first column of each query is a date."""
-        return engine.stage(StageRequest(self.table, None, inputs, None, queries), self.name_folder(engine))[
-            1
-        ]
+        _, results = engine.stage(
+            StageRequest(self.table, None, inputs, None, queries), self.name_folder(engine)
+        )
+        return results
+
+    def set_aside(self, engine: Engine, query: str, inputs: Mapping[str, TableFiles]) -> TableFiles:
+        """Write rows with the table's columns to files that are no part of the commit."""
+        files, _ = engine.stage(
+            StageRequest(self.table, self._add_period(query), inputs), self.name_folder(engine)
+        )
+        return self._gather(files)
 
     def _add_period(self, query: str) -> str:
         period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"

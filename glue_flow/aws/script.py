@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pyspark import SparkContext
 
+from daylake.ingest import PIECE_BYTES
 from glue_flow.converter import update
 from glue_flow.request import ARGUMENT, decode_request
-from glue_flow.splitting import PIECE_BYTES
 
 T = TypeVar("T")
 

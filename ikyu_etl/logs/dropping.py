@@ -31,11 +31,12 @@ def list_moved(logs: Mapping[str, Log], kept: Mapping[str, int]) -> list[str]:
 
 
 def drop_lines(
-    transaction: Transaction,
-    engine: DuckDBEngine,
     shortened: Mapping[str, Log],
+    kept: Mapping[str, int],
     rezoned: tuple[str, list[str]] | None,
     zone: str,
+    transaction: Transaction,
+    engine: DuckDBEngine,
 ) -> Counter[str]:
     """Stage the landed rows without the lines that are read again. Return how many each log loses.
 
@@ -47,6 +48,7 @@ def drop_lines(
     days = [day for day in transaction.base.ledger.filled if any(day in window for window in windows)]
     if not days and not rezoned:
         return Counter()
+    register_kept(engine, kept)
     engine.bind("earlier", transaction.base.files(None if rezoned else windows))
     rows, changes = "from earlier join kept using (log)", ""
     if rezoned:

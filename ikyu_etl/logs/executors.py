@@ -1,16 +1,14 @@
 """Inspecting and parsing logs in object storage on a cluster. The host gets counts, and no accepted line."""
 
 import secrets
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
+from daylake.engines import Task, run_tasks
 from daylake.ingest import Change, group_by_size
-from daylake.storage import Cluster, Store, Transaction, open_folder
+from daylake.storage import Cluster, Transaction, open_folder
 from ikyu_etl.erasure_list import read_erased
 from ikyu_etl.logs import events
 from ikyu_etl.logs.checksums import ChecksumFiles
@@ -35,30 +33,24 @@ def _combine(one: bytes, other: bytes) -> bytes:
 class _Brief:
     """What every task is given. The masking key is in two random halves, and neither says anything of it."""
 
-    url: str
     folder: str
-    """For the files that the tasks write. It holds one half until the transaction ends."""
+    """It holds one half until the transaction ends."""
     half: bytes
     options: IkyuSettings
 
-    @contextmanager
-    def open(self) -> Iterator[tuple[Store, Masker]]:
-        with tempfile.TemporaryDirectory() as scratch:
-            masker = Masker(_combine(self.half, open_folder(self.folder).read("half") or b""))
-            yield Store(Path(scratch), self.url), masker
+    def open_masker(self) -> Masker:
+        return Masker(_combine(self.half, open_folder(self.folder).read("half") or b""))
 
 
 class Executors:
     def __init__(
         self, cluster: Cluster, transaction: Transaction, options: IkyuSettings, masker: Masker
     ) -> None:
-        half, hidden = (
-            secrets.token_bytes(len(masker.key)),
-            dict.fromkeys(["masking_key", "database", "warehouse"]),
-        )
-        self.cluster, self.folder = cluster, transaction.name_folder(cluster)
-        self.brief = _Brief(transaction.base.store.url, self.folder, half, options.model_copy(update=hidden))
-        open_folder(self.folder).write("half", _combine(half, masker.key))
+        self.cluster, self.transaction = cluster, transaction
+        half, folder = secrets.token_bytes(len(masker.key)), transaction.name_folder(cluster)
+        hidden = dict.fromkeys(["masking_key", "database", "warehouse"])
+        self.brief = _Brief(folder, half, options.model_copy(update=hidden))
+        open_folder(folder).write("half", _combine(half, masker.key))
 
     def inspect(self, changes: Sequence[Change], notes: LogNotes, refused: dict[str, str]) -> list[Found]:
         def narrow(group: list[Change]) -> tuple[list[Change], LogNotes]:
@@ -68,7 +60,7 @@ class Executors:
             )
 
         groups = map(narrow, group_by_size(changes, lambda one: one.record.size, 2 * TASK_BYTES))
-        results = self.cluster.spread(partial(_inspect, self.brief), list(groups), "the logs")
+        results = run_tasks(self.cluster, self.transaction, partial(_inspect, self.brief), list(groups))
         refused |= {name: cause for _, causes in results for name, cause in causes.items()}
         return [one for found, _ in results for one in found]
 
@@ -78,12 +70,9 @@ class Executors:
         groups = group_by_size(
             pieces, lambda one: (one.end or one.file.size) - one.position.offset, TASK_BYTES
         )
-        for part in self.cluster.spread(partial(_load, self.brief), list(groups), "the logs"):
+        for part in run_tasks(self.cluster, self.transaction, partial(_load, self.brief), list(groups)):
             loaded.add(part)
         return loaded
-
-    def upload(self, files: Mapping[str, Mapping[str, int]]) -> dict[str, dict[str, int]]:
-        return _upload(self.folder, files)
 
 
 def cut(whole: LineRange, positions: Sequence[Position]) -> Iterator[LineRange]:
@@ -98,25 +87,19 @@ def cut(whole: LineRange, positions: Sequence[Position]) -> Iterator[LineRange]:
     yield replace(whole, position=marks[-1])
 
 
-def _inspect(brief: _Brief, task: tuple[list[Change], LogNotes]) -> tuple[list[Found], dict[str, str]]:
-    with brief.open() as (store, masker):
-        inspector = Inspector(task[1], ChecksumFiles(store), masker, ShapeFinder(brief.options), {})
-        return inspector.inspect(task[0], scans_all=True), inspector.refused
+def _inspect(
+    brief: _Brief, task: Task, given: tuple[list[Change], LogNotes]
+) -> tuple[list[Found], dict[str, str]]:
+    changes, notes = given
+    checksums, shapes = ChecksumFiles(task.store), ShapeFinder(brief.options)
+    inspector = Inspector(notes, checksums, brief.open_masker(), shapes, {})
+    return inspector.inspect(changes, scans_all=True), inspector.refused
 
 
-def _load(brief: _Brief, ranges: Sequence[LineRange]) -> Loaded:
-    with brief.open() as (store, masker):
-        masker.erased = read_erased(store)
-        rules = events.Rules(masker, TextMasker(brief.options), brief.options.timezone)
-        loaded = load(ranges, partial(events.parse, rules=rules), store.root, workers=1)
-        loaded.files = _upload(brief.folder, loaded.files)
-        return loaded
-
-
-def _upload(url: str, files: Mapping[str, Mapping[str, int]]) -> dict[str, dict[str, int]]:
-    def upload(path: str) -> str:
-        if not path.startswith(url):
-            open_folder(url).take(Path(path), Path(path).name)
-        return f"{url}/{Path(path).name}"
-
-    return {day: {upload(path): rows for path, rows in found.items()} for day, found in files.items()}
+def _load(brief: _Brief, task: Task, ranges: Sequence[LineRange]) -> Loaded:
+    masker = brief.open_masker()
+    masker.erased = read_erased(task.store)
+    rules = events.Rules(masker, TextMasker(brief.options), brief.options.timezone)
+    loaded = load(ranges, partial(events.parse, rules=rules), task.scratch, workers=1, compression="zstd")
+    loaded.files = task.keep_all(loaded.files)
+    return loaded

@@ -80,13 +80,19 @@ class Loaded:
         self.accepted.update(other.accepted)
 
 
-def load(ranges: Sequence[LineRange], parse: Parse, folder: Path, workers: int = WORKERS) -> Loaded:
+def load(
+    ranges: Sequence[LineRange],
+    parse: Parse,
+    folder: Path,
+    workers: int = WORKERS,
+    compression: str = "snappy",
+) -> Loaded:
     loaded = Loaded()
     running: deque[Future[Loaded]] = deque()
 
     def work(lines: pa.Table, form: Format) -> Loaded:
         with parser.connection.cursor() as connection:
-            return _write(parse(connection, lines, form), folder)
+            return _write(parse(connection, lines, form), folder, compression)
 
     # This engine sees raw lines, so it has nowhere to spill.
     with open_duckdb(PARSER_MB, None, threads=1) as parser, ThreadPoolExecutor(workers) as pool:
@@ -100,7 +106,7 @@ def load(ranges: Sequence[LineRange], parse: Parse, folder: Path, workers: int =
     return loaded
 
 
-def _write(parsed: Parsed, folder: Path) -> Loaded:
+def _write(parsed: Parsed, folder: Path, compression: str) -> Loaded:
     events, loaded = parsed.events, Loaded(rejects=[parsed.rejects], exposed=set(parsed.exposed))
     # Sorting by day brings each day's rows together, and the rejected ones, which have none, to the end.
     events = events.combine_chunks().take(
@@ -113,6 +119,7 @@ def _write(parsed: Parsed, folder: Path) -> Loaded:
         pyarrow.parquet.write_table(
             pa.table({name: _drop_unused(rows[name].chunk(0)) for name in rows.column_names[:-1]}),
             path,
+            compression=compression,
             use_dictionary=[*coded, "day"],
             write_statistics=["day", "time"],
             store_schema=False,

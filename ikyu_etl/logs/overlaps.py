@@ -1,16 +1,14 @@
 """Lines that another log has given already, as when logs are merged, exported again or lose their heads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
-from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from daylake import Column, Table
-from daylake.engines import DuckDBEngine
-from daylake.storage import Engine, Transaction
+from daylake.engines import DuckDBEngine, Task
+from daylake.storage import Cluster, PeriodFiles, Transaction
 from daylake.tables import DAY, TableFiles, Window, literal, render
 from ikyu_etl.landed import LANDED_EVENTS
 from ikyu_etl.logs.loading import Loaded
@@ -54,43 +52,64 @@ def list_days(spans: Sequence[Span]) -> list[Window]:
     return [Window(first - DAY, last + DAY) for first, last in days]
 
 
-def list_inputs(transaction: Transaction, loaded: Loaded, spans: Sequence[Span]) -> dict[str, TableFiles]:
-    """Those of the query for repeats. A span stands under each of its hours, to be joined on."""
-    windows, path = list_days(spans), str(transaction.scratch / f"{uuid4().hex}.parquet")
-    days = [day for day in loaded.files if any(str(one.first) <= day <= str(one.last) for one in windows)]
+def _list_inputs(
+    task: Task, transaction: Transaction, files: PeriodFiles, spans: Sequence[Span]
+) -> dict[str, TableFiles]:
+    """Those of the queries for repeats. A span stands under each of its hours, to be joined on."""
+    windows, path = list_days(spans), task.name_file()
+    days = [day for day in files if any(str(one.first) <= day <= str(one.last) for one in windows)]
     hours = [
         (hour, *span)
         for span in spans
         for hour in range(span[0] // _HOUR_MICROS, span[1] // _HOUR_MICROS + 1)
     ]
     pyarrow.parquet.write_table(pa.table([*zip(*hours, strict=True)], names=_HOURS.column_names), path)
-    fresh = tuple(path for day in days for path in loaded.files[day])
     return {
         "known": transaction.files(windows),
-        "fresh": TableFiles(LANDED_EVENTS, fresh, cache=transaction.base.store.cache),
-        "hours": TableFiles(_HOURS, (path,)),
+        "fresh": task.reach(TableFiles(LANDED_EVENTS, tuple(path for day in days for path in files[day]))),
+        "hours": TableFiles(_HOURS, (task.keep(path),)),
     }
 
 
-def may_repeat(transaction: Transaction, engine: Engine, inputs: Mapping[str, TableFiles]) -> bool:
-    """Most logs that overlap are no copies, which their times and visitors alone will show."""
-    rough = f"select day from ({render(read_sql('repeats'), {'is_rough': True})}) as repeats limit 1"
-    return bool(transaction.ask(engine, inputs, {"repeats": rough})["repeats"])
+def _write_query(name: str, columns: str) -> str:
+    overlapping, query = (render(read_sql(file), {}) for file in ("overlapping", name))
+    return f"with overlapping as ({overlapping}) select {columns} from ({query}) as found"
+
+
+def may_repeat(
+    cluster: Cluster | None,
+    transaction: Transaction,
+    engine: DuckDBEngine,
+    files: PeriodFiles,
+    spans: Sequence[Span],
+) -> bool:
+    """Most logs that overlap are no copies. A cluster makes sure, as one executor would take them out."""
+    inputs = _list_inputs(Task.here(transaction, cluster), transaction, files, spans)
+    return all(
+        transaction.ask(cluster or engine, inputs, {name: f"{_write_query(name, 'day')} limit 1"})[name]
+        for name in (["coincidences", "repeats"] if cluster else ["coincidences"])
+    )
 
 
 def drop_repeats(
-    transaction: Transaction, engine: DuckDBEngine, inputs: Mapping[str, TableFiles], loaded: Loaded
-) -> list[tuple[str, str, int]]:
-    """Take them out of the loaded files. Return each log, the one that it repeats, and how many lines."""
-    for name, files in inputs.items():
-        engine.bind(name, files)
-    engine.fetch(f"create or replace table repeats as {render(read_sql('repeats'), {'is_rough': False})}")
-    for (day,) in engine.fetch("select distinct day::varchar from repeats"):
-        engine.bind("fresh", replace(inputs["fresh"], paths=tuple(loaded.files.pop(day))))
-        path = str(transaction.scratch / f"{uuid4().hex}.parquet")
+    files: PeriodFiles, spans: Sequence[Span], transaction: Transaction, engine: DuckDBEngine
+) -> tuple[set[str], list[tuple[str, str, int]]]:
+    """Stage the fresh days that have repeats, without them.
+
+    Return those days, and each log with the one that it repeats and how many lines.
+    """
+    task, kept = Task.here(transaction), dict[str, dict[str, int]]()
+    for name, rows in _list_inputs(task, transaction, files, spans).items():
+        engine.bind(name, rows)
+    engine.fetch(f"create or replace table repeats as {_write_query('repeats', '*')}")
+    days = {day for (day,) in engine.fetch("select distinct day::varchar from repeats")}
+    for day in days:
+        engine.bind("fresh", task.reach(TableFiles(LANDED_EVENTS, tuple(files[day]))))
+        path = str(task.name_file())
         ((count,),) = engine.fetch(
             f"copy (from fresh anti join repeats using (log, line)) to {literal(path)}"
         )
         if count:
-            loaded.files[day] = {path: count}
-    return engine.fetch("select log, original, count(*) from repeats group by all")
+            kept[day] = {path: count}
+    transaction.append(engine, kept)
+    return days, engine.fetch("select log, original, count(*) from repeats group by all")

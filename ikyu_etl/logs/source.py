@@ -2,8 +2,8 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from daylake import Setup
 from daylake.build import find_cluster
-from daylake.engines import DuckDBEngine
+from daylake.engines import DuckDBEngine, delegate
 from daylake.ingest import INSTANT, Landing, Rejects, Request, Tracker, Unwanted, list_files, name_some
-from daylake.storage import Transaction, is_remote
-from daylake.tables import TableFiles
+from daylake.storage import Transaction
 from ikyu_etl.erasure_list import add_erased, read_erased, seal
 from ikyu_etl.logs import events
 from ikyu_etl.logs.checksums import ChecksumFiles
@@ -28,7 +27,7 @@ from ikyu_etl.logs.inspection import Found, Inspector
 from ikyu_etl.logs.lines import START
 from ikyu_etl.logs.loading import LineRange, Loaded, load
 from ikyu_etl.logs.notes import Log, LogFile, LogNotes, read_notes
-from ikyu_etl.logs.overlaps import drop_repeats, find_overlaps, list_inputs, may_repeat
+from ikyu_etl.logs.overlaps import Span, drop_repeats, find_overlaps, may_repeat
 from ikyu_etl.logs.shapes import ShapeFinder
 from ikyu_etl.logs.texts import TextMasker, describe_masking
 from ikyu_etl.masking import Masker
@@ -43,7 +42,7 @@ class LogReader:
     def __init__(self, folder: str | Path, setup: Setup, options: IkyuSettings, masker: Masker) -> None:
         self.folder, self.store, self.home = folder, setup.store, setup.settings.home
         self.options, self.masker, self.checksums = options, masker, ChecksumFiles(setup.store)
-        self.cluster = find_cluster(setup.settings, setup.store) if is_remote(folder) else None
+        self.cluster = find_cluster(setup.settings, setup.store, folder)
         self.shapes, self.rules = ShapeFinder(options), describe_rules(options)
 
     def probe(self) -> str:
@@ -96,14 +95,8 @@ class LogReader:
         if not gone:
             return None
         logs = {name: log for name, log in notes.logs.items() if name not in gone}
-        register_kept(engine, {name: log.lines * (name in logs) for name, log in notes.logs.items()})
-        drop_lines(
-            transaction,
-            engine,
-            {name: log for name, log in notes.logs.items() if name in gone},
-            None,
-            self.options.timezone,
-        )
+        kept = {name: log.lines * (name in logs) for name, log in notes.logs.items()}
+        self._drop_lines(transaction, engine, {name: notes.logs[name] for name in gone}, kept, None)
         tracker = Tracker(notes.tracked, self.rules)
         files = {name: file for name, file in notes.files.items() if file.log not in gone}
         for name in notes.files.keys() - files.keys():
@@ -127,13 +120,11 @@ class LogReader:
         register = Register(before, present, self.checksums.load)
         ranges = self._find_ranges(register, found, notes.rules != self.rules)
         kept = {name: ranges[name].start if name in ranges else log.lines for name, log in before.items()}
-        register_kept(engine, kept)
         shortened = {name: log for name, log in before.items() if kept[name] < log.lines}
         zone = json.loads(notes.rules or "{}").get("timezone")
         moved = list_moved(before, kept) if zone != self.options.timezone else None
-        dropped = drop_lines(
-            transaction, engine, shortened, None if moved is None else (zone, moved), self.options.timezone
-        )
+        rezoned = None if moved is None else (zone, moved)
+        dropped = self._drop_lines(transaction, engine, shortened, kept, rezoned)
         rules = events.Rules(self.masker, TextMasker(self.options), self.options.timezone)
         if executors:
             loaded = executors.load([*ranges.values()], found)
@@ -154,16 +145,8 @@ class LogReader:
         if loaded.refused:
             tracker.refused |= loaded.refused
             return None
-        if spans := find_overlaps({name: log for name, log in before.items() if kept[name]}, loaded):
-            # The rows that an edit has staged are on this host.
-            asked = None if transaction.days else executors
-            _drop_repeats(
-                transaction, engine, asked, list_inputs(transaction, loaded, spans), loaded, register.logs
-            )
-        if executors:
-            transaction.append(executors.cluster, executors.upload(loaded.files))
-        else:
-            transaction.append(engine, loaded.files)
+        staying = {name: log for name, log in before.items() if kept[name]}
+        self._append(transaction, engine, loaded, find_overlaps(staying, loaded), register.logs)
         found = [*{one.name: one for one in [*found, *scanned]}.values()]
         _accept(engine, tracker, found)
         positions = {name: file.position for name, file in notes.files.items()}
@@ -176,6 +159,39 @@ class LogReader:
         edited = {name for name in shortened if name not in ranges or ranges[name].file.name not in again}
         _reopen_copies(tracker, files, logs, edited)
         return LogNotes(logs, tracker.records, files, self.rules)
+
+    def _drop_lines(
+        self,
+        transaction: Transaction,
+        engine: DuckDBEngine,
+        shortened: Mapping[str, Log],
+        kept: Mapping[str, int],
+        rezoned: tuple[str, list[str]] | None,
+    ) -> Counter[str]:
+        register_kept(engine, kept)
+        if not transaction.base.ledger.rows or not (shortened or rezoned):
+            return Counter()
+        work = partial(drop_lines, shortened, kept, rezoned, self.options.timezone)
+        return delegate(self.cluster, transaction, engine, work)
+
+    def _append(
+        self,
+        transaction: Transaction,
+        engine: DuckDBEngine,
+        loaded: Loaded,
+        spans: Sequence[Span],
+        logs: dict[str, Log],
+    ) -> None:
+        """Stage the new lines but for those that another log has given, and note those in `logs`."""
+        cluster, files = self.cluster, loaded.files
+        if spans and may_repeat(cluster, transaction, engine, files, spans):
+            days, repeats = delegate(cluster, transaction, engine, partial(drop_repeats, files, spans))
+            files = {day: found for day, found in files.items() if day not in days}
+            for name, original, count in repeats:
+                log = logs[name]
+                logs[name] = log._replace(shares=sorted({*log.shares, original}), repeats=log.repeats + count)
+        if files:
+            transaction.append(cluster or engine, files)
 
     def _find_ranges(
         self, register: Register, found: Sequence[Found], has_new_rules: bool
@@ -203,23 +219,6 @@ class LogReader:
                     one.change.file, one.shape, match.log, start, position, one.log.lines or None, known
                 )
         return ranges
-
-
-def _drop_repeats(
-    transaction: Transaction,
-    engine: DuckDBEngine,
-    executors: Executors | None,
-    inputs: dict[str, TableFiles],
-    loaded: Loaded,
-    logs: dict[str, Log],
-) -> None:
-    if executors:
-        hours = executors.upload({"": dict.fromkeys(inputs["hours"].paths, 0)})[""]
-        inputs["hours"] = replace(inputs["hours"], paths=tuple(hours), cache=transaction.base.store.cache)
-    if may_repeat(transaction, executors.cluster if executors else engine, inputs):
-        for name, original, count in drop_repeats(transaction, engine, inputs, loaded):
-            log = logs[name]
-            logs[name] = log._replace(shares=sorted({*log.shares, original}), repeats=log.repeats + count)
 
 
 def _accept(engine: DuckDBEngine, tracker: Tracker, found: Sequence[Found]) -> None:

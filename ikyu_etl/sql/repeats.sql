@@ -3,19 +3,14 @@
 with events as materialized (
     select
         log, line, day, time, is_fresh,
-        case
-            when $is_rough then hash(time, visitor_key)
-            else hash(time, visitor_key, user_key, page, query, referrer_host, user_agent, status)
-        end as request
-    from (select *, true as is_fresh from fresh union all select *, false from known) as offered
-    join hours on epoch_us(time) // 3600000000 = hours.hour
-    where epoch_us(time) between hours.since and hours.until
+        hash(time, visitor_key, user_key, page, query, referrer_host, user_agent, status) as request
+    from overlapping
 ),
 
 shared as (
     select *, row_number() over (partition by log, request order by is_fresh, line) as occurrence
     from events
-    where request in (select request from events group by request having min(log) <> max(log))
+    where request in (select request from events group by request having min(hash(log)) <> max(hash(log)))
 ),
 
 pairs as materialized (

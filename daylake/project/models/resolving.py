@@ -82,7 +82,7 @@ class _Resolver:
             if (landed := sources.name_landed(name)) in self.declared or landed in self.models:
                 raise DaylakeError(f"its rows would land in {landed}, which exists; choose another name")
             rejected = sources.declare_own_rejected(schema, bool(pipeline))
-            source = sources.declare_source(name, model, model.declared, rejected, self.setup.settings)
+            source = sources.declare_source(name, model, model.declared, rejected, self.setup)
             self.sources[landed] = source
             stored = self._find_stored(source.table)
             self.declared[landed] = replace(source.table, columns=stored.columns if stored else ())

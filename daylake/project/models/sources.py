@@ -7,7 +7,7 @@ from dataclasses import replace
 from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource, SqlSource
 from daylake.ingest.sources import Reader, Source
 from daylake.project.models.files import Model
-from daylake.settings import Settings
+from daylake.project.pipelines import Setup
 from daylake.settings.sections import resolve_path
 from daylake.tables.declarations import Column, Input, Table, declare_rejected
 from daylake.tables.sql import identifier
@@ -25,9 +25,7 @@ def declare_own_rejected(schema: str, shipped: bool) -> Table:
     return replace(table, name=f"{schema}.own_rejected") if shipped else table
 
 
-def declare_source(
-    name: str, model: Model, declared: OwnSource, rejected: Table, settings: Settings
-) -> Source:
+def declare_source(name: str, model: Model, declared: OwnSource, rejected: Table, setup: Setup) -> Source:
     landed = Table(
         name_landed(name),
         f"The rows of {name} as they were read, each with its place.",
@@ -37,19 +35,20 @@ def declare_source(
         model_file=model.file,
     )
     # A relative path starts beside the models folder.
-    folder = settings.models.parent
+    settings, folder = setup.settings, setup.settings.models.parent
 
     def open_reader() -> Reader:
         if isinstance(declared, SqlSource):
             from daylake.ingest.sql_source import SqlReader
 
             return SqlReader(name, declared, resolve_path(declared.url, folder))
+        from daylake.build.engines import find_cluster
         from daylake.ingest.file_source import FileReader
 
         assert isinstance(declared, FileSource)
-        return FileReader(
-            name, declared, resolve_path(declared.path, folder), settings.home, _digest_code(declared)
-        )
+        path = resolve_path(declared.path, folder)
+        cluster = find_cluster(settings, setup.store, path)
+        return FileReader(name, declared, path, settings.home, _digest_code(declared), cluster)
 
     if isinstance(declared, SqlSource):
         return Source(
