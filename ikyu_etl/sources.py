@@ -66,6 +66,7 @@ def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
+    from daylake.build import find_cluster
     from ikyu_etl.database import ExtractReader
 
     url, masker = options.database_url, _open_masker(setup, options)
@@ -74,7 +75,7 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
             sample.locate(_generate_sample(setup.store.root))[0],
             options.model_copy(update={"queries": Queries()}),
         )
-    return ExtractReader(extract, url, options, masker)
+    return ExtractReader(extract, url, options, masker, find_cluster(setup.settings, setup.store))
 
 
 def _open_logs(setup: Setup, options: IkyuSettings) -> Reader:

@@ -38,7 +38,8 @@ from mine.items
 ITEMS = "import daylake\nitems = daylake.file_source(%r, day='day', types={'price': 'double'})"
 SMALL_TASKS = """
 import ikyu_etl.logs.executors as executors, daylake.build.window_check as check, daylake.cli.main as cli
-executors.TASK_BYTES, check.LOCAL_ROWS = 1_500_000, 0
+import ikyu_etl.database as database
+executors.TASK_BYTES, check.LOCAL_ROWS, database.LOCAL_ROWS = 1_500_000, 0, 20
 cli.main()
 """
 

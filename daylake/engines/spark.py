@@ -30,7 +30,16 @@ _DEFAULTS = {
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "16",
     "spark.redaction.regex": r"(?i)secret|password|token|access[.]?key|account[.]key",
 }
+# Each run has new JVMs, whose optimizing compiler would take a third of its CPU time. A driver that only
+# plans does without it. Where rows are computed, it is kept for the code that runs for each row.
+_QUICK_COMPILER = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+_PATIENT_COMPILER = (
+    "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=24000 "
+    "-XX:Tier4CompileThreshold=600000 -XX:Tier4BackEdgeThreshold=1000000 -XX:MaxInlineLevel=9"
+)
 _STARTING = threading.Lock()
+_STAGING = threading.Lock()
+"""A request's inputs are views of the one session, and sources are ingested side by side."""
 
 
 def locate(path: str) -> str:
@@ -50,8 +59,11 @@ class SparkEngine:
     def _open_session(self) -> Any:
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
         with _STARTING, warnings.catch_warnings(action="ignore"):
+            from pyspark.logger import PySparkLogger
             from pyspark.sql import SparkSession
 
+            # It prints the JVM's whole trace for a mistake in a query.
+            PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True
             if self.is_connect:
                 from pyspark.sql.connect.session import SparkSession as ConnectSession
 
@@ -76,18 +88,18 @@ class SparkEngine:
         if self.options.master.startswith("local"):
             config["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
             config |= {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.0.0.1"}
+            config["spark.driver.defaultJavaOptions"] = _PATIENT_COMPILER
         else:
-            # This driver only plans, and the full JIT compiler would take half its CPU time.
-            config["spark.driver.defaultJavaOptions"] = (
-                "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
-            )
+            config["spark.driver.defaultJavaOptions"] = _QUICK_COMPILER
+            config["spark.executor.defaultJavaOptions"] = _PATIENT_COMPILER
         return config | own
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
         described = describe_request(request, lambda files: [*map(locate, files.paths)])
-        result = self._wait(
-            request.table.name, lambda spark: spark_task.carry_out(spark, described, locate(folder))
-        )
+        with _STAGING:
+            result = self._wait(
+                request.table.name, lambda spark: spark_task.carry_out(spark, described, locate(folder))
+            )
         return read_result(result, folder)
 
     def spread(self, work: Callable[[T], R], items: Sequence[T], what: str) -> list[R]:
@@ -161,4 +173,6 @@ def _explain(error: Exception) -> str:
         return "its executors run daylake's code, so install it there, or set spark.pyspark.python."
     if type(error).__name__ == "PythonException":
         return next((line for line in reversed(lines) if not line[0].isspace()), "")
+    if type(error).__name__ == "AnalysisException":
+        return lines[0]
     return " ".join(line for line in lines[:3] if not line.startswith("\t"))

@@ -12,7 +12,7 @@ from daylake.errors import DaylakeError
 from daylake.ingest.listing import SourceFile
 from daylake.services.databases import connect, explain_failure, find_sqlite_file
 
-BATCH_ROWS = 20_000
+BATCH_ROWS = 10_000
 TIMEOUT_SECONDS = 900
 
 Batch = dict[str, Sequence[Any]]

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from daylake.storage.locks import lock
     from daylake.storage.records import dump_records, load_records, name_fields
     from daylake.storage.snapshots import PeriodFiles, open_snapshot
-    from daylake.storage.staging import Cluster
+    from daylake.storage.staging import Cluster, Engine
     from daylake.storage.store import Store
-    from daylake.storage.transaction import Transaction, open_transaction
+    from daylake.storage.transaction import Transaction, open_transaction, select_typed
 else:
     __getattr__ = export_lazily(__name__)
