@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
 
 import psutil
 
@@ -23,14 +25,32 @@ def read_cpu_seconds() -> float:
     return spent.user + spent.nice + spent.system
 
 
-def time_run(folder: Path, workers: int, logs: str) -> Cost:
+@contextmanager
+def use_one_core() -> Iterator[None]:
+    """For this process, all that it has started, and all that it starts."""
+
+    def pin(cores: set[int]) -> None:
+        for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+            for thread in process.threads():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, cores)
+
+    cores = os.sched_getaffinity(0)
+    pin({0})
+    try:
+        yield
+    finally:
+        pin(cores)
+
+
+def time_run(folder: Path, workers: int, logs: str, label: str) -> Cost:
     """The CPU time of all is the machine's, which has the S3 server and Spark's driver on it too."""
-    home = folder / f"{workers} workers"
+    home = folder / uuid4().hex
     with serve_spark(home, workers, pinned=True) as cluster:
         config = CONFIG | {"spark.executor.memory": "3g", "spark.sql.shuffle.partitions": "32"}
         settings = {
             "ENGINE": "spark",
-            "STORAGE": f"{logs}-{workers}",
+            "STORAGE": f"s3://lake/{home.name}",
             "SPARK__MASTER": cluster.url,
             "SPARK__CONFIG": json.dumps(config),
             "IKYU__LOGS": logs,
@@ -52,7 +72,7 @@ def time_run(folder: Path, workers: int, logs: str) -> Cost:
         assert run.returncode == 0, run.stderr.read()
         seconds = time.perf_counter() - started
         busy = read_cpu_seconds() - before
-    cost = show(f"{workers} one-core workers", Cost(seconds, peak / 1e6))
+    cost = show(label, Cost(seconds, peak / 1e6))
     show("... CPU time of all", Cost(busy))
     show("... of daylake's own process", Cost(own))
     target("daylake's share of the CPU time", own / busy, at_most=0.1)
@@ -60,18 +80,24 @@ def time_run(folder: Path, workers: int, logs: str) -> Cost:
     return cost
 
 
+def upload_site(folder: Path, events: int, days: int, seed: int) -> tuple[Path, str]:
+    print(f"  {events:,} events over {days} days:")
+    generate(place := folder / f"{events}-{days}", events, days, seed)
+    for path in (place / "site" / "logs").iterdir():
+        open_folder(f"s3://lake/{place.name}").take(path, path.name)
+    return place, f"s3://lake/{place.name}"
+
+
 def run(folder: Path, seed: int) -> None:
     with serve_s3(folder / "s3") as url:
         os.environ.update(OFFLINE | name_s3(url), SPARK_LOCAL_IP="127.0.0.1")
-        for events in EVENTS:
-            print(f"  {events:,} events:")
-            generate(place := folder / str(events), events, 60, seed)
-            for path in (place / "site" / "logs").iterdir():
-                open_folder(logs := f"s3://lake/{events}").take(path, path.name)
-            two = time_run(place, 2, logs)
-            if events == EVENTS[0]:
-                target(
-                    "two workers, times as fast as one",
-                    time_run(place, 1, logs).seconds / two.seconds,
-                    at_least=1.6,
-                )
+        place, logs = upload_site(folder, EVENTS[0], 60, seed)
+        two = time_run(place, 2, logs, "two one-core workers")
+        one = time_run(place, 1, logs, "one worker, with the other core for the driver and S3")
+        target("two workers, times as fast as one", one.seconds / two.seconds, at_least=1.6)
+        with use_one_core():
+            one = time_run(place, 1, logs, "one worker, which shares its core with them as two do")
+        target("two workers, times as fast as that", one.seconds / two.seconds, at_least=1.6)
+        for events, days in [(EVENTS[0], 1), *((more, 60) for more in EVENTS[1:])]:
+            place, logs = upload_site(folder, events, days, seed)
+            time_run(place, 2, logs, "two one-core workers")

@@ -24,13 +24,10 @@ class Request:
     def spelling(self) -> Spelling:
         return Spelling("glue.{}", **self.settings)
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
 
 def encode_request(request: Request) -> str:
     """In Base64, since Glue does not hand nested JSON to a script intact."""
-    return base64.b64encode(request.to_json().encode()).decode()
+    return base64.b64encode(json.dumps(asdict(request)).encode()).decode()
 
 
 def decode_request(argument: str) -> Request:

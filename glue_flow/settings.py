@@ -23,7 +23,8 @@ class RedshiftSettings(Section):
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
-        if bool(self.workgroup) + bool(self.cluster) != bool(self.database):
+        servers = [name for name in (self.workgroup, self.cluster) if name]
+        if len(servers) != (1 if self.database else 0):
             raise ValueError("set database, and one of workgroup and cluster")
         return self
 

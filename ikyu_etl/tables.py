@@ -1,5 +1,6 @@
 """The ikyu tables that are assets."""
 
+import re
 from pathlib import Path
 
 from daylake import Audit, Column, Input, Table
@@ -7,7 +8,9 @@ from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_HOTELS, LANDE
 
 
 def read_sql(name: str) -> str:
-    return Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8")
+    """`{{ other }}` in a file stands for the query of that name."""
+    sql = Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8")
+    return re.sub(r"\{\{ (\w+) \}\}", lambda found: f"\n{read_sql(found[1])}", sql)
 
 
 HOTELS = Table(

@@ -86,7 +86,8 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
 
     with serve_spark(lake.folder / "cluster") as cluster, drop_requests(s3, 20) as (unsteady, dropped):
         lake.set(home="on spark", storage="s3://lake/lake", ikyu__logs="s3://lake/logs")
-        lake.set(engine="spark", spark__master=cluster.url, spark__config=json.dumps(CONFIG))
+        config = CONFIG | {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "40k"}
+        lake.set(engine="spark", spark__master=cluster.url, spark__config=json.dumps(config))
         variables = os.environ | name_s3(unsteady) | {"TZ": "Pacific/Chatham"}
         run = lake.spawn("python", "-c", SMALL_TASKS, "run", "mine", "ikyu", env=variables)
         wait_for(
@@ -101,6 +102,7 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
         assert run.returncode == 0, said
     assert lake.digest("stocks", "ikyu", "mine") == expected
     assert len(dropped) > 20 and len(list(Path("cluster").glob("worker*/app-*"))) == 2
+    assert max(map(len, lake.snapshot("ikyu.sessions").periods.values())) > 1
     # The host sees only the day that it previews.
     assert len(fetched) <= 1 and Path("in a task").exists()
     logs = [path.read_text() for path in Path("cluster").rglob("*") if path.is_file()]

@@ -12,6 +12,7 @@ from daylake.build import reading, stager, window_check
 from daylake.errors import AuditError
 from daylake.ingest import file_source
 from daylake.project import work
+from daylake.storage import maintenance
 from daylake.storage.folders import open_folder
 from tests.support.cluster import use_cluster
 from tests.support.prices import FEBRUARY, JANUARY
@@ -152,6 +153,16 @@ def test_a_preview_reads_only_the_last_files_of_a_large_day(lake, monkeypatch):
     assert len(reading.find_latest(lake.snapshot("ikyu.landed_events")).paths) == 3
     monkeypatch.setattr(reading, "LATEST_ROWS", 2)
     assert len(reading.find_latest(lake.snapshot("ikyu.landed_events")).paths) == 2
+
+
+def test_erasing_removes_what_a_run_of_an_earlier_day_left_staged(lake, aws, monkeypatch):
+    use_site(lake, [Event(at("03-01 10:00"), "v", "u1")])
+    lake.skip_dagster().set(storage="s3://lake/tables")
+    open_folder("s3://lake/tables").write("staging/killed/rows.parquet", b"theirs")
+    assert "killed run" in lake.ok("erase", "u1").out and aws.list_keys("tables/staging/")
+    monkeypatch.setattr(maintenance, "UNCOMMITTED_HOURS", 0)
+    lake.ok("erase", "u1")
+    assert not aws.list_keys("tables/staging/")
 
 
 def test_an_audits_error_comes_back_from_an_executor_whole():

@@ -91,14 +91,6 @@ def test_the_deadline_stops_glues_own_retry(named, aws):
     assert [run["JobRunState"] for run in aws.runs] == ["FAILED", "STOPPED"]
 
 
-def test_a_script_from_an_earlier_release_still_gets_json(in_s3, aws):
-    in_s3.set(glue__job="ours", glue__role="arn:aws:iam::123456789012:role/glue")
-    aws.glue.create_job(Name="ours", Role="r", Command={}, DefaultArguments={"--daylake_request": "{}"})
-    aws.runs_scripts = False
-    in_s3.ok("run", "glue")
-    assert json.loads(aws.runs[0]["Arguments"]["--daylake_request"])["input"] == "s3://lake/in"
-
-
 def test_a_refusal_is_not_waited_out(named, aws):
     aws.faults = {"GetJobRuns": ["EntityNotFoundException"]}
     assert "AWS refused to start the Glue job se2_job1: EntityNotFoundException" in named.fails("run", "glue")

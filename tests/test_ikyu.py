@@ -205,7 +205,7 @@ def test_unknown_hotels_and_users_keep_their_revenue_and_warn(lake):
     [
         (tables.SESSIONS, "count(*) as page_views", "count(distinct time) as page_views"),
         (tables.SESSION_FACTS, "+ $gap_micros", ""),
-        (tables.SESSION_FACTS, "where bookings.status = 'confirmed'", ""),
+        (tables.SESSION_FACTS, "where status = 'confirmed'", ""),
         (tables.SESSION_FACTS, "else sessions.page_views end", "else 1 end"),
         (tables.DWH, "select *", "select * replace (revenue + 0.01 as revenue)"),
     ],

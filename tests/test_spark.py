@@ -2,12 +2,36 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from daylake.engines import spark, spark_task
+from daylake.settings.services import SparkSettings
+from daylake.storage.staging import StageRequest
+from daylake.tables.declarations import TableFiles
+from stock_pipeline.tables import GOLD
 from tests.support.prices import JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import free_port, wait_for
+
+
+def test_requests_side_by_side_never_read_each_others_views(monkeypatch):
+    def carry_out(views, request, folder):
+        views.update(request["inputs"])
+        time.sleep(0.05)
+        return {"files": {}, "results": {"read": [["2021-01-01", *views["incoming"]["files"]]]}}
+
+    def stage(path):
+        request = StageRequest(GOLD, None, {"incoming": TableFiles(GOLD, (path,))})
+        return spark.SparkEngine(SparkSettings(), "/lake").stage(request, "/staged")[1]["read"][0][1]
+
+    session = {}
+    monkeypatch.setattr(spark.SparkEngine, "_open_session", lambda _: session)
+    monkeypatch.setattr(spark_task, "carry_out", carry_out)
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(stage, ["/a", "/b"])) == ["file:///a", "file:///b"]
 
 
 @pytest.mark.slow

@@ -78,16 +78,14 @@ def _write_workbook(connection: duckdb.DuckDBPyConnection, table: Table, path: P
         formats = {kind: book.add_format({"num_format": style}) for kind, style in styles.items()}
         sheet.set_column(0, len(table.columns) - 1, 19)
         sheet.freeze_panes(1, 0)
+        for at, name in enumerate(table.column_names):
+            sheet.write_string(0, at, name)
         for line, row in enumerate(iter(cursor.fetchone, None), 1):
-            for at, name in enumerate(table.column_names if line == 1 else ()):
-                sheet.write_string(0, at, name)
             for at, value in enumerate(map(_to_cell, row)):
                 if isinstance(value, str):
                     sheet.write_string(line, at, value)
                 elif value is not None:
                     sheet.write(line, at, value, formats.get(type(value)))
-        for at, name in enumerate(() if count else table.column_names):
-            sheet.write_string(0, at, name)
     return int(count)
 
 

@@ -200,7 +200,8 @@ class Stager:
             parts = [self._compute(self.find_inputs(batch), batch) for batch in self.batches]
         found = settle_columns(self.table, parts, is_same_code and not everything)
         is_reshaped = found.shape != self.transaction.base.stored.shape
-        must_recompute = (is_reshaped and not everything) or found.is_whole > self.table.is_whole
+        has_become_whole = found.is_whole and not self.table.is_whole
+        must_recompute = (is_reshaped and not everything) or has_become_whole
         self.transaction.restart(found)
         if must_recompute:
             self.batches = self._split({*days, *built})

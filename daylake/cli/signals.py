@@ -27,15 +27,13 @@ def exit_on_signal() -> Iterator[None]:
     reader, writer = os.pipe()
     for end in (reader, writer):
         os.set_blocking(end, False)
-    earlier = (
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False),
-        signal.signal(signal.SIGTERM, _interrupt),
-    )
+    earlier_pipe = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    earlier_handler = signal.signal(signal.SIGTERM, _interrupt)
     try:
         yield
     finally:
-        signal.set_wakeup_fd(earlier[0])
-        signal.signal(signal.SIGTERM, earlier[1])
+        signal.set_wakeup_fd(earlier_pipe)
+        signal.signal(signal.SIGTERM, earlier_handler)
         received = b""
         with suppress(BlockingIOError):
             received = os.read(reader, 4096)

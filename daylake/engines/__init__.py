@@ -1,4 +1,4 @@
-"""Engines run SQL over Parquet files and write Parquet files. They know nothing of Delta."""
+"""Engines, which run SQL over Parquet files and write Parquet files, and tasks on a cluster's executors."""
 
 from typing import TYPE_CHECKING
 

@@ -81,7 +81,8 @@ class FileParser:
     ) -> Iterator[TypedRows]:
         names = name_columns([*map(to_snake_case, layout.header)], layout.width)
         # A separator at the end of each line is no column.
-        spare = names[len(layout.header) - (not layout.header[-1].strip()) :]
+        named = len(layout.header) if layout.header[-1].strip() else len(layout.header) - 1
+        spare = names[named:]
         for typed in read_typed(
             path, layout, names, self.source.types, _read_folders(file, names), ends_table
         ):

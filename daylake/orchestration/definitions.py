@@ -20,6 +20,9 @@ from daylake.orchestration.upkeep import define_upkeep
 from daylake.project.loading import Project, load_project
 from daylake.project.pipelines import Pipeline
 
+SAMPLE_VARIABLE = "_DAYLAKE_SAMPLE"
+"""The variable by which `daylake dev --sample` tells the processes that it starts."""
+
 
 def load_definitions(config: str | Path | None = None) -> dg.Definitions:
     """To merge with your own: the pipelines that have a source, your models, and the resource `lake`.
@@ -36,10 +39,6 @@ def load_code_location() -> dg.Definitions:
     location = Location(project, ("sample",) if project.is_sample and _is_instance_shared(project) else ())
     # The engine uses every core already, and a process for each step would cost 1.5 s.
     return dg.Definitions.merge(define_project(location), dg.Definitions(executor=dg.in_process_executor))
-
-
-SAMPLE_VARIABLE = "_DAYLAKE_SAMPLE"
-"""By which `daylake dev --sample` tells the processes that it starts."""
 
 
 def _is_instance_shared(project: Project) -> bool:

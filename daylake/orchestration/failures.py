@@ -13,28 +13,28 @@ from daylake.services.databricks.sessions import PIPES
 MAX_RETRIES = 2
 
 
-class _PassingFailure(dg.Failure):
+class _TransientFailure(dg.Failure):
     """Trying again mends neither a user's mistake nor one of ours, but may mend this."""
 
 
 def fail(errors: Sequence[DaylakeError]) -> dg.Failure:
     message = "\n\n".join(dict.fromkeys(map(str, errors)))
-    passes = all(isinstance(error, TransientError) for error in errors)
-    return (_PassingFailure if passes else dg.Failure)(message, allow_retries=False)
+    is_transient = all(isinstance(error, TransientError) for error in errors)
+    return (_TransientFailure if is_transient else dg.Failure)(message, allow_retries=False)
 
 
 @contextmanager
 def run_step(context: dg.AssetExecutionContext | None = None) -> Iterator[None]:
     """Around each step's work: it may start tasks on Databricks, and a user's mistake shows as its message.
 
-    With a context, a passing fault is retried. A retry policy would also retry a step that was cancelled.
+    With a context, a transient fault is retried. A retry policy would also retry a step that was cancelled.
     """
     PIPES.set(run_with_pipes)
     try:
         yield
-    except (DaylakeError, _PassingFailure) as error:
+    except (DaylakeError, _TransientFailure) as error:
         failure = fail([error]) if isinstance(error, DaylakeError) else error
-        if context and isinstance(failure, _PassingFailure) and context.retry_number < MAX_RETRIES:
+        if context and isinstance(failure, _TransientFailure) and context.retry_number < MAX_RETRIES:
             raise dg.RetryRequested(MAX_RETRIES, 2**context.retry_number) from failure
         raise failure from None
 

@@ -15,6 +15,8 @@ from daylake.storage.snapshots import open_snapshot
 from daylake.tables.declarations import Table
 from daylake.tables.sql import identifier, literal
 
+_UNCOMMITTED = "  files that a killed run left in the storage in the last day, until upkeep removes them"
+
 
 def erase(project: Project, pipeline: Pipeline, user_id: str, executor: Executor) -> list[str]:
     """Safe to run again. It opens no source, so it works while they are down."""
@@ -37,6 +39,7 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, executor: Executor
         maintenance.delete_table(project.store, table)
     files = sum(maintenance.vacuum(project.store, table, keep_hours=0) for table in reached)
     maintenance.trim_cache(project.store, keep_hours=0)
+    maintenance.sweep_staging(project.store)
     if problems := problems + _find_unfinished(project, _find_reached(project, pipeline), person):
         raise DaylakeError(f"The erasure is not finished; mend this and run it again. {' '.join(problems)}")
     copies = [one.target for name in sorted(names) for one in project.pipelines[name].exports]
@@ -52,6 +55,7 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, executor: Executor
         "What remains:",
         *(f"  {line}" for line in person.remains),
         "  the source database and log files, backups, your own sources, and any Glue input or output",
+        *([_UNCOMMITTED] if project.store.is_remote else []),
         *(["  the warehouses' own history and backups"] if copies else []),
     ]
 

@@ -1,5 +1,7 @@
 """The nightly upkeep of every stored table."""
 
+from collections import Counter
+
 from daylake.errors import ConflictError
 from daylake.project.loading import Project
 from daylake.storage import maintenance
@@ -23,18 +25,17 @@ def list_stored(project: Project) -> list[Table]:
 def keep_up(project: Project) -> list[str]:
     """Compact files and remove what is old. Return what was done."""
     project.prepare()
-    hours, done = project.settings.keep_days * 24, dict[str, list[int]]()
+    hours, compacted, removed = project.settings.keep_days * 24, Counter[str](), Counter[str]()
     for pipeline in project.pipelines.values():
         if pipeline.tidy:
             pipeline.tidy()
     for table in list_stored(project):
-        counts = done.setdefault(table.schema, [0, 0])
-        counts[0] += _compact(project, table)
-        counts[1] += maintenance.vacuum(project.store, table, hours)
+        compacted[table.schema] += _compact(project, table)
+        removed[table.schema] += maintenance.vacuum(project.store, table, hours)
     maintenance.sweep(project.store, hours)
     return [
-        f"{schema}: compacted {periods:,} days or months, and removed {files:,} old files."
-        for schema, (periods, files) in done.items()
+        f"{schema}: compacted {periods:,} days or months, and removed {removed[schema]:,} old files."
+        for schema, periods in compacted.items()
     ]
 
 

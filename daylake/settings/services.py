@@ -21,7 +21,7 @@ class WaitingSection(Section):
 
 class SparkSettings(Section):
     master: str = "local[*]"
-    """Any Spark master, such as spark://host:7077."""
+    """Any Spark master, such as spark://host:7077, or a Spark Connect address, such as sc://host:15002."""
     config: dict[str, str] = Field({}, examples=[{"spark.executor.memory": "8g"}])
     """More Spark settings."""
     timeout_seconds: float = Field(3 * 3600, gt=0)

@@ -58,13 +58,19 @@ def delete_table(store: Store, table: Table) -> None:
 def sweep(store: Store, keep_hours: int) -> None:
     """Remove what killed runs abandoned, and cached files, which can be fetched again."""
     cutoff = time.time() - keep_hours * 3600
-    if store.is_remote:
-        store.folder.delete([name for name, at in store.folder.scan(STAGING).items() if at < cutoff])
+    sweep_staging(store)
     for folder in ("state", "tables", "log_checksums") if not store.is_remote else ():
         for path in (store.root / folder).rglob(".*.tmp"):
             if is_unfinished(path.name) and path.stat().st_mtime < cutoff:
                 path.unlink(missing_ok=True)
     trim_cache(store, keep_hours)
+
+
+def sweep_staging(store: Store) -> None:
+    """On disk, a table's next writer clears what a killed one has staged."""
+    if store.is_remote:
+        cutoff = time.time() - UNCOMMITTED_HOURS * 3600
+        store.folder.delete([name for name, at in store.folder.scan(STAGING).items() if at < cutoff])
 
 
 def trim_cache(store: Store, keep_hours: int) -> None:

@@ -38,14 +38,7 @@ class GlueJob(RemoteJob):
         return {}
 
     def _write_arguments(self, token: str) -> dict[str, str]:
-        if not self.request:
-            return {TOKEN: token}
-        # A script that an earlier release deployed reads only JSON.
-        reads_json = self._definition.get("DefaultArguments", {}).get(ARGUMENT, "").startswith("{")
-        return {
-            TOKEN: token,
-            ARGUMENT: self.request.to_json() if reads_json else encode_request(self.request),
-        }
+        return {TOKEN: token} | ({ARGUMENT: encode_request(self.request)} if self.request else {})
 
     def _list_runs(self) -> list[dict[str, Any]]:
         """The newest come first."""

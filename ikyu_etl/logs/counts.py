@@ -28,7 +28,9 @@ def recount(
     bad = Counter(dict(engine.fetch(counts)))
     for name, line_range in ranges.items():
         log = logs[name] = _count(logs[name], name, loaded, line_range.start, dropped[name], bad[name])
-        if (log.bad - (not log.terminated)) * 2 > log.records:
+        # An unfinished last line may yet turn out well.
+        surely_bad = log.bad if log.terminated else log.bad - 1
+        if surely_bad * 2 > log.records:
             reason = engine.fetch(
                 f"select line, reason from rejects where log = {literal(name)} order by 1 limit 1"
             )

@@ -131,7 +131,8 @@ def _count_kept(was: Log | None, now: Checksums, checksums: ChecksumFiles) -> in
     """The lines of a grown file whose checksums are stored already."""
     if not was or len(was.appended) >= MAX_PIECES or len(now) <= was.whole_lines:
         return 0
-    return was.whole_lines * np.array_equal(checksums.load(was)[: was.whole_lines], now[: was.whole_lines])
+    lines = was.whole_lines
+    return lines if np.array_equal(checksums.load(was)[:lines], now[:lines]) else 0
 
 
 def _completes(was: Log, first: bytes, masker: Masker) -> bool:

@@ -215,8 +215,7 @@ def _number(line_range: LineRange, scans: dict[str, Scan]) -> Iterator[pa.Table]
 
 
 def _drop_blank(lines: pa.Table, shape: Shape) -> Iterator[pa.Table]:
-    blank = pc.match_substring_regex(
-        lines["text"], r"^[\s,;\x1a]*$" + "|^#" * shape.has_comments
-    ).combine_chunks()
+    pattern = r"^[\s,;\x1a]*$" + ("|^#" if shape.has_comments else "")
+    blank = pc.match_substring_regex(lines["text"], pattern).combine_chunks()
     if blank.false_count:
         yield lines.filter(pc.invert(blank)) if blank.true_count else lines

@@ -36,7 +36,7 @@ class Log(NamedTuple):
 
     @property
     def whole_lines(self) -> int:
-        return self.lines - (not self.terminated)
+        return self.lines if self.terminated else self.lines - 1
 
 
 class LogFile(NamedTuple):

@@ -71,11 +71,6 @@ def _list_inputs(
     }
 
 
-def _write_query(name: str, columns: str) -> str:
-    overlapping, query = (render(read_sql(file), {}) for file in ("overlapping", name))
-    return f"with overlapping as ({overlapping}) select {columns} from ({query}) as found"
-
-
 def may_repeat(
     cluster: Cluster | None,
     transaction: Transaction,
@@ -85,10 +80,12 @@ def may_repeat(
 ) -> bool:
     """Most logs that overlap are no copies. A cluster makes sure, as one executor would take them out."""
     inputs = _list_inputs(Task.here(transaction, cluster), transaction, files, spans)
-    return all(
-        transaction.ask(cluster or engine, inputs, {name: f"{_write_query(name, 'day')} limit 1"})[name]
-        for name in (["coincidences", "repeats"] if cluster else ["coincidences"])
-    )
+
+    def finds(name: str) -> bool:
+        query = f"select day from ({render(read_sql(name), {})}) as found limit 1"
+        return bool(transaction.ask(cluster or engine, inputs, {name: query})[name])
+
+    return finds("coincidences") and (cluster is None or finds("repeats"))
 
 
 def drop_repeats(
@@ -101,7 +98,7 @@ def drop_repeats(
     task, kept = Task.here(transaction), dict[str, dict[str, int]]()
     for name, rows in _list_inputs(task, transaction, files, spans).items():
         engine.bind(name, rows)
-    engine.fetch(f"create or replace table repeats as {_write_query('repeats', '*')}")
+    engine.fetch(f"create or replace table repeats as {render(read_sql('repeats'), {})}")
     days = {day for (day,) in engine.fetch("select distinct day::varchar from repeats")}
     for day in days:
         engine.bind("fresh", task.reach(TableFiles(LANDED_EVENTS, tuple(files[day]))))

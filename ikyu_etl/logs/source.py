@@ -95,7 +95,7 @@ class LogReader:
         if not gone:
             return None
         logs = {name: log for name, log in notes.logs.items() if name not in gone}
-        kept = {name: log.lines * (name in logs) for name, log in notes.logs.items()}
+        kept = {name: 0 if name in gone else log.lines for name, log in notes.logs.items()}
         self._drop_lines(transaction, engine, {name: notes.logs[name] for name in gone}, kept, None)
         tracker = Tracker(notes.tracked, self.rules)
         files = {name: file for name, file in notes.files.items() if file.log not in gone}

@@ -33,7 +33,7 @@ def declare(setup: Setup) -> Pipeline:
     graph = Graph.of(store, list_tables(site), site.sources, {site.name: site.days})
 
     look: dict[str, Any] = {
-        "currency": options.currency or "¥" * setup.is_sample,
+        "currency": options.currency or ("¥" if setup.is_sample else ""),
         "is_sample": setup.is_sample,
     }
     is_served = not options.url and not store.is_remote

@@ -31,5 +31,5 @@ def draw_bars(title: str, points: Mapping[date, int]) -> dict[str, object]:
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     hotels = values.get("hotels") or ([values["hotel"]] if "hotel" in values else [])
-    values["places"] = 2 * any(Decimal(hotel["revenue"]) % 1 for hotel in hotels)
+    values["places"] = 2 if any(Decimal(hotel["revenue"]) % 1 for hotel in hotels) else 0
     write_atomically(path, _TEMPLATES.get_template(template).render(values).encode())

@@ -1,17 +1,8 @@
 -- A cancelled booking belongs to the session that it would have had if it were confirmed.
 with cancelled as (
-    select
-        coalesce(sessions.day, bookings.day) as day,
-        sessions.channel,
-        row_number() over (
-            partition by bookings.booking_id order by sessions.started_at desc, sessions.session_id
-        ) as preference
-    from ikyu.hotel_bookings as bookings
-    left join ikyu.session_users as sessions
-        on sessions.user_key = bookings.user_key
-        and sessions.started_at <= bookings.booked_at
-        and epoch_us(bookings.booked_at) <= epoch_us(sessions.ended_at) + $gap_micros
-    where bookings.status = 'cancelled'
+    select coalesce(session_day, day) as day, channel
+    from ({{ attributed }}) as every_booking
+    where status = 'cancelled'
 ),
 
 entries as (
@@ -19,7 +10,7 @@ entries as (
     select day, channel, substring(session_id, 1, 32) as visitor, converted, page_views, bookings, revenue, 0 as lost
     from ikyu.dwh
     union all
-    select day, channel, null, null, 0, 0, 0, 1 from cancelled where preference = 1
+    select day, channel, null, null, 0, 0, 0, 1 from cancelled
 )
 
 select

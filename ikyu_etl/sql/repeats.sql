@@ -4,7 +4,7 @@ with events as materialized (
     select
         log, line, day, time, is_fresh,
         hash(time, visitor_key, user_key, page, query, referrer_host, user_agent, status) as request
-    from overlapping
+    from ({{ overlapping }}) as overlapping
 ),
 
 shared as (

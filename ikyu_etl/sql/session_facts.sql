@@ -1,20 +1,5 @@
-with candidates as (
-    select
-        bookings.*,
-        sessions.session_id,
-        row_number() over (
-            partition by bookings.booking_id order by sessions.started_at desc, sessions.session_id
-        ) as preference
-    from ikyu.hotel_bookings as bookings
-    left join ikyu.session_users as sessions
-        on sessions.user_key = bookings.user_key
-        and sessions.started_at <= bookings.booked_at
-        and epoch_us(bookings.booked_at) <= epoch_us(sessions.ended_at) + $gap_micros
-    where bookings.status = 'confirmed'
-),
-
-attributed as (
-    select * from candidates where preference = 1
+with attributed as (
+    select * from ({{ attributed }}) as every_booking where status = 'confirmed'
 ),
 
 placed as (

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from functools import lru_cache
 from itertools import pairwise
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import pyarrow as pa
 
@@ -65,15 +65,15 @@ def _decide_order(texts: Sequence[str], readings: Sequence[_Readings], advice: s
     pairs = list(zip(texts, readings, strict=True))
     if short := [(text, found) for text, found in pairs if found.short and any(found[:3])]:
         # Read in the wrong order, a series of trading days leaps by months or years.
-        daily = [_is_daily([found[:3][at] for _, found in short]) for at in range(3)]
-        fits = [sum(found[at] is not None for _, found in short) for at in range(3)]
-        if daily[2] > any(daily[:2]) or fits[2] > max(fits[:2]):
+        by_day, by_month, by_year = (
+            [getattr(found, order) for _, found in short] for order in get_args(Order)
+        )
+        is_daily, is_otherwise_daily = _is_daily(by_year), _is_daily(by_day) or _is_daily(by_month)
+        fits, fits_otherwise = _count_dates(by_year), max(_count_dates(by_day), _count_dates(by_month))
+        if (is_daily and not is_otherwise_daily) or fits > fits_otherwise:
             return "year_first"
-        if (
-            daily[2] == any(daily[:2])
-            and fits[2] == max(fits[:2])
-            and short[0][1].year_first not in short[0][1][:2]
-        ):
+        is_tie = is_daily == is_otherwise_daily and fits == fits_otherwise
+        if is_tie and by_year[0] not in (by_day[0], by_month[0]):
             raise BadFileError(
                 f"its dates are ambiguous: {short[0][0]} could start or end with the year; {advice}"
             )
@@ -87,6 +87,10 @@ def _decide_order(texts: Sequence[str], readings: Sequence[_Readings], advice: s
     if either and not (day_first or month_first):
         raise BadFileError(f"its dates are ambiguous: {either[0]} could be day or month first; {advice}")
     return "day_first" if day_first else "month_first"
+
+
+def _count_dates(days: Sequence[date | None]) -> int:
+    return sum(day is not None for day in days)
 
 
 def _is_daily(days: Sequence[date | None]) -> bool:

@@ -144,8 +144,8 @@ def _find_escape(text: str, delimiter: str) -> str | None:
 
 def _is_title(cells: Sequence[str], filled: int, width: int) -> bool:
     """A title starts at the left and leaves most of its row empty. A header may lack its first name."""
-    most = width // 2 if width > 3 else int(width > 2 or width > len(cells))
-    return cells[0] == "sep=" or (bool(cells[0].strip()) and filled <= most)
+    limit = width // 2 if width > 3 else 1 if width > 2 or width > len(cells) else 0
+    return cells[0] == "sep=" or (bool(cells[0].strip()) and filled <= limit)
 
 
 def _lay_out(encoding: str, delimiter: str, rows: Sequence[tuple[list[str], int]], at: int) -> Layout:

@@ -35,10 +35,10 @@ def explain(doing: str, waiting: bool = False) -> Iterator[None]:
     try:
         yield
     except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
-        passes = isinstance(
+        is_transient = isinstance(
             error, OSError | TransportError | exceptions.ServerError | exceptions.TooManyRequests
         )
-        if waiting and (passes or "rateLimitExceeded" in str(getattr(error, "errors", ""))):
+        if waiting and (is_transient or "rateLimitExceeded" in str(getattr(error, "errors", ""))):
             raise TransientError(str(error)) from None
         raise RefusedError(f"BigQuery did not {doing}: {error}") from None
 
