@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
+from daylake.engines.spark_task import carry_out
 from daylake.storage.folders import open_folder
 from ikyu_etl.generator import Site
 from stock_pipeline.sample import write_prices
@@ -86,8 +87,7 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
 
     with serve_spark(lake.folder / "cluster") as cluster, drop_requests(s3, 20) as (unsteady, dropped):
         lake.set(home="on spark", storage="s3://lake/lake", ikyu__logs="s3://lake/logs")
-        config = CONFIG | {"spark.sql.adaptive.advisoryPartitionSizeInBytes": "40k"}
-        lake.set(engine="spark", spark__master=cluster.url, spark__config=json.dumps(config))
+        lake.set(engine="spark", spark__master=cluster.url, spark__config=json.dumps(CONFIG))
         variables = os.environ | name_s3(unsteady) | {"TZ": "Pacific/Chatham"}
         run = lake.spawn("python", "-c", SMALL_TASKS, "run", "mine", "ikyu", env=variables)
         wait_for(
@@ -102,7 +102,6 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
         assert run.returncode == 0, said
     assert lake.digest("stocks", "ikyu", "mine") == expected
     assert len(dropped) > 20 and len(list(Path("cluster").glob("worker*/app-*"))) == 2
-    assert max(map(len, lake.snapshot("ikyu.sessions").periods.values())) > 1
     # The host sees only the day that it previews.
     assert len(fetched) <= 1 and Path("in a task").exists()
     logs = [path.read_text() for path in Path("cluster").rglob("*") if path.is_file()]
@@ -154,6 +153,12 @@ def test_spark_connect_builds_the_stock_tables_and_deltas_reader_reads_every_tab
             if number == 3:
                 assert re.search("ikyu: compacted [1-9]", lake.ok("upkeep").out)
         assert stream() == 8
+
+        spark.conf.set("spark.sql.adaptive.advisoryPartitionSizeInBytes", "100k")
+        one_day = "select id, '2021-01-01' as period from range(0, 200000, 1, 4)"
+        request = {"inputs": {}, "query": one_day, "period": "period", "schema": "id long", "where": "true"}
+        files = carry_out(spark, request | {"audit_queries": {}}, f"{lake.folder}/large day")["files"]
+        assert len(files) > 1 and sum(files.values()) == 200_000
         spark.stop()
 
 
