@@ -7,6 +7,8 @@ from contextlib import closing
 import pandas as pd
 import pytest
 
+from tests.support.prices import JANUARY
+
 TRADES = "Traded On,Ticker,Shares\n2024-01-30,007,1200\n2024-01-31,Öl,2\n"
 TYPED = 'day="traded_on", types={"shares": "bigint"}'
 ROWS = [("2024-01-30", "007", 1200), ("2024-01-31", "Öl", 2)]
@@ -62,6 +64,13 @@ def test_renaming_deleting_and_emptying_files_neither_doubles_nor_loses_rows(lak
     lake.write("trades/c.csv", "Traded On,Ticker,Shares,Note\n2024-02-01,X,1,new\n")
     lake.ok("run")
     assert lake.rows("select sum(shares), count(note) from mine.trades") == [(1204, 1)]
+
+
+def test_a_run_with_nothing_new_adds_no_version_to_a_landed_table(lake, trades):
+    lake.set(stocks__source=lake.write("A.csv", JANUARY))
+    for _ in range(2):
+        lake.ok("run")
+    assert [lake.snapshot(name).delta.version() for name in ("mine.landed_trades", "stocks.landed")] == [1, 1]
 
 
 def test_a_bad_row_is_rejected_by_its_line(lake, trades):

@@ -211,7 +211,8 @@ class Transaction:
         changed = self.find_changed()
         periods = {table.period_of(day) for day in changed.union(rewrite)}
         is_new = self.is_reshaped and bool(self.days or notes)
-        if not periods and not is_new and replace(ledger, declared=old.declared) == old:
+        # As they are stored, since a tuple in the notes comes back as a list.
+        if not periods and not is_new and replace(ledger, declared=old.declared).dump() == old.dump():
             return self.base.ledger
         added = {period: self._files.get(period, {}) for period in periods}
         replaced = periods & self._replaced
