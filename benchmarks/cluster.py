@@ -18,6 +18,8 @@ from tests.support.spark import CONFIG, serve_spark
 from tests.support.storage import name_s3, serve_s3
 
 EVENTS = [int(count) for count in os.environ.get("EVENTS", "10000000 30000000").split()]
+MAX_DAY_EVENTS = 7_000_000
+"""The generator holds a day as one Arrow array, of at most 2 GB."""
 
 
 def read_cpu_seconds() -> float:
@@ -81,7 +83,7 @@ def time_run(folder: Path, workers: int, logs: str, label: str) -> Cost:
 
 
 def upload_site(folder: Path, events: int, days: int, seed: int) -> tuple[Path, str]:
-    print(f"  {events:,} events over {days} days:")
+    print(f"  {events:,} events, {events // days:,} a day:")
     generate(place := folder / f"{events}-{days}", events, days, seed)
     for path in (place / "site" / "logs").iterdir():
         open_folder(f"s3://lake/{place.name}").take(path, path.name)
@@ -98,6 +100,6 @@ def run(folder: Path, seed: int) -> None:
         with use_one_core():
             one = time_run(place, 1, logs, "one worker, which shares its core with them as two do")
         target("two workers, times as fast as that", one.seconds / two.seconds, at_least=1.6)
-        for events, days in [(EVENTS[0], 1), *((more, 60) for more in EVENTS[1:])]:
+        for events, days in [(min(EVENTS[0], MAX_DAY_EVENTS), 1), *((more, 60) for more in EVENTS[1:])]:
             place, logs = upload_site(folder, events, days, seed)
             time_run(place, 2, logs, "two one-core workers")

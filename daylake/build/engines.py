@@ -31,6 +31,10 @@ def find_cluster(settings: Settings, store: Store, source: str | Path | None = N
     """The engine, if it runs Python too, and its executors reach the store and the files of any `source`."""
     if settings.engine != "spark" or not store.is_remote or (source is not None and not is_remote(source)):
         return None
+    import pyarrow as pa
+
     from daylake.engines.spark import SparkEngine
 
+    # The host then handles few rows, and Arrow's own allocator would keep what each thread has once used.
+    pa.set_memory_pool(pa.system_memory_pool())
     return SparkEngine(settings.spark, store.url)

@@ -15,7 +15,7 @@ from daylake.tables.days import to_ranges
 from daylake.tables.declarations import TableFiles
 from daylake.tables.sql import identifier, literal
 
-LATEST_FILES, LATEST_ROWS = 5, 1_000_000
+LATEST_FILES, LATEST_ROWS = 5, 200_000
 """A preview reads no further file once it has this many, as it may have to download them."""
 
 

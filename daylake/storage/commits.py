@@ -53,7 +53,7 @@ def commit(
         size = folder.adopt(file, f"{base.prefix}/{path}", base.store.cache)
         return AddAction(path, size, {column: period}, millis, True, stats)
 
-    with ThreadPoolExecutor(16 if base.store.is_remote else 1) as pool:
+    with ThreadPoolExecutor(8 if base.store.is_remote else 1) as pool:
         pairs = [(period, file) for period in added for file in added[period]]
         actions: list[Any] = list(pool.map(lambda pair: add(*pair), pairs))
     folder.write(f"{base.prefix}/_ledger/{now}.json", ledger.dump())
