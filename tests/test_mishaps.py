@@ -14,7 +14,7 @@ from daylake.errors import BadFileError
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.typed import name_columns, read_typed
 from daylake.ingest.formats.values import Spelling
-from stock_pipeline import landing
+from stock_pipeline import landing, merging
 from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
@@ -200,7 +200,7 @@ def test_a_row_in_the_future_is_judged_again(stocks, monkeypatch):
     write_opens(stocks, "A.csv", 4, 1, 1, 1, 1)
     with monkeypatch.context() as patch:
         patch.setattr(landing, "read_clock", lambda zone: pd.Timestamp("2024-03-05"))
-        patch.setattr(landing, "RECHECK_SECONDS", 0.01)
+        patch.setattr(merging, "RECHECK_SECONDS", 0.01)
         assert "1 rejected" in stocks.ok("run").out
     time.sleep(0.02)
     assert "4 published + 0 waiting + 0 rejected" in stocks.ok("run").out
@@ -248,7 +248,7 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed,
             with monkeypatch.context() as patch:
                 earlier = pd.Timestamp(min(files[ticker]))
                 patch.setattr(landing, "read_clock", lambda zone, now=earlier: now)
-                patch.setattr(landing, "RECHECK_SECONDS", 1e-6)
+                patch.setattr(merging, "RECHECK_SECONDS", 1e-6)
                 stocks.ok("run")
         else:
             path.write_text("") if action == "empty" else path.unlink()
