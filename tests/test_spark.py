@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from daylake.engines import spark, spark_task
@@ -45,7 +46,7 @@ def test_a_master_that_is_gone_or_a_cancel_leaves_the_tables_as_they_were(lake, 
     assert "Gave up on Spark" in process.communicate()[0] and process.returncode == 1
     lake.set(spark__timeout_seconds=300)
     process = lake.spawn("daylake", "run", "stocks")
-    wait_for((lake.home / "staging" / "stocks.bronze").exists, "the build")
+    wait_for(lambda: any(one.name() == "java" for one in psutil.Process(process.pid).children()), "Spark")
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)
     assert process.returncode != 0 and lake.versions("stocks") == before
