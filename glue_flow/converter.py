@@ -21,7 +21,7 @@ from daylake.ingest import (
     write_rules,
 )
 from glue_flow.columns import ARTICLE_KEYS, Declaration
-from glue_flow.inputs import list_inputs, open_input
+from glue_flow.inputs import list_inputs
 from glue_flow.output import Entry, Manifest, Output
 from glue_flow.request import Request
 from glue_flow.staging import CsvStager, Outcome
@@ -34,13 +34,13 @@ def spread_over_threads(work: Callable[[Any], T], tasks: Sequence[Any]) -> Itera
         return list(pool.map(work, tasks))
 
 
-def declare(request: Request, manifest: Manifest, names: Iterable[str]) -> Declaration:
+def declare(request: Request, manifest: Manifest, files: Iterable[SourceFile]) -> Declaration:
     """With nothing set, the article's declaration holds if the first files have its four time columns."""
     types = {name.lower(): kind for name, kind in (request.types or {}).items()}
     keys = [key.lower() for key in request.keys or ()]
     if request.keys is None or request.types is None:
         if manifest.keys is None:
-            is_article = any(_has_article_keys(request, name) for name in names)
+            is_article = any(_has_article_keys(request, file) for file in files)
         else:
             is_article = all(key in manifest.types or key in manifest.keys for key in ARTICLE_KEYS)
         if is_article and request.keys is None:
@@ -50,8 +50,8 @@ def declare(request: Request, manifest: Manifest, names: Iterable[str]) -> Decla
     return Declaration(types, keys)
 
 
-def _has_article_keys(request: Request, name: str) -> bool:
-    with suppress(BadFileError, OSError), open_input(request.input, name) as path:
+def _has_article_keys(request: Request, file: SourceFile) -> bool:
+    with suppress(BadFileError, OSError), file.borrow() as path:
         if layout := find_layout(path, request.spelling):
             return {name.lower() for name in name_columns(layout.header, layout.width)} > set(ARTICLE_KEYS)
     return False
@@ -59,7 +59,7 @@ def _has_article_keys(request: Request, name: str) -> bool:
 
 def plan(request: Request, manifest: Manifest, home: Path) -> tuple[list[SourceFile], Declaration, Tracker]:
     files = list_inputs(request.input, home)
-    declaration = declare(request, manifest, [file.name for file in files[:20]])
+    declaration = declare(request, manifest, files[:20])
     rules = {"types": declaration.types, "partition_keys": declaration.keys, **request.spelling.list_rules()}
     return files, declaration, Tracker(manifest.list_tracked(), write_rules(rules))
 

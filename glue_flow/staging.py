@@ -24,7 +24,6 @@ from daylake.ingest import (
 from daylake.storage import is_remote
 from glue_flow.columns import Declaration
 from glue_flow.csv_file import Converted, convert
-from glue_flow.inputs import open_input
 from glue_flow.output import Entry, Output
 from glue_flow.partitions import MAX_PARTITIONS, Part
 from glue_flow.request import Request
@@ -44,7 +43,7 @@ class CsvStager:
 
     def read(self, file: SourceFile) -> Outcome:
         request, folders = self.request, read_folders(file.name)
-        with open_input(request.input, file.name) as path, _open_scratch(request) as scratch:
+        with file.borrow() as path, _open_scratch(request) as scratch:
             try:
                 layout = find_layout(path, request.spelling)
                 converted = (

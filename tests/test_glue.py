@@ -1,5 +1,7 @@
 import json
+import os
 import random
+import sys
 from datetime import date
 
 import dagster as dg
@@ -46,6 +48,13 @@ def test_the_articles_rows_come_out_as_they_went_in_and_only_once(lake):
     assert any("logs/year=2017/month=12/day=1/hour=1/" in str(path) for path in files)
     lake.ok("run", "glue", "--sample")
     assert {path: path.stat().st_mtime_ns for path in (lake.home / "sample" / "glue").rglob("*.*")} == files
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such a name")
+def test_a_file_whose_name_is_not_utf8_is_read(flow):
+    flow.write(os.fsdecode(b"in/caf\xe9.csv"), "k,n\nb,2\n")
+    flow.skip_dagster().ok("run", "glue")
+    assert flow.rows(ALL) == [("b", "2")]
 
 
 def test_csv_spectrum_round_trips(lake, shared):

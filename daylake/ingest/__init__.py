@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         convert_plainly,
         name_arrow_type,
     )
-    from daylake.ingest.listing import SourceFile, find_root, group_by_size, list_files
+    from daylake.ingest.listing import SourceFile, group_by_size, list_files
     from daylake.ingest.rejects import (
         REJECTS,
         Reject,

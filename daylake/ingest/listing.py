@@ -6,7 +6,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +38,11 @@ class SourceFile:
     def open(self) -> BinaryIO:
         """A stream that downloads only what is read."""
         return self.path.open("rb")
+
+    @contextmanager
+    def borrow(self) -> Iterator[Path]:
+        """Like `path`, but a download is deleted afterwards."""
+        yield self.path
 
     def digest(self) -> str:
         with self.path.open("rb") as stream:
@@ -96,6 +101,11 @@ class StoredFile(SourceFile):
 
     def open(self) -> BinaryIO:
         return open_folder(self._url).open(self.name)
+
+    @contextmanager
+    def borrow(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(open_folder(self._url).fetch([self.name], Path(scratch))[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredFile, (self.name, self._url, self._stamp, self._scratch)
@@ -166,16 +176,6 @@ def group_by_size(items: Iterable[T], size: Callable[[T], int], limit: int) -> I
             group, total = [], 0
     if group:
         yield group
-
-
-def find_root(source: str, name: str) -> str:
-    """The folder or prefix in which one of the source's files has this name."""
-    source = source.rstrip("/") if is_remote(source) else str(Path(source).expanduser())
-    if Path(source).is_dir():
-        return source
-    if not Path(source).exists() and (mark := _GLOB.search(source)):
-        return source[: mark.start()].rpartition("/")[0] or "."
-    return source.rpartition("/")[0] or "." if source.rpartition("/")[2] == name else source
 
 
 def _list_stored(url: str) -> list[SourceFile]:

@@ -19,6 +19,7 @@ from daylake.services.databricks.runs import JobRun
 from daylake.services.databricks.sessions import find_pipes
 from daylake.services.remote import Waiter
 from daylake.settings.services import DatabricksSettings
+from daylake.storage.folder_interface import STAGING
 from daylake.storage.folders import fetch_files, is_remote
 from daylake.storage.store import Store
 from daylake.tables.declarations import TableFiles
@@ -63,7 +64,7 @@ class Workspace:
             assert options.job_id
             waiter.run(JobRun(self.client, options.job_id, work, arguments))
 
-        scratch = f"staging/{work}"
+        scratch = f"{STAGING}/{work}"
         extras = {"task": task, "request": request, "folder": folder, "staged": staged}
         try:
             with explain(f"use the volume {options.volume}"):
