@@ -155,6 +155,8 @@ class Table:
     """For a user's model, the file that declares it."""
     lineage: Mapping[str, tuple[Origin, ...]] | None = None
     """Each column's origins, if they have been traced already."""
+    timezone: str | None = None
+    """The time zone of its days, or of the days that it was made from. A model's SQL runs in it."""
 
     @property
     def schema(self) -> str:

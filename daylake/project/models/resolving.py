@@ -10,10 +10,11 @@ from daylake.errors import DaylakeError
 from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source
 from daylake.project.models import sources
+from daylake.project.models.audits import declare_audit, find_audited_table
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.pandas_tables import PandasModel
-from daylake.project.models.sql_models import SqlFile, declare_audit, declare_sql_model, find_audited_table
+from daylake.project.models.sql_models import SqlFile, declare_sql_model
 from daylake.project.pipelines import Pipeline, Setup, list_tables
 from daylake.storage.snapshots import open_snapshot
 from daylake.tables.audits import list_audits

@@ -1,4 +1,4 @@
-"""A SQL file as a table or an audit. Inputs, columns, windows and lineage come from the SQL."""
+"""A SQL file as a table. Inputs, columns, windows and lineage come from the SQL."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +12,11 @@ from daylake.engines.duckdb import DuckDBEngine, explain_error
 from daylake.errors import DaylakeError
 from daylake.storage.staging import PERIOD
 from daylake.tables import queries
-from daylake.tables.declarations import Audit, Column, Input, Origin, Personal, Table
+from daylake.tables.declarations import Column, Input, Origin, Personal, Table
 from daylake.tables.headers import read_header, read_windows, split_names
 from daylake.tables.lineage import trace_columns
 from daylake.tables.same_day import find_same_day_inputs
-from daylake.tables.sql import identifier, render
+from daylake.tables.sql import render
 
 DAY_NAMES = ("day", "date")
 _BY_SENSITIVITY: Sequence[Personal] = ("sensitive", "hashed", "coarsened")
@@ -138,31 +138,3 @@ def inherit(
     passed = [one.description for one in found.values() if one.name == column.name and len(found) == 1]
     personal = next((kind for kind in _BY_SENSITIVITY if kind in kinds), None)
     return replace(column, description="".join(passed), personal=personal)
-
-
-def find_audited_table(name: str, audit: SqlFile) -> str:
-    """The table in its header, or else the only one of its own schema that it reads."""
-    named = read_header(audit.sql, ("table", "severity")).get("table")
-    own = [table for table in audit.reads if table.partition(".")[0] == name.partition(".")[0]]
-    found = [named.lower()] if named else own or audit.reads
-    if len(found) != 1 or found[0] not in audit.reads:
-        raise DaylakeError("name the table that it reads and audits in a line `-- table: schema.table`")
-    return found[0]
-
-
-def declare_audit(name: str, audit: SqlFile, table: Table, engine: DuckDBEngine | None) -> Audit:
-    """With no engine, the columns of what it reads are not known yet."""
-    header = read_header(audit.sql, ("table", "severity"))
-    if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
-        raise DaylakeError("its severity must be error or warn")
-    columns = describe_query(engine, audit.sql) if engine else []
-    dates = [column.name for column in columns if column.type == "date" and column.name == table.day]
-    day = identifier(dates[0]) if dates else "cast(null as date)"
-    return Audit(
-        name.partition(".")[2],
-        header.description or f"{audit.file} finds no row.",
-        f"select {day} from ({render(audit.sql, {})}) as found",
-        severity == "error",
-        whole=True,
-        reads=tuple(other for other in audit.reads if other != table.name),
-    )

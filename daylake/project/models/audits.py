@@ -1,0 +1,36 @@
+"""A SQL file as an audit."""
+
+from daylake.engines.duckdb import DuckDBEngine
+from daylake.errors import DaylakeError
+from daylake.project.models.sql_models import SqlFile, describe_query
+from daylake.tables.declarations import Audit, Table
+from daylake.tables.headers import read_header
+from daylake.tables.sql import identifier, render
+
+
+def find_audited_table(name: str, audit: SqlFile) -> str:
+    """The table in its header, or else the only one of its own schema that it reads."""
+    named = read_header(audit.sql, ("table", "severity")).get("table")
+    own = [table for table in audit.reads if table.partition(".")[0] == name.partition(".")[0]]
+    found = [named.lower()] if named else own or audit.reads
+    if len(found) != 1 or found[0] not in audit.reads:
+        raise DaylakeError("name the table that it reads and audits in a line `-- table: schema.table`")
+    return found[0]
+
+
+def declare_audit(name: str, audit: SqlFile, table: Table, engine: DuckDBEngine | None) -> Audit:
+    """With no engine, the columns of what it reads are not known yet."""
+    header = read_header(audit.sql, ("table", "severity"))
+    if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
+        raise DaylakeError("its severity must be error or warn")
+    columns = describe_query(engine, audit.sql) if engine else []
+    dates = [column.name for column in columns if column.type == "date" and column.name == table.day]
+    day = identifier(dates[0]) if dates else "cast(null as date)"
+    return Audit(
+        name.partition(".")[2],
+        header.description or f"{audit.file} finds no row.",
+        f"select {day} from ({render(audit.sql, {})}) as found",
+        severity == "error",
+        whole=True,
+        reads=tuple(other for other in audit.reads if other != table.name),
+    )
