@@ -21,6 +21,17 @@ class BadFileError(DaylakeError):
     """One file is unreadable, ambiguous or mostly bad. Other files are still published."""
 
 
+class QuotingError(DaylakeError):
+    """A failure whose message ends in the words of an engine or a library, which may quote a row's values."""
+
+    def __init__(self, summary: str, quote: str = "") -> None:
+        super().__init__(summary, quote)
+        self.summary, self.quote = summary, quote
+
+    def __str__(self) -> str:
+        return f"{self.summary}: {self.quote}" if self.quote else self.summary
+
+
 class BadDaysError(DaylakeError):
     """A table cannot be built for these days. Its other days can."""
 

@@ -1,4 +1,7 @@
-"""The ikyu tables that are assets."""
+"""The ikyu tables that are assets.
+
+No build checks their windows, which would cost a full rebuild. The test suite runs that check instead.
+"""
 
 import re
 from pathlib import Path
@@ -21,7 +24,7 @@ HOTELS = Table(
     key=("hotel_id",),
     files_by="month",
     sql=read_sql("hotels"),
-    inputs=(Input(LANDED_HOTELS.name, backlog=True),),
+    inputs=(Input(LANDED_HOTELS.name, backlog=True, checked=False),),
 )
 
 BOOKINGS = Table(
@@ -32,7 +35,7 @@ BOOKINGS = Table(
     key=("booking_id",),
     files_by="month",
     sql=read_sql("bookings"),
-    inputs=(Input(LANDED_BOOKINGS.name),),
+    inputs=(Input(LANDED_BOOKINGS.name, checked=False),),
 )
 
 USERS = Table(
@@ -43,7 +46,7 @@ USERS = Table(
     key=("user_key",),
     files_by="month",
     sql=read_sql("users"),
-    inputs=(Input(LANDED_USERS.name, backlog=True),),
+    inputs=(Input(LANDED_USERS.name, backlog=True, checked=False),),
 )
 
 ACCESS_LOG = Table(
@@ -52,7 +55,7 @@ ACCESS_LOG = Table(
     LANDED_EVENTS.columns,
     day="day",
     sql=read_sql("access_log"),
-    inputs=(Input(LANDED_EVENTS.name),),
+    inputs=(Input(LANDED_EVENTS.name, checked=False),),
     tallies=LANDED_EVENTS.tallies,
 )
 
@@ -74,7 +77,7 @@ HOTEL_BOOKINGS = Table(
     key=("booking_id",),
     files_by="month",
     sql=read_sql("hotel_bookings"),
-    inputs=(Input(BOOKINGS.name), Input(HOTELS.name, before=None)),
+    inputs=(Input(BOOKINGS.name, checked=False), Input(HOTELS.name, before=None, checked=False)),
     audits=(
         Audit(
             "all_bookings",
@@ -105,7 +108,7 @@ MASKED_USERS = Table(
     key=("user_key",),
     files_by="month",
     sql=read_sql("masked_users"),
-    inputs=(Input(USERS.name),),
+    inputs=(Input(USERS.name, checked=False),),
 )
 
 WAREHOUSE_ACCESS_LOG = Table(
@@ -114,7 +117,7 @@ WAREHOUSE_ACCESS_LOG = Table(
     ACCESS_LOG.columns,
     day="day",
     sql=read_sql("warehouse_access_log"),
-    inputs=(Input(ACCESS_LOG.name),),
+    inputs=(Input(ACCESS_LOG.name, checked=False),),
 )
 
 PAGE_VIEWS = Column("page_views", "long", "The session's successful requests for pages.", required=True)
@@ -154,7 +157,7 @@ SESSIONS = Table(
     key=("session_id",),
     key_fixes_day=True,
     sql=read_sql("sessions"),
-    inputs=(Input(WAREHOUSE_ACCESS_LOG.name, before=2, after=1),),
+    inputs=(Input(WAREHOUSE_ACCESS_LOG.name, before=2, after=1, checked=False),),
     audits=(
         Audit("all_page_views", "The sessions hold each day's page views.", read_sql("audits/sessions")),
     ),
@@ -170,7 +173,10 @@ SESSION_USERS = Table(
     key_fixes_day=True,
     sql=read_sql("session_users"),
     # A visitor can sign up after midnight, in a session of the day before.
-    inputs=(Input(SESSIONS.name), Input(MASKED_USERS.name, before=None, after=1)),
+    inputs=(
+        Input(SESSIONS.name, checked=False),
+        Input(MASKED_USERS.name, before=None, after=1, checked=False),
+    ),
     audits=(
         Audit("all_page_views", "Each day has its sessions' page views.", read_sql("audits/session_users")),
     ),
@@ -198,7 +204,10 @@ SESSION_FACTS = Table(
     ),
     day="day",
     sql=read_sql("session_facts"),
-    inputs=(Input(SESSION_USERS.name, before=2, after=2), Input(HOTEL_BOOKINGS.name, before=2, after=2)),
+    inputs=(
+        Input(SESSION_USERS.name, before=2, after=2, checked=False),
+        Input(HOTEL_BOOKINGS.name, before=2, after=2, checked=False),
+    ),
     audits=(
         Audit(
             "totals_match_inputs",
@@ -214,7 +223,7 @@ DWH = Table(
     SESSION_FACTS.columns,
     day="day",
     sql=read_sql("dwh"),
-    inputs=(Input(SESSION_FACTS.name),),
+    inputs=(Input(SESSION_FACTS.name, checked=False),),
     audits=(
         Audit(
             "totals_match_inputs",
@@ -246,7 +255,7 @@ DAILY = Table(
     day="day",
     files_by="month",
     sql=read_sql("daily"),
-    inputs=(Input(DWH.name), *SESSION_FACTS.inputs),
+    inputs=(Input(DWH.name, checked=False), *SESSION_FACTS.inputs),
 )
 
 BUILT = (

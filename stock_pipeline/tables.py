@@ -1,4 +1,7 @@
-"""The stock tables."""
+"""The stock tables.
+
+No build checks their windows, which would cost a full rebuild. The test suite runs that check instead.
+"""
 
 from pathlib import Path
 
@@ -44,7 +47,7 @@ BRONZE = Table(
     files_by="month",
     sql=read_sql("bronze"),
     views=("ticker", "bronze_{}_data"),
-    inputs=(Input(LANDED.name),),
+    inputs=(Input(LANDED.name, checked=False),),
     audits=(
         Audit(
             "open_within_range",
@@ -64,7 +67,7 @@ SILVER = Table(
     files_by="month",
     sql=read_sql("silver"),
     views=("ticker", "silver_{}_data"),
-    inputs=(Input(BRONZE.name),),
+    inputs=(Input(BRONZE.name, checked=False),),
 )
 
 GOLD = Table(
@@ -77,7 +80,7 @@ GOLD = Table(
     files_by="month",
     sql=read_sql("gold"),
     views=("ticker", "gold_{}_data"),
-    inputs=(Input(SILVER.name, month=True),),
+    inputs=(Input(SILVER.name, month=True, checked=False),),
     builds_months=True,
 )
 

@@ -9,7 +9,7 @@ from daylake.engines.duckdb import open_duckdb
 from daylake.errors import AuditError
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.store import Store
-from daylake.storage.transaction import Transaction, open_transaction
+from daylake.storage.transaction import open_transaction
 from daylake.tables.declarations import Column, Table
 from tests.support.prices import GOLD, highest_opens, read_clean
 
@@ -95,17 +95,6 @@ def test_a_key_holds_over_all_days(store):
     with pytest.raises(AuditError, match="unique_key found 2 bad rows on 2021-01-01, 2021-01-20"):
         publish(store, [20], (20, "'a'"))
     assert read(store) == ["a"]
-
-
-def test_a_days_version_does_not_depend_on_the_engine_keeping_its_hash(store, monkeypatch):
-    publish(store, [1, 2], (1, "'a'"), (2, "'b'"))
-    before, counts = open_snapshot(store, TABLE).ledger.days, Transaction._write_counts
-    monkeypatch.setattr(
-        Transaction, "_write_counts", lambda *given: counts(*given).replace("hash(", "hash(7, ")
-    )
-    publish(store, [1, 2], (1, "'a'"), (2, "'B'"))
-    after = open_snapshot(store, TABLE).ledger.days
-    assert [after[day].content == before[day].content for day in sorted(before)] == [True, False]
 
 
 def test_readers_keep_the_old_columns_until_the_new_ones_are_published(store):

@@ -10,17 +10,18 @@ from daylake.build import planner
 from daylake.build.engines import find_cluster, open_engine
 from daylake.build.graph import Failed, Graph, LakeState
 from daylake.build.planner import Scope
+from daylake.build.privacy import explain_safely
 from daylake.build.stager import Stager
 from daylake.build.status import describe_last_change
 from daylake.build.window_check import WindowCheck
-from daylake.engines.duckdb import explain_error, open_duckdb
+from daylake.engines.duckdb import open_duckdb
 from daylake.errors import AuditError, BadDaysError, ConflictError, DaylakeError
 from daylake.ingest.ingestion import CONFLICT_ATTEMPTS
 from daylake.ingest.state import write_span
 from daylake.settings import Settings
 from daylake.storage.ledger import Ledger
 from daylake.storage.transaction import Transaction, open_transaction
-from daylake.tables.audits import list_audits
+from daylake.tables.audits import list_audits, require_working_audits
 from daylake.tables.days import UNDATED, Window, describe
 from daylake.tables.declarations import Table
 
@@ -156,10 +157,20 @@ class _TableBuild:
         if not days and (self.is_indivisible or not surplus):
             return Built(self.table, self.old)
         transaction.drop(surplus)
+        require_working_audits(self.table)
         try:
             self._stage(days)
         except duckdb.Error as error:
-            raise DaylakeError(f"{self.table.name} could not be checked: {explain_error(error)}") from error
+            cause = explain_safely(error, state.graph, self.table)
+            raise DaylakeError(f"{self.table.name} could not be checked: {cause}") from None
+        except DaylakeError as error:
+            cause = explain_safely(error, state.graph, self.table)
+            raise (error if cause == str(error) else DaylakeError(cause)) from None
+        if transaction.is_reshaped and (broken := state.graph.find_broken_by(transaction.table)):
+            raise DaylakeError(
+                f"{self.table.name} keeps its old columns, as the new ones would break a reader. "
+                f"Mend or remove that first. {' '.join(broken)}"
+            )
         if (table := transaction.table).is_whole:
             self._keep_only_current_days()
         fingerprints = planner.fingerprint(state, table, transaction.days)
@@ -192,7 +203,7 @@ class _TableBuild:
                 stager.stage(days)
             transaction.stage_dropped(engine)
             table = transaction.table
-            if days and (table.checks_windows or any(audit.whole for audit in list_audits(table))):
+            if table.checks_windows or any(audit.whole for audit in list_audits(table)):
                 self._check_whole(stager)
 
     def _check_whole(self, stager: Stager) -> None:
@@ -217,7 +228,8 @@ class _TableBuild:
             return "its SQL, code or a setting changed"
         if self.scope.forced and not self.transaction.find_changed():
             return "asked for"
-        return describe_last_change(self.state.graph, [self.table.name])
+        change = describe_last_change(self.state.graph, [self.table.name])
+        return "computed again" if self.table.recomputed and not change else change
 
     def _note_failures(
         self, failed: set[date], built: Collection[date], errors: Sequence[DaylakeError]

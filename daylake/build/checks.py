@@ -66,13 +66,21 @@ def recall_audits(state: LakeState, table: Table) -> dict[str, Verdict]:
 
 def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) -> Verdict:
     """On all the published rows."""
+    import duckdb
+
+    from daylake.build.privacy import explain_safely
     from daylake.engines.duckdb import connect
 
+    if audit.fault:
+        return Verdict(False, audit.fault)
     if not audit.sql:
         return recall_audits(state, table)[audit.name]
     read = [table.name, *(source.table for source in table.inputs)]
     files = {name: state.files(name) for name in read} | {"staged": state.files(table.name)}
     parameters = list_parameters(table, state.calendars[table.schema].partitions.first)
-    with connect(files, memory_mb) as connection:
-        result = connection.execute(write_audit_query(audit, parameters)).fetchall()
+    try:
+        with connect(files, memory_mb, table.timezone) as connection:
+            result = connection.execute(write_audit_query(audit, parameters)).fetchall()
+    except duckdb.Error as error:
+        return Verdict(False, f"The audit could not run: {explain_safely(error, state.graph, table)}")
     return judge_findings(table.name, audit.name, read_findings(result, state.ledger(table.name).days))

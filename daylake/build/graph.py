@@ -1,5 +1,6 @@
 """One graph of tables across all schemas, and its state in the store at one moment."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -40,6 +41,14 @@ class Failed:
     """The blocking audit that they broke, if any."""
 
 
+@dataclass(frozen=True)
+class Expired:
+    """When a run last asked for a table that each run computes again. Rows from before that are stale."""
+
+    KIND: ClassVar[str] = "expired"
+    at: float = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     store: Store
@@ -49,6 +58,8 @@ class Graph:
     """By the name of the landed table."""
     days: Mapping[str, Days]
     """By schema."""
+    find_broken_by: Callable[[Table], list[str]] = lambda table: []
+    """Says why each working reader would break if this table were stored with its new columns."""
 
     @classmethod
     def of(
@@ -94,6 +105,12 @@ class Graph:
         if source := self.sources.get(table.name):
             return source.sets_calendar and bool(table.day)
         return table.is_built and bool(table.day) and not any(self.tables[i.table].day for i in table.inputs)
+
+    def expire(self, names: Iterable[str]) -> None:
+        """Make stale those of the tables that each run computes again."""
+        for name in names:
+            if self.tables[name].recomputed == "always":
+                self.store.write_state(name, Expired(time.time()))
 
     def read(self, known: Mapping[str, Ledger] | None = None) -> "LakeState":
         return LakeState(self, dict(known or {}))
@@ -152,6 +169,7 @@ class LakeState:
     _ledgers: dict[str, Ledger]
     _snapshots: dict[str, Snapshot] = field(default_factory=dict)
     _failures: dict[str, Failed] = field(default_factory=dict)
+    now: datetime = field(default_factory=lambda: read_clock("UTC"))
 
     def snapshot(self, name: str) -> Snapshot:
         if name not in self._snapshots:

@@ -7,8 +7,9 @@ from datetime import date
 from functools import cache
 from hashlib import blake2b
 from itertools import groupby
+from zoneinfo import ZoneInfo
 
-from daylake.build.graph import LakeState
+from daylake.build.graph import Expired, LakeState
 from daylake.storage.ledger import EMPTY, Ledger
 from daylake.tables.days import UNDATED, Window, merge, month_of, shift, to_ranges
 from daylake.tables.declarations import Input, Table
@@ -92,7 +93,8 @@ def write_recipe(table: Table, first_day: date) -> str:
     blocks = [audit.blocking for audit in table.audits if audit.whole]
     # The columns of a computed table follow from its code.
     shape = table.shape if table.sql else table.day
-    parts = [texts, blocks, shape, table.key, table.inputs, table.version]
+    reads = [(i.table, i.before, i.after, i.month, i.backlog, i.is_checked) for i in table.inputs]
+    parts = [texts, blocks, shape, table.key, reads, table.version, table.timezone]
     return blake2b(repr(parts).encode()).hexdigest()[:RECIPE_LENGTH]
 
 
@@ -100,7 +102,11 @@ def fingerprint(state: LakeState, table: Table, days: Iterable[date]) -> dict[da
     """For each day, a value that changes when the recipe or the rows that it reads change."""
     first = _first_day(state, table)
     recipe = write_recipe(table, first)
-    whole = [state.ledger(source.table).content for source in table.inputs if source.is_whole]
+    whole: list[object] = [state.ledger(source.table).content for source in table.inputs if source.is_whole]
+    if table.recomputed:
+        whole.append(state.now.astimezone(ZoneInfo(table.timezone or "UTC")).date())
+    if table.recomputed == "always":
+        whole.append(state.graph.store.read_state(Expired, table.name))
     days = list(days)
     parts = [_read_contents(state.ledger(i.table), i, days, first) for i in table.inputs if not i.is_whole]
 

@@ -12,7 +12,7 @@ from daylake.engines.duckdb import connect, explain_error
 from daylake.errors import DaylakeError
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import to_ranges
-from daylake.tables.declarations import TableFiles
+from daylake.tables.declarations import TableFiles, choose_timezone
 from daylake.tables.sql import identifier, literal
 
 LATEST_FILES, LATEST_ROWS = 5, 200_000
@@ -25,7 +25,8 @@ def run_query(
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A cursor on the result of one SELECT. The names are offered when it names no such table."""
     try:
-        with connect(tables, memory_mb) as connection:
+        timezone = choose_timezone(files.table for files in tables.values())
+        with connect(tables, memory_mb, timezone) as connection:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise DaylakeError("A query is one SELECT statement: the tables are read-only here.")

@@ -15,8 +15,9 @@ import duckdb
 from daylake.build import planner
 from daylake.build.engines import find_cluster
 from daylake.build.graph import LakeState
+from daylake.build.privacy import explain_safely
 from daylake.build.spreading import compute_on
-from daylake.engines.duckdb import DuckDBEngine, explain_error
+from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import BadDaysError, DaylakeError
 from daylake.settings import Settings
 from daylake.storage.folder_interface import MAX_COPY_BYTES
@@ -79,6 +80,7 @@ class Stager:
             try:
                 self._stage_batch(batch, computed.get(number))
             except duckdb.Error as error:
+                cause = explain_safely(error, self.state.graph, self.table)
                 # Only a fault in the data can belong to one day.
                 if (
                     batch
@@ -86,10 +88,8 @@ class Stager:
                     and isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
                 ):
                     day = self._narrow_down(batch)
-                    raise BadDaysError(
-                        f"{self.table.name} failed on {day}: {explain_error(error)}", [day]
-                    ) from error
-                raise DaylakeError(f"{self.table.name} failed on {what}: {explain_error(error)}") from error
+                    raise BadDaysError(f"{self.table.name} failed on {day}: {cause}", [day]) from None
+                raise DaylakeError(f"{self.table.name} failed on {what}: {cause}") from None
         if self.table.is_whole:
             self.transaction.mark_empty(days)
 

@@ -83,16 +83,17 @@ def explain_due(state: LakeState, schema: str) -> list[str]:
         f"{table.name}: "
         f"{describe(days - list_spare_days(state, table) or days, 8) if table.day else 'all'}: {reason}"
         for table in state.graph.list_built(schema)
-        for reason, days in _sort_by_reason(found[table.name]).items()
+        for reason, days in _sort_by_reason(table, found[table.name]).items()
         if days
     ]
 
 
-def _sort_by_reason(one: Staleness) -> Mapping[str, frozenset[date]]:
+def _sort_by_reason(table: Table, one: Staleness) -> Mapping[str, frozenset[date]]:
+    changed = "its rows can change by themselves" if table.recomputed else "its input rows changed"
     return {
         "never built": one.missing,
         "its SQL or a setting changed": one.redefined,
-        "its input rows changed": one.stale - one.redefined,
+        changed: one.stale - one.redefined,
         "it reads days that will be rebuilt": one.downstream,
     }
 

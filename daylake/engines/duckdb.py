@@ -53,6 +53,7 @@ class DuckDBEngine:
         ]
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        self.fetch(f"set timezone = {literal(request.timezone)}")
         for name, files in request.inputs.items():
             self.bind(name, files)
         written: dict[str, dict[str, int]] = {}
@@ -82,8 +83,7 @@ def _select(files: TableFiles) -> str:
         return empty
     paths = ", ".join(map(literal, fetch_files(files)))
     if files.hive_keys is None:
-        # Spark's older timestamps carry no zone, and are in UTC.
-        instants = ", ".join(cast(identifier(c.name), c) for c in columns if c.type == "timestamp")
+        instants = ", ".join(_read_column(column) for column in columns if column.type == "timestamp")
         rows = f"read_parquet([{paths}], hive_partitioning = false)"
         query = f"select * {instants and f'replace ({instants})'} from {rows}"
     else:
@@ -93,6 +93,13 @@ def _select(files: TableFiles) -> str:
         rows = f"{empty} union all by name from read_parquet([{paths}], union_by_name = true, {hive})"
         query = f"select {typed} from ({rows})"
     return query if files.days is None else f"{query} where {within(files.table.day_sql, files.days)}"
+
+
+def _read_column(column: Column) -> str:
+    """Select a column of a file. Spark's older timestamps carry no zone, and are in UTC."""
+    name = identifier(column.name)
+    in_utc = f"timezone('UTC', cast({name} as timestamp))"
+    return cast(f"if(typeof({name}) = 'TIMESTAMP WITH TIME ZONE', {name}, {in_utc})", column)
 
 
 def _name_type(column: str, kind: str) -> str:
@@ -129,7 +136,9 @@ def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) 
 
 
 @contextmanager
-def connect(tables: Mapping[str, TableFiles], memory_mb: int) -> Iterator[duckdb.DuckDBPyConnection]:
+def connect(
+    tables: Mapping[str, TableFiles], memory_mb: int, timezone: str | None = None
+) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection that can read these rows and no other file."""
     with tempfile.TemporaryDirectory() as spill, open_duckdb(memory_mb, Path(spill)) as engine:
         for name, files in tables.items():
@@ -137,7 +146,7 @@ def connect(tables: Mapping[str, TableFiles], memory_mb: int) -> Iterator[duckdb
         paths = ", ".join(literal(path) for files in tables.values() for path in fetch_files(files))
         engine.connection.execute(
             f"set allowed_paths = [{paths}]; set enable_external_access = false; "
-            "set lock_configuration = true"
+            f"set timezone = {literal(timezone or 'UTC')}; set lock_configuration = true"
         )
         yield engine.connection
 
@@ -146,4 +155,6 @@ def explain_error(error: duckdb.Error) -> str:
     """DuckDB's message on one line, without its excerpt of our SQL."""
     if isinstance(error, duckdb.OutOfMemoryException):
         return "it needs more memory than the setting memory_mb allows; raise that"
+    if "INT128" in str(error) and "destination type INT64" in str(error):
+        return "a sum of integers is too large for a bigint; cast it with ::decimal(38, 0)"
     return " ".join(str(error).partition("\n\nLINE")[0].split())

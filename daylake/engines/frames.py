@@ -20,12 +20,12 @@ UNKNOWN = ""
 """The type of a column that has only nulls."""
 
 
-def read_frame(files: TableFiles, memory_mb: int) -> "pd.DataFrame":
+def read_frame(files: TableFiles, memory_mb: int, timezone: str | None = None) -> "pd.DataFrame":
     """In the order of the table's key, or else of its day and then its other columns."""
     table = files.table
     first = table.key or ([table.day] if table.day else [])
     order = ", ".join(map(identifier, first if table.key else [*first, *table.column_names])) or "all"
-    with connect({"wanted": files}, memory_mb) as connection:
+    with connect({"wanted": files}, memory_mb, timezone) as connection:
         return to_frame(connection.sql(f"select * from wanted order by {order}"))
 
 
@@ -39,22 +39,26 @@ def to_frame(result: duckdb.DuckDBPyRelation) -> "pd.DataFrame":
     return frame
 
 
-def to_arrow(frame: object, dates: Collection[str]) -> pa.Table:
-    """A named index becomes columns. pandas has no type for days, so `dates` names those that may be."""
+def to_arrow(frame: object, dates: Collection[str], timezone: str | None = None) -> pa.Table:
+    """Return a function's result as typed columns. Times with no zone are in `timezone`, or else in UTC.
+
+    pandas has no type for days, so `dates` names the columns that may hold them.
+    """
     import pandas as pd
 
     if isinstance(frame, pd.Series) and frame.name is not None:
         frame = frame.to_frame()
     if not isinstance(frame, pd.DataFrame):
         raise DaylakeError(f"it must return a pandas DataFrame, not {type(frame).__name__}")
-    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(levels)
+    frame = _keep_index(frame)
     names = ["_".join(filter(None, map(str, n))) if isinstance(n, tuple) else str(n) for n in frame.columns]
     columns = []
     for position, name in enumerate(names):
         values = frame.iloc[:, position]
         if is_period := isinstance(values.dtype, pd.PeriodDtype):
             values = values.dt.start_time
+        if isinstance(getattr(values.dtype, "categories", values).dtype, pd.IntervalDtype):
+            values = values.astype("string")
         try:
             array = pa.array(values, from_pandas=True)
         except (pa.ArrowException, TypeError, OverflowError):
@@ -65,10 +69,28 @@ def to_arrow(frame: object, dates: Collection[str]) -> pa.Table:
             array = array.cast(pa.decimal128(38, array.type.scale))
         if (is_period or name in dates) and _has_only_midnights(array):
             array = array.cast(pa.date32())
+        elif timezone and pa.types.is_timestamp(array.type) and not array.type.tz:
+            array = pc.assume_timezone(array, timezone, ambiguous="earliest", nonexistent="latest")
         columns.append(
             pa.nulls(len(array)) if array.null_count == len(array) and values.dtype == object else array
         )
     return pa.table(columns, names=names)
+
+
+def _keep_index(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Turn the labels of the rows into columns. Only row numbers, and copies of a column, are dropped."""
+    import pandas as pd
+
+    for level, name in enumerate(frame.index.names):
+        labels = frame.index.get_level_values(level)
+        if name is None:
+            is_numbering = pd.api.types.is_integer_dtype(labels.dtype) or not len(labels)
+            if not is_numbering and not any(labels.equals(pd.Index(one)) for _, one in frame.items()):
+                raise DaylakeError("its index has labels but no name; use rename_axis(NAME), or drop it")
+        elif name in frame.columns and not labels.equals(pd.Index(frame[name])):
+            raise DaylakeError(f"its index and its column {name} differ; rename one, or drop the index")
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
 
 
 def _has_only_midnights(values: pa.Array) -> bool:

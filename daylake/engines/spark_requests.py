@@ -39,6 +39,7 @@ def describe_request(request: StageRequest, locate: Locate) -> dict[str, Any]:
         "inputs": {views[name]: describe_files(files, locate) for name, files in request.inputs.items()},
         "query": request.query and translate(request.query, "spark", views),
         "period": PERIOD,
+        "timezone": request.timezone,
         "schema": _describe_schema(request.table),
         "where": _describe_days(request.table, request.days),
         "audit_queries": {

@@ -51,6 +51,7 @@ def carry_out(spark: Any, request: Mapping[str, Any], folder: str) -> dict[str, 
     No other row leaves the executors.
     """
     configure(spark)
+    spark.conf.set("spark.sql.session.timeZone", request["timezone"])
     for name, rows in request["inputs"].items():
         read(spark, rows).createOrReplaceTempView(name)
     counting = None

@@ -1,10 +1,8 @@
 """What a user declares: how to list a day's ids, and the steps for each."""
 
 import hashlib
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -12,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from daylake.code import fingerprint_functions
 from daylake.errors import DaylakeError
 from daylake.fanout.names import file_name
 
@@ -50,7 +49,7 @@ class FanOut:
     """Returns a version for each day that should be listed. The sensor lists a day when it changes."""
     closing_name: str = "summary"
     version: str = ""
-    """Changing it, or the source text of a step, makes every id stale."""
+    """Changing it, or the code of a step's file and of what that imports, makes every id stale."""
     workers: int = min(8, os.cpu_count() or 1)
     timeout_seconds: float = 300
     """For one attempt at one id's steps."""
@@ -90,10 +89,7 @@ class FanOut:
 
     @cached_property
     def code(self) -> str:
-        texts = [self.version, *self.step_names]
-        for step in self.steps:
-            with suppress(OSError, TypeError):
-                texts.append(inspect.getsource(step))
+        texts = [self.version, *self.step_names, *fingerprint_functions(self.steps)]
         return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
 
     @cached_property

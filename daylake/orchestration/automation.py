@@ -68,6 +68,7 @@ def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.Schedu
         project = loaded.lake.open()
         (pipeline,) = project.select([declared.name])
         _alert_on_gap(project, pipeline, context.log)
+        project.graph.expire(table.name for table in project.graph.list_built(pipeline.name))
         windows = [run.window for run in _find_due(loaded, project, pipeline) if not run.is_retry]
         requests = [request_build(loaded, declared, window, retry_failed=False) for window in windows]
         if any(source.hides_changes or find_change(project.store, source) for source in pipeline.sources):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from daylake.build.exports import Destination, Export
 from daylake.build.graph import Graph
 from daylake.errors import DaylakeError
 from daylake.project.databases import list_configured
-from daylake.project.models.files import Broken, declares_source, find_models, list_python_files
+from daylake.project.models.files import Broken, find_models, list_model_files
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.services.databricks.access import uses_storage
 from daylake.settings import Settings
@@ -33,7 +33,7 @@ def find_settings_model() -> type[Settings]:
 
 
 def load_project(config: str | Path | None = None, sample: bool | None = None) -> "Project":
-    """Unless `sample` says, it is the sample exactly when no source is set."""
+    """Unless `sample` says, it is the sample exactly when there is neither a source nor a model."""
     file = find_config(config)
     settings = load_settings(find_settings_model(), file)
     if read_format(settings.home) == 1 and os.access(settings.home, os.W_OK):
@@ -42,11 +42,20 @@ def load_project(config: str | Path | None = None, sample: bool | None = None) -
         upgrade_home(open_store(settings, False), open_store(settings, True))
     sourced = [plugin for plugin in find_plugins() if plugin.has_source(settings)]
     if sample is None:
-        sample = not sourced and not any(map(declares_source, list_python_files(settings.models)))
+        sample = not sourced and not list_model_files(settings.models)
     if sample:
         settings = settings.model_copy(update={plugin.name: plugin.section() for plugin in sourced})
     setup = Setup(settings, open_store(settings, sample), sample)
-    return Project(setup, file, [plugin.declare(setup) for plugin in (find_plugins() if sample else sourced)])
+    return Project(
+        setup, file, [_add_zone(one.declare(setup)) for one in (find_plugins() if sample else sourced)]
+    )
+
+
+def _add_zone(pipeline: Pipeline) -> Pipeline:
+    """Return the pipeline with its time zone on each table that has days."""
+    zone = pipeline.days.options.timezone if pipeline.days else None
+    tables = [replace(one, timezone=zone) if zone and one.day else one for one in list_tables(pipeline)]
+    return replace(pipeline, tables=tables)
 
 
 def open_store(settings: Settings, sample: bool) -> Store:
@@ -90,7 +99,7 @@ class Project:
         files = find_models(self.settings.models)
         pipelines, broken = dict(self.shipped), dict[str, Broken]()
         if files:
-            from daylake.project.models.resolving import join_models
+            from daylake.project.models.resolving import find_broken_by, join_models
 
             pipelines, broken = join_models(self.setup, self.shipped, files)
         tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
@@ -100,6 +109,8 @@ class Project:
             (source for pipeline in pipelines.values() for source in pipeline.sources),
             {name: pipeline.days for name, pipeline in pipelines.items() if pipeline.days},
         )
+        if files:
+            graph = replace(graph, find_broken_by=partial(find_broken_by, self.setup, self.shipped, files))
         exports = list_configured(self.setup, graph.tables, broken)
         return _Joined(
             {name: self._add_exports(one, graph, exports) for name, one in pipelines.items()}, graph, broken

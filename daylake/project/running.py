@@ -14,8 +14,9 @@ from daylake.fanout.progress import read_progress
 from daylake.ingest.ingestion import find_change
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
+from daylake.project.status import list_broken
 from daylake.project.work import clip, find_due_exports, find_due_runs, ingest_sources
-from daylake.tables.days import Window
+from daylake.tables.days import NO_DAYS, Window
 
 MAX_ROUNDS = 50
 
@@ -91,15 +92,17 @@ def plan_tasks(
 def run_tasks(project: Project, tasks: Sequence[Task], executor: Executor) -> Iterator[Outcome]:
     """Inputs first. Schemas that read each other take turns until neither has anything due."""
     project.prepare()
-    needs, left = {task.name: find_needs(project, task.name) for task in tasks}, list(tasks)
+    left = list(tasks)
     while left:
+        # A source's new columns can mend a model, whose inputs are known only then.
+        project = project.reload()
+        needs = {task.name: find_needs(project, task.name) for task in left}
         names = {task.name for task in left}
-        first = next(
-            one for one in left if all(one.name in needs[other] for other in needs[one.name] & names)
-        )
+        ready = [one for one in left if all(one.name in needs[other] for other in needs[one.name] & names)]
+        first = min(ready, key=lambda one: bool(list_broken(project, project.pipelines[one.name])))
         group = [task for task in left if task.name in needs[first.name]]
         left = [task for task in left if task not in group]
-        yield from _Loop(project.reload(), group, executor).run()
+        yield from _Loop(project, group, executor).run()
 
 
 class _Loop:
@@ -155,11 +158,14 @@ class _Loop:
             if days or progress.open:
                 outcome.problems += self.executor.fan_out(project, pipeline, days, bool(task.window))
             return False
-        if task.window and (
-            pipeline.days or any(table.day for table in project.graph.list_built(pipeline.name))
-        ):
-            self._build(outcome, pipeline, clip(pipeline, calendar, task.window), force=True)
+        built = project.graph.list_built(pipeline.name)
+        if task.window and (pipeline.days or built):
+            is_daily = pipeline.days or any(table.day for table in built)
+            self._build(
+                outcome, pipeline, clip(pipeline, calendar, task.window) if is_daily else NO_DAYS, True
+            )
             return False
+        project.graph.expire(table.name for table in built if not task.only_corrects)
         return self._run_due(outcome, pipeline, retry=True)
 
     def _run_again(self, outcome: Outcome, pipeline: Pipeline) -> bool:

@@ -22,6 +22,7 @@ from daylake.settings.services import (
     BigQuerySettings,
     DatabricksSettings,
     ExportSettings,
+    SchemaSettings,
     SparkSettings,
     WaitingSection,
 )
@@ -83,6 +84,8 @@ class Settings(BaseSettings):
         {}, examples=[{"bi": {"url": "postgresql://user:password@host/bi", "tables": ["stocks.gold"]}}]
     )
     """Copies of tables in SQL databases, which are kept current. Each has a name, a url and its tables."""
+    schemas: dict[str, SchemaSettings] = Field({}, examples=[{"mine": {"timezone": "Asia/Tokyo"}}])
+    """For a schema of your models, the time zone of the SQL whose inputs have days in different zones."""
     spark: SparkSettings = SparkSettings()
     databricks: DatabricksSettings = DatabricksSettings()
     alerts: AlertSettings = AlertSettings()

@@ -9,7 +9,7 @@ from pydantic import (
     model_validator,
 )
 
-from daylake.settings.sections import Names, RelativePath, Section
+from daylake.settings.sections import Names, RelativePath, Section, Zone
 
 
 class WaitingSection(Section):
@@ -90,6 +90,10 @@ class AlertSettings(Section):
         ):
             raise ValueError('email_to needs email_from, and a mail_server that is an smtp:// URL or "ses"')
         return self
+
+
+class SchemaSettings(Section):
+    timezone: Zone = "UTC"
 
 
 class ExportSettings(Section):

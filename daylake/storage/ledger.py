@@ -126,6 +126,7 @@ def dump_declaration(table: Table) -> dict[str, Any]:
         "key": list(table.key),
         "files_by": table.files_by,
         "inputs": [source.table for source in table.inputs],
+        "timezone": table.timezone,
     }
 
 
@@ -138,4 +139,5 @@ def load_declaration(name: str, stored: Mapping[str, Any]) -> Table:
         tuple(stored["key"]),
         stored["files_by"],
         inputs=tuple(map(Input.whole, stored["inputs"])),
+        timezone=stored.get("timezone"),
     )

@@ -27,6 +27,11 @@ class StageRequest:
     """The days of the written rows that the audit queries see as `staged`."""
     audit_queries: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def timezone(self) -> str:
+        """The time zone in which the queries run."""
+        return (self.table.is_built and self.table.timezone) or "UTC"
+
 
 class Engine(Protocol):
     writes_to_storage: bool

@@ -1,12 +1,12 @@
 """Audit, then publish: a transaction gathers staged days of one table and commits them all or none."""
 
 import re
+import secrets
 import shutil
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -19,11 +19,12 @@ from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
 from daylake.storage.staging import PERIOD, Engine, StageRequest
 from daylake.storage.store import Store
 from daylake.tables.audits import Findings, Results, judge, list_audits, write_audit_query
+from daylake.tables.comparing import select_equal_days
 from daylake.tables.days import Window, describe, to_ranges
 from daylake.tables.declarations import Parameters, Table, TableFiles
 from daylake.tables.sql import cast, identifier, select_nothing, within
 
-_COUNTS, _PUBLISHED = "counts of staged days", "counts of published days"
+_COUNTS, _EQUAL = "counts of staged days", "days that equal the published ones"
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,9 @@ class Transaction:
             inputs["carried"] = self.base.files(to_ranges(others))
             query += " union all select * from carried"
         queries = self._write_queries(parameters or {}) if audited else {}
-        if earlier := covered.intersection(filled):
+        if audited and (earlier := covered.intersection(filled)):
             inputs["published"] = self.base.files(None if days is None else to_ranges(earlier))
-            queries[_PUBLISHED] = self._write_counts("published")
+            queries[_EQUAL] = select_equal_days(table, "staged", "published")
         windows = None if days is None else tuple(to_ranges(days))
         request = StageRequest(table, self._add_period(query), inputs, windows, queries)
         files, results = engine.stage(request, self.name_folder(engine))
@@ -124,7 +125,7 @@ class Transaction:
                     file = str(link)
                 links[file] = rows
         inputs = {"staged": self._gather(files), source.table.name: source.files(to_ranges(days))}
-        counted = self._read(self.ask(engine, inputs, self._write_queries(parameters, False)), set(days))
+        counted = self._read(self.ask(engine, inputs, self._write_queries(parameters)), set(days))
         for day in days:
             content = source.ledger.days.get(day, EMPTY).content
             self.days[day] = counted.get(day, EMPTY)._replace(content=content)
@@ -259,37 +260,32 @@ class Transaction:
         for period, files in written.items():
             self._files.setdefault(period, {}).update(files)
 
-    def _write_queries(self, parameters: Parameters, hashed: bool = True) -> dict[str, str]:
-        audits = [audit for audit in list_audits(self.table) if not audit.whole]
-        queries = {audit.name: write_audit_query(audit, parameters) for audit in audits}
-        return queries | {_COUNTS: self._write_counts("staged", hashed)}
-
-    def _write_counts(self, rows: str, hashed: bool = True) -> str:
+    def _write_queries(self, parameters: Parameters) -> dict[str, str]:
         table = self.table
-        checksum = f"sum(cast(hash({', '.join(map(identifier, table.column_names))}) as decimal(38, 0)))"
+        audits = [audit for audit in list_audits(table) if not audit.whole]
+        queries = {audit.name: write_audit_query(audit, parameters) for audit in audits}
         totals = "".join(f", coalesce(sum({identifier(name)}), 0)" for name in table.totals)
         totals += "".join(f", count(case when {test} then 1 end)" for test in table.tallies.values())
-        return f"select {table.day_sql}, count(*), {checksum if hashed else 0}{totals} from {rows} group by 1"
+        return queries | {_COUNTS: f"select {table.day_sql}, count(*){totals} from staged group by 1"}
 
     def _read(self, results: Results, days: Container[date] | None) -> dict[date, Day]:
-        """No engine promises to keep its hash, so one is compared only with another of the same moment."""
+        """Return the staged days' records. A day keeps its version only if its rows equal the published ones.
+
+        A new version is a random number, so no two different sets of rows can be given the same one.
+        """
         audits = [audit for audit in list_audits(self.table) if not audit.whole]
         warnings = judge(self.table, audits, results, days)
-        published = {
-            day: (int(rows), int(checksum)) for day, rows, checksum, *_ in results.get(_PUBLISHED, ())
-        }
-        salt = int.from_bytes(blake2b(repr(self.table.shape).encode(), digest_size=8).digest())
-        counted = {}
-        for day, rows, checksum, *sums in results[_COUNTS]:
-            is_same = published.get(day) == (int(rows), int(checksum))
-            counted[day] = Day(
+        equal = {day for (day,) in results.get(_EQUAL, ())}
+        names = [*self.table.totals, *self.table.tallies]
+        return {
+            day: Day(
                 int(rows),
-                self._old.days[day].content if is_same else (int(checksum) + salt * int(rows)) % 2**64,
+                self._old.days[day].content if day in equal else secrets.randbits(64),
                 warnings={name: found[day] for name, found in warnings.items() if day in found} or None,
-                totals=dict(zip([*self.table.totals, *self.table.tallies], map(str, sums), strict=True))
-                or None,
+                totals=dict(zip(names, map(str, sums), strict=True)) or None,
             )
-        return counted
+            for day, rows, *sums in results[_COUNTS]
+        }
 
 
 def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> str:

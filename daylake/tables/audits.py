@@ -46,6 +46,14 @@ def _audit_key(table: Table) -> Audit:
     return Audit("unique_key", description, query, whole=True)
 
 
+def require_working_audits(table: Table) -> None:
+    """Raise if a blocking audit cannot run, since what cannot be checked has not passed."""
+    for audit in table.audits:
+        if audit.fault:
+            message = f"{table.name} was not published: its audit {audit.name} is broken. {audit.fault}"
+            raise AuditError(audit.name, message, ())
+
+
 def write_audit_query(audit: Audit, parameters: Parameters) -> str:
     bad_rows = f"({render(audit.sql, parameters)}) as bad (bad_day)"
     return f"select coalesce(bad_day, {literal(UNDATED)}), count(*) from {bad_rows} group by 1"

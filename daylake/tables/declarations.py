@@ -1,6 +1,6 @@
 """Table declarations. One declaration drives the schema, the audits, the UI's metadata and the docs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -44,6 +44,8 @@ class Audit:
     """If set, it reads the table by its own name instead, as it would be after the commit."""
     reads: tuple[str, ...] = ()
     """The other tables that an audit of the whole table reads."""
+    fault: str = ""
+    """Why the audit cannot run. It then has no SQL, and holds every day back."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,10 @@ class Input:
     """Whether `before` and `after` count from the ends of the day's calendar month."""
     backlog: bool = False
     """Whether the first partition also takes every day before it."""
-    checked: bool = False
-    """Whether each build verifies that the window is wide enough. A model's declared windows are."""
+    checked: bool = True
+    """Whether each build compares the table with what the whole input gives, or trusts the window."""
+    proved: bool = False
+    """Whether the table's SQL shows that the window is wide enough, so that it needs no check."""
 
     def __post_init__(self) -> None:
         for days in (self.before, self.after):
@@ -75,6 +79,10 @@ class Input:
     @property
     def is_whole(self) -> bool:
         return self.before is None and self.after is None
+
+    @property
+    def is_checked(self) -> bool:
+        return self.checked and not self.proved and not self.is_whole
 
     @property
     def is_bounded(self) -> bool:
@@ -149,6 +157,8 @@ class Table:
     """Gives the rows in place of the engine."""
     version: str = ""
     """Stands for all that decides the rows besides the SQL and the inputs, such as Python code."""
+    recomputed: Literal["daily", "always"] | None = None
+    """For rows that can change by themselves: whether each day, or each run, computes them again."""
     locate: Callable[[], tuple[TableFiles, int]] | None = None
     """For a table that is not in the store: its files and its number of rows."""
     model_file: str | None = None
@@ -156,7 +166,7 @@ class Table:
     lineage: Mapping[str, tuple[Origin, ...]] | None = None
     """Each column's origins, if they have been traced already."""
     timezone: str | None = None
-    """The time zone of its days, or of the days that it was made from. A model's SQL runs in it."""
+    """The time zone of its days, or of the days that it was made from. Its SQL runs in it."""
 
     @property
     def schema(self) -> str:
@@ -173,7 +183,7 @@ class Table:
 
     @property
     def checks_windows(self) -> bool:
-        return not self.is_whole and any(source.checked and not source.is_whole for source in self.inputs)
+        return not self.is_whole and any(source.is_checked for source in self.inputs)
 
     @property
     def moves_rows(self) -> bool:
@@ -214,6 +224,12 @@ class Table:
         """Columns of this table, for another table that carries them on."""
         by_name = {column.name: column for column in self.columns}
         return tuple(by_name[name] for name in names)
+
+
+def choose_timezone(inputs: Iterable[Table], otherwise: str = "UTC") -> str | None:
+    """Return the time zone of these tables' days, or `otherwise` if they disagree."""
+    zones = {table.timezone for table in inputs} - {None}
+    return otherwise if len(zones) > 1 else next(iter(zones), None)
 
 
 def declare_rejected(schema: str, *more: Column) -> Table:

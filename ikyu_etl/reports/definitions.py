@@ -1,6 +1,7 @@
 """The reports' declarations."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -88,7 +89,7 @@ def declare(setup: Setup) -> Pipeline:
         "reports_list",
         description,
         setup.is_free,
-        [HOTEL_DAILY],
+        [replace(HOTEL_DAILY, timezone=site.days.options.timezone)],
         fan_out=fan,
         result=HOTEL_DAILY.name,
         report=report,

@@ -1,8 +1,14 @@
 """A SQL file as an audit."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import DaylakeError
+from daylake.project.models.files import AUDITS, Broken
 from daylake.project.models.sql_models import SqlFile, describe_query
+from daylake.tables.audits import list_audits
 from daylake.tables.declarations import Audit, Table
 from daylake.tables.headers import read_header
 from daylake.tables.sql import identifier, render
@@ -34,3 +40,29 @@ def declare_audit(name: str, audit: SqlFile, table: Table, engine: DuckDBEngine 
         whole=True,
         reads=tuple(other for other in audit.reads if other != table.name),
     )
+
+
+def hold_back(name: str, broken: Broken, tables: Mapping[str, Table]) -> list[Table]:
+    """Return the tables that a broken audit may be meant for, each with an audit that never passes.
+
+    Where its text names a table that does not exist, or none, that may be any table of the schema.
+    """
+    text, own = (broken.audit or "").lower().replace('"', ""), name.partition(".")[0]
+    severities = re.findall(r"(?m)^[\s/*-]*severity\s*:\s*(\w*)", text)
+    if severities and set(severities) <= {"warn", "warning"}:
+        return []
+    built = {table.name: table for table in tables.values() if table.is_built}
+    schemas = {table.schema for table in built.values()}
+    named = re.findall(r"(?m)^[\s/*-]*table\s*:\s*(\w+)\.(\w+)", text)
+    mentioned = named or [pair for pair in re.findall(r"(\w+)\.(\w+)", text) if pair[0] in schemas]
+    meant = [pair for pair in mentioned if pair[0] == own] or mentioned or [(own, "")]
+    unsure = {schema for schema, short in meant if f"{schema}.{short}" not in built}
+    short = name.partition(".")[2].removeprefix(f"{AUDITS}_")
+    held = []
+    for table in built.values():
+        if table.schema in unsure or tuple(table.name.split(".")) in meant:
+            is_taken = any(other.name == short for other in list_audits(table))
+            title = f"{AUDITS}_{short}" if is_taken else short
+            audit = Audit(title, f"{broken.file} can run.", "", whole=True, fault=str(broken))
+            held.append(replace(table, audits=(*table.audits, audit)))
+    return held

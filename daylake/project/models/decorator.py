@@ -27,16 +27,15 @@ def table(
 ) -> Callable[[Callable[..., Any]], PandasTable]:
     """Make a table of the DataFrame that a function returns. Each input arrives in the order of its key.
 
-    A plain name in `inputs` means the whole table. An `Input` gives a window, which every build checks.
+    A plain name in `inputs` means the whole table. An `Input` gives a window, which every build checks
+    unless it has `checked=False`.
     """
     if not isinstance(inputs, Mapping) or not all(isinstance(one, Input | str) for one in inputs.values()):
         raise DaylakeError(
             "inputs must map each of the function's parameters to a table's name or a daylake.Input"
         )
     windows = {
-        name: Input.whole(one.lower())
-        if isinstance(one, str)
-        else replace(one, table=one.table.lower(), checked=True)
+        name: Input.whole(one.lower()) if isinstance(one, str) else replace(one, table=one.table.lower())
         for name, one in inputs.items()
     }
     if len({one.table for one in windows.values()}) < len(set(windows.values())):

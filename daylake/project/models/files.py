@@ -1,7 +1,5 @@
 """Finding the models, sources and audits in the models folder."""
 
-import ast
-import hashlib
 import re
 import sys
 import traceback
@@ -12,7 +10,8 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from typing import Any
 
-from daylake.errors import DaylakeError
+from daylake.code import fingerprint_files
+from daylake.errors import DaylakeError, QuotingError
 from daylake.ingest.declarations import OwnSource
 from daylake.project.models.decorator import PandasTable
 
@@ -27,6 +26,8 @@ _RESERVED = {"information_schema", "memory", "pg_catalog", "sample", "system", "
 class Broken:
     file: str
     cause: str
+    audit: str | None = None
+    """For an audit's file: its text, as far as it can be read."""
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause.rstrip('.')}."
@@ -61,18 +62,15 @@ def _list_visible(folder: Path, pattern: str) -> list[Path]:
     )
 
 
-def list_python_files(folder: Path) -> list[Path]:
-    """A file that does not mention daylake is a helper or someone else's, and is never run."""
-    return [path for path in _list_visible(folder, "*/*.py") if b"daylake" in path.read_bytes()]
-
-
-def declares_source(path: Path) -> bool:
-    return bool(re.search(rb"(?m)^[^#\n]*\b(file|sql)_source\(", path.read_bytes()))
+def list_model_files(folder: Path) -> list[Path]:
+    """A Python file that does not mention daylake is a helper or someone else's, and is never run."""
+    python = [path for path in _list_visible(folder, "*/*.py") if b"daylake" in path.read_bytes()]
+    return [*_list_visible(folder, "**/*.[sS][qQ][lL]"), *python]
 
 
 def find_models(folder: Path) -> ModelFiles:
     found = ModelFiles()
-    for path in [*_list_visible(folder, "**/*.[sS][qQ][lL]"), *list_python_files(folder)]:
+    for path in list_model_files(folder):
         parts, file = path.relative_to(folder).parts, path.relative_to(folder.parent).as_posix()
         schema = _make_name(parts[0] if len(parts) > 1 else folder.name)
         is_audit = len(parts) == 3 and parts[1] == AUDITS
@@ -86,7 +84,11 @@ def find_models(folder: Path) -> ModelFiles:
                 _add(found, found.audits if is_audit else found.models, schema, name, model)
         except DaylakeError as error:
             name = f"{AUDITS}_{path.stem}" if is_audit else path.stem
-            found.broken[f"{schema}.{_make_name(name)}"] = Broken(file, str(error))
+            text = None
+            if AUDITS in parts[:-1]:
+                with path.open(encoding="utf-8", errors="replace") as content:
+                    text = content.read(MAX_FILE_BYTES)
+            found.broken[f"{schema}.{_make_name(name)}"] = Broken(file, str(error), text)
     return found
 
 
@@ -111,6 +113,8 @@ def _add(found: ModelFiles, kind: dict[str, Model], schema: str, name: str, mode
             f"{name} cannot name a table; start with a letter, and use letters, digits and underscores"
         )
     if (other := kind.pop(full := f"{schema}.{name.lower()}", None)) is not None:
+        if kind is found.audits:
+            raise DaylakeError(f"{other.file} declares {full} too")
         found.broken[full] = Broken(model.file, f"{other.file} declares {full} too")
     else:
         kind[full] = model
@@ -129,7 +133,7 @@ def _read_python(folder: Path, path: Path, file: str) -> Iterator[tuple[str, Mod
     try:
         names, code = _run_python(folder, path)
     except (Exception, SystemExit) as error:
-        raise DaylakeError(explain_exception(error, path)) from error
+        raise QuotingError(*explain_exception(error, path)) from error
     for name, value in names.items():
         is_own = not isinstance(value, PandasTable) or value.function.__module__ == names["__name__"]
         if isinstance(value, PandasTable | OwnSource) and is_own and not name.startswith("_"):
@@ -149,17 +153,20 @@ def _run_python(folder: Path, path: Path) -> tuple[dict[str, Any], str]:
     finally:
         sys.dont_write_bytecode = writes_bytecode
         loaded = [sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == PACKAGE]
-    files = sorted(one.__file__ for one in loaded if getattr(one, "__file__", None) and one.__file__)
-    trees = [ast.dump(ast.parse(Path(file).read_bytes())) for file in files]
-    return vars(module), hashlib.sha256(repr(trees).encode()).hexdigest()[:16]
+    files = [Path(file) for one in loaded if (file := getattr(one, "__file__", None))]
+    # The project's own folders on the path, such as `src`. An environment inside it is not one of them.
+    searched = [Path(entry).absolute() for entry in sys.path if not entry.startswith(sys.prefix)]
+    roots = [entry for entry in searched if entry.is_relative_to(folder.parent)]
+    return vars(module), fingerprint_files(files, [folder.parent, *roots])
 
 
-def explain_exception(error: BaseException, path: Path) -> str:
-    """What went wrong in a user's Python file, with its line."""
+def explain_exception(error: BaseException, path: Path) -> tuple[str, str]:
+    """Say what went wrong in a user's Python file: first its line and kind, then the exception's own text."""
     lines = [
         frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
     ]
     line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
-    text = error.msg if isinstance(error, SyntaxError) else str(error)
-    cause = text if isinstance(error, DaylakeError) else f"{type(error).__name__}: {text}"
-    return f"line {line}: {cause}" if line else cause
+    place = f"line {line}: " if line else ""
+    if isinstance(error, DaylakeError):
+        return f"{place}{error}", ""
+    return f"{place}{type(error).__name__}", error.msg if isinstance(error, SyntaxError) else str(error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from daylake.errors import DaylakeError
+from daylake.errors import DaylakeError, QuotingError
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import Model, explain_exception
 from daylake.project.models.sql_models import DAY_NAMES, find_column, inherit
@@ -20,6 +20,7 @@ class PandasModel:
     declared: PandasTable
     inputs: Mapping[str, Table]
     memory_mb: int
+    timezone: str | None
 
     def declare_as_stored(self, stored: Table | None) -> Table:
         if stored:
@@ -36,7 +37,8 @@ class PandasModel:
         read = tuple(one if day and self.inputs[one.table].day else Input.whole(one.table) for one in windows)
         by_day = any(not one.is_whole and self.inputs[one.table].files_by == "day" for one in read)
         lineage = {column.name: self._trace(column.name) for column in columns}
-        return Table(
+        is_windowed = any(not one.is_whole for one in read)
+        table = Table(
             self.name,
             inspect.getdoc(self.declared.function) or "",
             tuple(
@@ -51,7 +53,14 @@ class PandasModel:
             version=self.model.code,
             model_file=self.model.file,
             lineage=lineage,
+            timezone=self.timezone,
+            # Python can read the clock, a file or a service, and no check of a window would notice here.
+            recomputed=None if is_windowed else "daily" if read else "always",
         )
+        origins = [self.inputs[name].pick(column)[0] for name, column in lineage.get(day or "", ())]
+        if any(one.personal and (one.type in ("date", "timestamp") or one.name == day) for one in origins):
+            raise DaylakeError(f"its day {day} may be personal; read a table without such dates")
+        return table
 
     def _trace(self, column: str) -> tuple[Origin, ...]:
         """A column comes from those of its name. One with a new name may come from any."""
@@ -65,7 +74,8 @@ class PandasModel:
 
         declared = self.declared
         frames = {
-            name: read_frame(inputs[one.table], self.memory_mb) for name, one in declared.inputs.items()
+            name: read_frame(inputs[one.table], self.memory_mb, self.timezone)
+            for name, one in declared.inputs.items()
         }
         # Days with no input rows have none either. Few functions are written for empty frames.
         if all(frame.empty for frame in frames.values()) and any(
@@ -75,8 +85,8 @@ class PandasModel:
         try:
             table, rows = self._type(declared.function(**frames))
         except Exception as error:
-            cause = explain_exception(error, Path(declared.function.__code__.co_filename))
-            raise DaylakeError(f"{self.name} failed. {self.model.file}: {cause}") from error
+            cause, quote = explain_exception(error, Path(declared.function.__code__.co_filename))
+            raise QuotingError(f"{self.name} failed. {self.model.file}: {cause}", quote) from None
         if not len(rows):
             return TableFiles(table, ())
         pyarrow.parquet.write_table(rows, path, coerce_timestamps="us", allow_truncated_timestamps=True)
@@ -87,7 +97,7 @@ class PandasModel:
 
         days = [self.declared.day] if self.declared.day else DAY_NAMES
         dates = [c.name for table in self.inputs.values() for c in table.columns if c.type == "date"]
-        rows = to_arrow(frame, {*days, *dates})
+        rows = to_arrow(frame, {*days, *dates}, self.timezone)
         columns = describe_schema(rows.schema)
         if len(rows):
             for part in self.declared.key:

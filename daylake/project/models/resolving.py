@@ -1,16 +1,17 @@
 """Joining the user's models to the shipped tables, inputs first. A broken one takes only its readers down."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 
 from daylake.engines.duckdb import DuckDBEngine, open_duckdb
 from daylake.errors import DaylakeError
 from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source
 from daylake.project.models import sources
-from daylake.project.models.audits import declare_audit, find_audited_table
+from daylake.project.models.audits import declare_audit, find_audited_table, hold_back
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.pandas_tables import PandasModel
@@ -18,17 +19,14 @@ from daylake.project.models.sql_models import SqlFile, declare_sql_model
 from daylake.project.pipelines import Pipeline, Setup, list_tables
 from daylake.storage.snapshots import open_snapshot
 from daylake.tables.audits import list_audits
-from daylake.tables.declarations import Input, Table, TableFiles
+from daylake.tables.declarations import Input, Table, TableFiles, choose_timezone
 
 
 def join_models(
     setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles
 ) -> tuple[dict[str, Pipeline], dict[str, Broken]]:
     """The pipelines with the models in them, and what is broken."""
-    with open_duckdb(setup.settings.memory_mb, None, threads=1) as engine:
-        engine.connection.execute("set enable_external_access = false")
-        resolver = _Resolver(setup, shipped, files, engine)
-        resolver.resolve_all()
+    resolver = _resolve(setup, shipped, files)
     pipelines = dict(shipped)
     for name in sorted({name.partition(".")[0] for name in [*resolver.tables, *resolver.broken]}):
         own = [source for source in resolver.sources.values() if source.table.schema == name]
@@ -40,11 +38,51 @@ def join_models(
     return pipelines, resolver.broken
 
 
+def find_broken_by(setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles, new: Table) -> list[str]:
+    """Say why each built model that works with the stored tables would break under this one's new columns."""
+    if not setup.store.has_table(new.name):
+        return []
+    after = _resolve(setup, shipped, files, lambda table: new if table.name == new.name else None)
+    below = {new.name}
+    while more := {name for name, read in after.reads.items() if read & below} - below:
+        below |= more
+    if not (suspects := [name for name in below & after.broken.keys() if setup.store.has_table(name)]):
+        return []
+    before = _resolve(setup, shipped, files, partial(_find_stored, setup))
+    return [str(after.broken[name]) for name in sorted(suspects) if name not in before.broken]
+
+
+def _find_stored(setup: Setup, table: Table) -> Table | None:
+    snapshot = open_snapshot(setup.store, table)
+    return snapshot.stored if snapshot.ledger.declared else None
+
+
+def _resolve(
+    setup: Setup,
+    shipped: Mapping[str, Pipeline],
+    files: ModelFiles,
+    assume: Callable[[Table], Table | None] = lambda table: None,
+) -> "_Resolver":
+    """Resolve every model. Where `assume` gives a table, readers see that one's columns instead."""
+    with open_duckdb(setup.settings.memory_mb, None, threads=1) as engine:
+        engine.connection.execute("set enable_external_access = false")
+        resolver = _Resolver(setup, shipped, files, engine, assume)
+        resolver.resolve_all()
+    return resolver
+
+
 class _Resolver:
     def __init__(
-        self, setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles, engine: DuckDBEngine
+        self,
+        setup: Setup,
+        shipped: Mapping[str, Pipeline],
+        files: ModelFiles,
+        engine: DuckDBEngine,
+        assume: Callable[[Table], Table | None],
     ) -> None:
-        self.setup, self.shipped, self.engine = setup, shipped, engine
+        self.setup, self.shipped, self.engine, self.assume = setup, shipped, engine, assume
+        self.reads: dict[str, set[str]] = {}
+        """The tables that each one names, even if it is broken."""
         self.declared = {
             table.name: table for pipeline in shipped.values() for table in list_tables(pipeline)
         }
@@ -58,18 +96,18 @@ class _Resolver:
             with self._blame(name, model.file):
                 self._admit(name, model)
         for name, model in files.audits.items():
-            with self._blame(_name_audit(name), model.file):
+            with self._blame(_name_audit(name), model.file, str(model.declared)):
                 audit = SqlFile(model.file, str(model.declared))
                 self._audits.setdefault(find_audited_table(name, audit), {})[name] = audit
 
     @contextmanager
-    def _blame(self, name: str, file: str) -> Iterator[None]:
+    def _blame(self, name: str, file: str, audit: str | None = None) -> Iterator[None]:
         try:
             yield
         except DaylakeError as error:
             self.models.pop(name, None)
             # A shipped table keeps its name, even if a file claims it.
-            self.broken[f"{name}_model" if name in self.declared else name] = Broken(file, str(error))
+            self.broken[f"{name}_model" if name in self.declared else name] = Broken(file, str(error), audit)
 
     def _admit(self, name: str, model: Model) -> None:
         schema = name.partition(".")[0]
@@ -85,7 +123,7 @@ class _Resolver:
             rejected = sources.declare_own_rejected(schema, bool(pipeline))
             source = sources.declare_source(name, model, model.declared, rejected, self.setup)
             self.sources[landed] = source
-            stored = self._find_stored(source.table)
+            stored = _find_stored(self.setup, source.table)
             self.declared[landed] = replace(source.table, columns=stored.columns if stored else ())
             self.declared[rejected.name] = rejected
 
@@ -95,8 +133,11 @@ class _Resolver:
         for table, audits in self._audits.items():
             for name, audit in audits.items():
                 if table not in self.broken:
-                    with self._blame(_name_audit(name), audit.file):
+                    with self._blame(_name_audit(name), audit.file, audit.sql):
                         self._read([table])
+        for name, broken in self.broken.items():
+            if broken.audit is not None:
+                self.tables |= {held.name: held for held in hold_back(name, broken, self.tables)}
 
     def _resolve(self, name: str) -> None:
         if name in self.tables or name in self.broken:
@@ -118,14 +159,25 @@ class _Resolver:
         if isinstance(declared, PandasTable):
             inputs = self._read([source.table for source in declared.inputs.values()])
             inputs = {name: table.without_code for name, table in inputs.items()}
-            pandas = PandasModel(name, model, declared, inputs, self.setup.settings.memory_mb)
-            return pandas.declare_as_stored(self._find_stored(Table(name, "", ())))
+            zone = self._choose_zone(name, inputs)
+            pandas = PandasModel(name, model, declared, inputs, self.setup.settings.memory_mb, zone)
+            return pandas.declare_as_stored(_find_stored(self.setup, Table(name, "", ())))
         file = SqlFile(model.file, declared)
-        return declare_sql_model(name, file, self._bind(self._read(file.reads)), self.engine)
+        inputs = self._bind(self._read(file.reads))
+        table = declare_sql_model(name, file, inputs, self.engine)
+        return replace(table, timezone=self._choose_zone(name, inputs))
+
+    def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
+        schema = name.partition(".")[0]
+        pipeline = self.shipped.get(schema)
+        options = pipeline.days.options if pipeline and pipeline.days else None
+        own = self.setup.settings.schemas.get(schema) or options
+        return choose_timezone(inputs.values(), own.timezone if own else "UTC")
 
     def _read(self, names: list[str]) -> dict[str, Table]:
         """The tables, each with the columns that it has."""
         found = {}
+        self.reads.setdefault(self._path[-1] if self._path else "", set()).update(names)
         for name in names:
             if name in self._path:
                 raise DaylakeError(
@@ -136,7 +188,7 @@ class _Resolver:
             if name not in self.tables:
                 raise DaylakeError(self._explain_absent(name))
             table = self.tables[name]
-            found[name] = table.locate()[0].table if table.locate else table
+            found[name] = table.locate()[0].table if table.locate else self.assume(table) or table
         return found
 
     def _explain_absent(self, name: str) -> str:
@@ -160,13 +212,9 @@ class _Resolver:
             self._bound.add(name)
         return tables
 
-    def _find_stored(self, table: Table) -> Table | None:
-        snapshot = open_snapshot(self.setup.store, table)
-        return snapshot.stored if snapshot.ledger.declared else None
-
     def _add_audits(self, table: Table) -> Table:
         for name, file in self._audits.get(table.name, {}).items():
-            with self._blame(_name_audit(name), file.file):
+            with self._blame(_name_audit(name), file.file, file.sql):
                 if not table.is_built:
                     raise DaylakeError(f"{table.name} is not built by daylake; audit a model that reads it")
                 others = self._read([other for other in file.reads if other != table.name])

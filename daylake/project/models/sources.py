@@ -1,7 +1,5 @@
 """A user's own source: a landed table with each row's place, and the table that is made from it."""
 
-import hashlib
-import inspect
 from dataclasses import replace
 
 from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource, SqlSource
@@ -48,23 +46,13 @@ def declare_source(name: str, model: Model, declared: OwnSource, rejected: Table
         assert isinstance(declared, FileSource)
         path = resolve_path(declared.path, folder)
         cluster = find_cluster(settings, setup.store, path)
-        return FileReader(name, declared, path, settings.home, _digest_code(declared), cluster)
+        return FileReader(name, declared, path, settings.home, model.code, cluster)
 
     if isinstance(declared, SqlSource):
         return Source(
             landed, rejected, open_reader, "sql", hides_changes=not declared.url.startswith("sqlite")
         )
     return Source(landed, rejected, open_reader)
-
-
-def _digest_code(declared: FileSource) -> str:
-    """Of `parse` alone: a change to it needs every file again, which one elsewhere in its module must not."""
-    try:
-        lines = inspect.getsource(declared.parse).splitlines() if declared.parse else []
-    except (OSError, TypeError):
-        lines = [getattr(declared.parse, "__qualname__", "")]
-    code = ["".join(line.split()) for line in lines if not line.lstrip().startswith("#")]
-    return hashlib.sha256("".join(code).encode()).hexdigest()[:12]
 
 
 def declare_source_table(name: str, model: Model, declared: OwnSource, landed: Table) -> Table:
@@ -87,7 +75,8 @@ def declare_source_table(name: str, model: Model, declared: OwnSource, landed: T
         declared.key,
         "month",
         f"select {selected} from {'.'.join(map(identifier, landed.name.split('.')))}",
-        inputs=(Input(landed.name) if declared.day else Input.whole(landed.name),),
+        inputs=(Input(landed.name, proved=True) if declared.day else Input.whole(landed.name),),
         model_file=model.file,
+        timezone="UTC" if declared.day else None,
         lineage={column.name: ((landed.name, column.name),) for column in columns},
     )
