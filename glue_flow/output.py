@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from daylake import DaylakeError
 from daylake.ingest import Tracked
-from daylake.storage import FORMAT, dump_records, load_records, name_fields, open_folder
+from daylake.storage import FORMAT, dump_records, load_records, open_folder, upgrade_manifest
 
 
 class Entry(NamedTuple):
@@ -87,14 +87,7 @@ class Output:
 @lru_cache(maxsize=2)
 def _parse_manifest(url: str, stored: bytes) -> Manifest:
     """A run asks for it many times."""
-    fields = json.loads(stored)
-    if (found := fields.pop("format")) > FORMAT:
+    fields = dict(upgrade_manifest(json.loads(stored)))
+    if fields.pop("format") > FORMAT:
         raise DaylakeError(f"{url} was written by a newer release. Upgrade daylake.")
-    entries = fields["entries"]
-    if found == 1:
-        entries = name_fields(("stamp", "digest", "files", "rows", "rejected", "rejects_file"), entries)
-    loaded = load_records(Entry, entries)
-    if found == 1:
-        rules = json.dumps({"types": fields["types"], "partition_keys": fields["keys"]})
-        loaded = {name: one._replace(rules=rules, columns=[*fields["types"]]) for name, one in loaded.items()}
-    return Manifest(**fields | {"entries": loaded})
+    return Manifest(**fields | {"entries": load_records(Entry, fields["entries"])})

@@ -70,7 +70,7 @@ class Masker:
         cleaned = clean_ids(ids)
         keys = self.hash("user", cleaned)
         erased = self.find_erased(keys)
-        # The list may have an id as format 1 hashed it: as it was spelled.
+        # The list may have an id only as it was spelled.
         if self.erased and not cleaned.equals(ids):
             erased = pc.or_(erased, self.find_erased(self.hash("user", ids)))
         return pc.if_else(erased, pa.scalar(None, pa.string()), keys), erased

@@ -1,6 +1,5 @@
 """The pipeline's four sources, three extracts and the logs, and erasing a person from them."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from daylake import DaylakeError, Setup, Source, Table
 from daylake.ingest import Reader
 from daylake.project import Person
-from daylake.storage import lock
+from daylake.storage import list_old_spellings, lock
 from ikyu_etl import sample
 from ikyu_etl.erasure_list import add_erased
 from ikyu_etl.extracts import Extract, list_extracts
@@ -106,13 +105,7 @@ def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
     given = user_id.strip()
     if (cleaned := clean_ids(pa.array([given]))[0].as_py()) is None:
         raise DaylakeError(f"{given} stands for nobody.")
-    # Format 1 hashed ids as they were spelled.
-    is_uuid = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", cleaned)
-    spellings = {
-        given,
-        cleaned,
-        cleaned.upper() if is_uuid else f"{cleaned}.0" if cleaned.isdecimal() else given,
-    }
+    spellings = {given, cleaned, *list_old_spellings(cleaned)}
     keys = _open_masker(setup, options).hash("user", pa.array(sorted(spellings))).to_pylist()
 
     def erase() -> None:

@@ -1,13 +1,11 @@
 """Looking after the SQLite files of daylake's own Dagster instance. No other instance is touched."""
 
-import json
 import shutil
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 
@@ -51,27 +49,3 @@ def prune_runs(instance: dg.DagsterInstance, keep_days: int) -> int:
         shutil.rmtree(root / "storage" / run, ignore_errors=True)
         instance.run_storage.delete_run(run)
     return len(runs)
-
-
-def drop_previews(folder: Path, harmless: Collection[str]) -> None:
-    """Those of format 1 showed text from logs. The previews of the `harmless` schemas stay."""
-
-    def drop(fields: dict[str, Any]) -> dict[str, Any]:
-        if "metadata_entries" in fields:
-            fields["metadata_entries"] = [
-                one for one in fields["metadata_entries"] if one["label"] != "preview"
-            ]
-        return fields
-
-    def clean(event: str, asset: str | None) -> str:
-        is_harmless = asset and json.loads(asset)[0] in harmless
-        return event if is_harmless else json.dumps(json.loads(event, object_hook=drop))
-
-    for shard in folder.glob("history/runs/*.db"):
-        with _open(shard) as database:
-            database.create_function("clean", 2, clean)
-            for table, column in [("event_logs", "event"), ("asset_keys", "last_materialization")]:
-                has_preview = f"{column} like '%\"preview\"%'"
-                database.execute(
-                    f"update {table} set {column} = clean({column}, asset_key) where {has_preview}"
-                )

@@ -9,10 +9,11 @@ from pathlib import Path
 import dagster as dg
 
 from daylake.errors import DaylakeError
-from daylake.orchestration.history import drop_previews, prune_runs
+from daylake.orchestration.history import prune_runs
 from daylake.project.loading import Project
 from daylake.storage.home import FORMAT, write_atomically
 from daylake.storage.locks import lock
+from daylake.storage.migrations import drop_sample_days, upgrade_instance
 
 
 def find_dagster_home(project: Project) -> Path:
@@ -36,10 +37,7 @@ def find_dagster_home(project: Project) -> Path:
                 instance.all_instigator_state()
             (unfinished / "format").write_text(f"{FORMAT}\n")
             unfinished.rename(folder)
-        elif not (folder / "format").exists():
-            personal = {t.schema for t in project.shipped_tables.values() if t.shown_names != t.column_names}
-            drop_previews(folder, project.shipped.keys() - personal)
-            write_atomically(folder / "format", f"{FORMAT}\n".encode())
+        upgrade_instance(folder, project.shipped_tables.values())
     return folder
 
 
@@ -48,21 +46,8 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
     folder = find_dagster_home(project)
     with dg.DagsterInstance.from_config(str(folder)) as instance:
         if folder == project.store.root / "dagster" and not project.is_sample:
-            _drop_sample_days(instance, project)
+            drop_sample_days(instance, project.shipped)
         yield instance
-
-
-def _drop_sample_days(instance: dg.DagsterInstance, project: Project) -> None:
-    """In format 1, daylake's own instance also served the samples, and noted for which pipelines."""
-    cursors = instance.daemon_cursor_storage
-    noted = cursors.get_cursor_values({f"daylake/{name}" for name in project.shipped})
-    for cursor in [name for name, value in noted.items() if value == "sample"]:
-        pipeline = project.shipped[cursor.partition("/")[2]]
-        steps = [*(step.name for step in (pipeline.flow.steps if pipeline.flow else ()))]
-        steps += ["ids", *pipeline.fan_out.step_names] if pipeline.fan_out else []
-        names = [*(table.name for table in pipeline.tables), *(f"{pipeline.name}.{step}" for step in steps)]
-        instance.wipe_assets([dg.AssetKey(name.split(".")) for name in names])
-        cursors.set_cursor_values({cursor: "own"})
 
 
 def prune_own_runs(instance: dg.DagsterInstance, project: Project) -> list[str]:

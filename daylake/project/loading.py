@@ -1,6 +1,5 @@
 """Loading a project: its settings, the pipelines that have a source, and the user's models."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -16,7 +15,8 @@ from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.services.databricks.access import uses_storage
 from daylake.settings import Settings
 from daylake.settings.loading import find_config, load_settings, settings_model
-from daylake.storage.home import create_home, read_format
+from daylake.storage.home import create_home
+from daylake.storage.migrations import upgrade_home
 from daylake.storage.store import Store
 from daylake.tables.declarations import Table
 
@@ -36,10 +36,7 @@ def load_project(config: str | Path | None = None, sample: bool | None = None) -
     """Unless `sample` says, it is the sample exactly when there is neither a source nor a model."""
     file = find_config(config)
     settings = load_settings(find_settings_model(), file)
-    if read_format(settings.home) == 1 and os.access(settings.home, os.W_OK):
-        from daylake.storage.migration import upgrade_home
-
-        upgrade_home(open_store(settings, False), open_store(settings, True))
+    upgrade_home(open_store(settings, False), open_store(settings, True))
     sourced = [plugin for plugin in find_plugins() if plugin.has_source(settings)]
     if sample is None:
         sample = not sourced and not list_model_files(settings.models)

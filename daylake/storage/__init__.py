@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from daylake.storage.home import FORMAT, write_atomically
     from daylake.storage.ledger import Ledger
     from daylake.storage.locks import lock
-    from daylake.storage.records import dump_records, load_records, name_fields
+    from daylake.storage.migrations import (
+        list_old_spellings,
+        upgrade_log_notes,
+        upgrade_manifest,
+        upgrade_price_notes,
+    )
+    from daylake.storage.records import dump_records, load_records
     from daylake.storage.snapshots import PeriodFiles, open_snapshot
     from daylake.storage.staging import Cluster, Engine
     from daylake.storage.store import Store

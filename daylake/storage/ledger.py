@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from daylake.errors import DaylakeError
 from daylake.storage.home import FORMAT
-from daylake.storage.records import dump_records, load_records, name_fields
+from daylake.storage.migrations import upgrade_ledger
+from daylake.storage.records import dump_records, load_records
 from daylake.tables.audits import Findings
 from daylake.tables.days import Window
 from daylake.tables.declarations import Column, Input, Table
@@ -101,10 +102,7 @@ class Ledger:
 
     @classmethod
     def parse(cls, text: bytes) -> "Ledger":
-        stored = json.loads(text)
-        if "format" not in stored:
-            days = name_fields(("rows", "content", "inputs", "warnings", "totals"), stored["days"])
-            stored |= {"format": 1, "days": days, "declared": None, "warnings": {}}
+        stored = upgrade_ledger(json.loads(text))
         if stored["format"] > FORMAT:
             raise DaylakeError("A table was written by a newer release. Upgrade daylake.")
         return cls(

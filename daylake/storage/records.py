@@ -1,6 +1,6 @@
 """Many records of one kind as JSON, with the names of their fields stated once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
 
@@ -16,12 +16,7 @@ R = TypeVar("R", bound=Record)
 
 def dump_records(records: Mapping[str, Record]) -> dict[str, Any]:
     fields = next((record._fields for record in records.values()), ())
-    return name_fields(fields, records)
-
-
-def name_fields(fields: Sequence[str], rows: Mapping[str, Any]) -> dict[str, Any]:
-    """Also upgrades the bare rows of format 1, given the fields that they had."""
-    return {"fields": list(fields), "rows": rows}
+    return {"fields": list(fields), "rows": records}
 
 
 def load_records(kind: type[R], stored: Mapping[str, Any] | None) -> dict[str, R]:

@@ -1,9 +1,8 @@
 """One version of a table: its ledger, its files, and the columns that they have."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from hashlib import blake2b
 from pathlib import Path
@@ -12,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from daylake.errors import DaylakeError
 from daylake.storage.folder_interface import Folder
 from daylake.storage.ledger import Day, Ledger, load_declaration
+from daylake.storage.migrations import upgrade_columns
 from daylake.storage.store import Store, locate_table
 from daylake.tables.days import UNDATED, Window, merge
-from daylake.tables.declarations import Column, Table, TableFiles
+from daylake.tables.declarations import Table, TableFiles
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -61,12 +61,7 @@ class Snapshot:
         if self.ledger.declared:
             found = load_declaration(self.table.name, self.ledger.declared)
         else:
-            declared = {column.name: column for column in self.table.columns}
-            *fields, _ = json.loads(self.delta.schema().to_json())["fields"]
-            columns = [
-                replace(declared.get(f["name"], Column(f["name"], "")), type=f["type"]) for f in fields
-            ]
-            found = replace(self.table, columns=tuple(columns))
+            found = upgrade_columns(self.table, self.delta.schema().to_json())
         return self.table if found.shape == self.table.shape else found
 
     @property

@@ -46,7 +46,7 @@ def _count(log: Log, name: str, loaded: Loaded, start: int, dropped: int, bad: i
         log, dropped = log._replace(records=0, bad=0, days=(), span=(), clocks=(), shares=(), repeats=0), 0
     accepted = log.records - log.bad - dropped + loaded.accepted[name]
     days = sorted([*log.days, *map(str, loaded.days.get(name, ()))])
-    # Format 1 noted no times, and then the days stand for them.
+    # Where a log's earlier lines have no times noted, its days stand for them.
     times = sorted([*log.span, *loaded.times.get(name, ())]) if log.span or not log.days else []
     clocks = sorted({*log.clocks, *(clock for clock in ("local", "zoned") if (name, clock) in loaded.clocks)})
     return log._replace(

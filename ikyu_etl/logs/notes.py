@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from daylake.ingest import Tracked
-from daylake.storage import dump_records, load_records, name_fields
+from daylake.storage import dump_records, load_records, upgrade_log_notes
 
 
 class Log(NamedTuple):
@@ -66,24 +66,10 @@ class LogNotes:
 
 
 def read_notes(notes: Mapping[str, Any]) -> LogNotes:
-    if "format" not in notes:
-        return _upgrade(notes)
+    notes = upgrade_log_notes(notes)
     return LogNotes(
         load_records(Log, notes["logs"]),
         load_records(Tracked, notes["tracked"]),
         load_records(LogFile, notes["files"]),
         notes["rules"],
-    )
-
-
-def _upgrade(notes: Mapping[str, Any]) -> LogNotes:
-    """From format 1."""
-    fields = "first first_length checksums lines terminated records bad days offset"
-    logs, old = load_records(Log, name_fields(fields.split(), notes.get("logs", {}))), notes.get("files", {})
-    files = {name: LogFile(log) for name, (_, log, _) in old.items() if log}
-    return LogNotes(
-        logs | {file.log: logs[file.log]._replace(file=name) for name, file in files.items()},
-        {name: Tracked(stamp, "", notes["rules"], lines) for name, (stamp, _, lines) in old.items()},
-        files,
-        notes.get("rules"),
     )

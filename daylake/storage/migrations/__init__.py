@@ -1,0 +1,13 @@
+"""All that daylake knows of older formats, in a file for each. Other modules call it by these names."""
+
+from daylake.storage.migrations.format_1 import (
+    drop_sample_days,
+    list_old_spellings,
+    upgrade_columns,
+    upgrade_home,
+    upgrade_instance,
+    upgrade_ledger,
+    upgrade_log_notes,
+    upgrade_manifest,
+    upgrade_price_notes,
+)
