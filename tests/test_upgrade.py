@@ -1,17 +1,19 @@
-"""A home that the release of format 1 wrote opens whole, and goes on."""
+"""A home that an earlier release wrote opens whole, and goes on."""
 
-import os
+import json
 import shutil
-import subprocess
-import sys
-from datetime import date
+import sqlite3
+from contextlib import closing
+from datetime import UTC, date, datetime
 
 import pytest
 
+from daylake.storage import Store, open_snapshot
+from daylake.tables.declarations import Table
 from tests.support.dagster import Daemon
 from tests.support.leaks import find_leaks
 from tests.support.prices import FEBRUARY, GOLD, JANUARY
-from tests.support.release import MAIN, unpack_release
+from tests.support.release import unpack_release
 from tests.support.site import TOTALS, Booking, Event, at, key, use_site
 from tests.support.workspace import Workspace
 
@@ -47,16 +49,7 @@ QUERIES = [
 def written(tmp_path_factory):
     """A folder that the release has worked in, and what its queries gave. Some source files have gone since."""
     code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written") / "project"
-    unpack_release(code)
-
-    def release(*arguments):
-        command = [sys.executable, "-c", MAIN, *arguments]
-        done = subprocess.run(
-            command, env=os.environ | {"PYTHONPATH": str(code)}, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
+    release = unpack_release(code, 1)
     with Workspace(folder) as lake:
         use_site(lake, EVENTS, BOOKINGS, users=USERS, hotels=[{"hotel_id": name} for name in ("h1", "h2")])
         lake.write("daylake.toml", SETTINGS)
@@ -94,7 +87,7 @@ def read_all(lake):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("killed_at", [None, 2])
-def test_the_releases_home_opens_and_goes_on(old, written, killed_at):
+def test_a_home_of_format_1_opens_and_goes_on(old, written, killed_at):
     if killed_at:
         assert old.spawn("python", "-m", "tests.support.crashing", killed_at, "status").wait(60) == -9
     assert read_all(old) == written[1]
@@ -120,3 +113,118 @@ def test_the_releases_home_opens_and_goes_on(old, written, killed_at):
     daemon = Daemon(old)
     assert runs and runs < {run.run_id for run in daemon.instance.get_runs()}
     assert "2021-01-05" in daemon.days("stocks.gold")
+
+
+OWN_FILES = {
+    "models/shop/sources.py": """import daylake
+
+orders = daylake.file_source("orders/", day="day", key=["id"], types={"day": "date", "cents": "bigint"})
+plans = daylake.sql_source("sqlite:///shop.db", "select * from plans", key=["plan"])
+""",
+    "models/shop/daily.sql": "select day, sum(cents)::bigint as cents from shop.orders group by day",
+    "models/shop/by_plan.sql": """select title, sum(cents)::bigint as cents
+from shop.orders join shop.plans using (plan) group by title""",
+    "models/shop/growth.py": """import daylake
+
+
+@daylake.table(key=["day"], inputs={"daily": "shop.daily"})
+def growth(daily):
+    return daily.sort_values("day").assign(total=lambda rows: rows["cents"].cumsum())
+""",
+    "models/mine/opens.sql": "select ticker, date, open * 2 as doubled from stocks.silver",
+    "orders/2.csv": "id,day,plan,cents\nc,2021-03-02,pro,40\n",
+    "prices/A.csv": JANUARY,
+}
+DELETED_FILES = {
+    "orders/1.csv": "id,day,plan,cents\na,2021-03-01,pro,100\nb,2021-03-01,free,2\nx,2021-03-01,pro,many\n",
+    "prices/B.csv": JANUARY + "2021-01-07,null,\n",
+    "logs/access.log.1": Event(at("03-01 08:00"), "y", "other", "/hotels/h1").line(),
+    "csv/a.csv": "id,level\n007,info\n",
+}
+
+
+def add_plan(plan, title):
+    with closing(sqlite3.connect("shop.db")) as database, database:
+        database.execute("create table if not exists plans (plan text, title text)")
+        database.execute("insert into plans values (?, ?)", [plan, title])
+
+
+def dump(command, tables, *options):
+    return {
+        name: command("query", f"from {name} order by all", "--format", "csv", *options) for name in tables
+    }
+
+
+def read_contents(store):
+    """The version of each day's rows, by which readers and exports tell that it has changed."""
+    ledgers = {name: open_snapshot(store, Table(name, "", ())).ledger for name in store.list_tables()}
+    return {name: {day: one.days[day].content for day in one.filled} for name, one in ledgers.items()}
+
+
+def write_format_2(lake, release):
+    """Run the release twice, and delete some source files. Return a time between the runs."""
+    use_site(lake, EVENTS, BOOKINGS, users=USERS, hotels=[{"hotel_id": name} for name in ("h1", "h2")])
+    for name, content in {"daylake.toml": SETTINGS, **OWN_FILES, **DELETED_FILES}.items():
+        lake.write(name, content)
+    add_plan("pro", "Pro")
+    release("run")
+    between = datetime.now(UTC).isoformat()
+    lake.write("orders/2.csv", OWN_FILES["orders/2.csv"].replace("40", "30"))
+    release("run", "shop")
+    for name in DELETED_FILES:
+        (lake.folder / name).unlink()
+    assert (lake.home / "format").read_text().strip() == "2"
+    return between
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("storage", ["", "s3://lake/team"], ids=["disk", "storage"])
+def test_a_home_of_format_2_opens_and_goes_on(lake, aws, tmp_path_factory, storage):
+    def command(*arguments):
+        return lake.ok(*arguments).out
+
+    lake.set(storage=storage)
+    release, store = (
+        unpack_release(tmp_path_factory.mktemp("release"), 2),
+        Store(lake.home, storage or str(lake.home)),
+    )
+    between = write_format_2(lake, release)
+    own = [f"shop.{name}" for name in ("orders", "plans", "daily", "by_plan", "growth", "rejected")]
+    shipped = ["stocks.gold", "stocks.rejected", "glue.logs", "ikyu.dwh", "reports.hotel_daily"]
+    shown = [*own, *shipped, "mine.opens"]
+    rows, history = dump(release, shown), release("history", "shop.daily", "--format", "json")
+    contents = read_contents(store)
+
+    assert dump(command, shown) == rows
+    assert command("history", "shop.daily", "--format", "json") == history
+    status = json.loads(command("status", "--format", "json"))["pipelines"]
+    assert {one["name"]: one["problems"] for one in status} == {
+        name: [] for name in ("stocks", "ikyu", "glue", "reports", "mine", "shop")
+    }
+    tables = [name for name in [*store.list_tables(), "glue.logs"] if ".landed" not in name]
+    rows = dump(command, tables)
+    command("run")
+    assert dump(command, tables) == rows
+    assert read_contents(store) == contents
+    command("status", "--check")
+
+    lake.write("prices/A.csv", JANUARY + FEBRUARY)
+    lake.write("csv/b.csv", "id,level\n008,warn\n")
+    lake.write("orders/3.csv", "id,day,plan,cents\nd,2021-03-03,pro,5\n")
+    add_plan("free", "Free")
+    with (lake.folder / "logs/access.log").open("a") as log:
+        log.write(Event(at("03-02 12:00"), "w", "other", "/hotels/h1").line())
+    command("run")
+    assert lake.rows("from shop.by_plan order by all") == [("Free", 2), ("Pro", 135)]
+    assert lake.rows("select total from shop.growth order by day") == [(102,), (132,), (137,)]
+    then = command(
+        "query", "select total from shop.growth order by day", "--as-of", between, "--format", "csv"
+    )
+    assert then.split() == ["total", "102", "142"]
+
+    continued = dump(command, tables)
+    for name, content in DELETED_FILES.items():
+        lake.write(name, content)
+    lake.set(home="fresh", storage="")
+    command("run")
+    assert dump(command, tables) == continued
