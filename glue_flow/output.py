@@ -90,4 +90,5 @@ def _parse_manifest(url: str, stored: bytes) -> Manifest:
     fields = dict(upgrade_manifest(json.loads(stored)))
     if fields.pop("format") > FORMAT:
         raise DaylakeError(f"{url} was written by a newer release. Upgrade daylake.")
-    return Manifest(**fields | {"entries": load_records(Entry, fields["entries"])})
+    fields["entries"] = load_records(Entry, fields["entries"])
+    return Manifest(**fields)

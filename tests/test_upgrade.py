@@ -162,7 +162,7 @@ def read_contents(store):
 
 
 def write_format_2(lake, release):
-    """Run the release twice, and delete some source files. Return a time between the runs."""
+    """Run the release before and after some source files are deleted. Return a time between the runs."""
     use_site(lake, EVENTS, BOOKINGS, users=USERS, hotels=[{"hotel_id": name} for name in ("h1", "h2")])
     for name, content in {"daylake.toml": SETTINGS, **OWN_FILES, **DELETED_FILES}.items():
         lake.write(name, content)
@@ -170,9 +170,9 @@ def write_format_2(lake, release):
     release("run")
     between = datetime.now(UTC).isoformat()
     lake.write("orders/2.csv", OWN_FILES["orders/2.csv"].replace("40", "30"))
-    release("run", "shop")
     for name in DELETED_FILES:
         (lake.folder / name).unlink()
+    release("run")
     assert (lake.home / "format").read_text().strip() == "2"
     return between
 
