@@ -100,7 +100,7 @@ def rollback(
     sample: Sample = False,
     config: Config = None,
 ) -> None:
-    """Put a table back to an earlier version."""
+    """Put a landed table back to an earlier version."""
     from daylake.project.history import Version, list_versions, roll_back
 
     project = open_project(context, config, sample, writes=version is not None)
@@ -109,6 +109,7 @@ def rollback(
     else:
         roll_back(project, table, version)
         print(f"{table} is as it was in version {version}. `daylake run` brings the other tables in line.")
+        print("That run also reads the source again, so first correct or remove what was wrong there.")
 
 
 def deploy(

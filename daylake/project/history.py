@@ -9,6 +9,7 @@ from daylake.ingest.state import Ingested, Span
 from daylake.project.loading import Project
 from daylake.project.reading import open_table
 from daylake.storage.snapshots import APPLICATION, Snapshot
+from daylake.tables.declarations import Table
 
 MAX_VERSIONS = 100
 
@@ -38,10 +39,25 @@ def list_versions(project: Project, name: str) -> Iterator[Version]:
 
 
 def roll_back(project: Project, name: str, version: int) -> None:
+    """Put a landed table back to a version. A derived table is refused, since the next run would undo it."""
     from daylake.storage import maintenance
 
-    table = _open_versioned(project, name).table
+    snapshot = _open_versioned(project, name)
+    table = project.graph.tables.get(snapshot.table.name, snapshot.table)
+    if table.is_built or table.inputs or snapshot.stored.inputs or table.name in project.broken:
+        raise DaylakeError(_explain_derived(project, table if table.inputs else snapshot.stored))
     # What is noted of a source describes the version that is about to go.
     for kind in (Ingested, Span):
         project.store.delete_state(kind, table.name)
     maintenance.roll_back(project.store, table, version)
+
+
+def _explain_derived(project: Project, table: Table) -> str:
+    graph = project.graph
+    above = graph.find_upstream(one.table for one in table.inputs if one.table in graph.tables)
+    landed = " or ".join(one.name for one in above if one.name in graph.sources)
+    advice = f"Roll back {landed} instead, or undo" if landed else "Undo"
+    return (
+        f"{table.name} is derived, so the next run would undo a rollback. "
+        f"{advice} the change to its input, model or settings. `--as-of` reads its old rows."
+    )
