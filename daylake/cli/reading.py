@@ -57,6 +57,7 @@ def status(
     config: Config = None,
 ) -> None:
     """Show each table's days built, missing and stale, and its rows."""
+    from daylake.project.leftovers import list_leftovers
     from daylake.project.status import foresee, read_pipeline_status
 
     if style is Format.CSV:
@@ -67,12 +68,20 @@ def status(
     state, foreseen = foresee(project, pipelines, unread_too=check)
     found = {one.name: read_pipeline_status(project, one, state, foreseen) for one in pipelines}
     faults = [fault for one in found.values() for fault in one.faults]
+    leftovers = {
+        name: one.describe()
+        for name, one in list_leftovers(project).items()
+        if not names or name.partition(".")[0] in names
+    }
     if style is Format.JSON:
         listed = [{"name": name, "ok": not one.faults, **asdict(one)} for name, one in found.items()]
-        print(json.dumps({"ok": not faults, "sample": project.is_sample, "pipelines": listed}, indent=2))
+        report = {"ok": not faults, "sample": project.is_sample, "pipelines": listed, "left_over": leftovers}
+        print(json.dumps(report, indent=2))
     for name, one in found.items() if style is Format.TABLE else ():
         print(f"{terminal.title(project, name)}\n")
         terminal.print_status(one, [*one.remarks, *one.overdue, *one.problems])
+    for line in leftovers.values() if style is Format.TABLE else ():
+        print(output.printable(line))
     if check and faults:
         raise DaylakeError(" ".join(faults))
 

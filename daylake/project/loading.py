@@ -58,7 +58,9 @@ def _add_zone(pipeline: Pipeline) -> Pipeline:
 def open_store(settings: Settings, sample: bool) -> Store:
     """The sample's tables, state and history never meet the user's."""
     root, url = settings.home, settings.storage or str(settings.home)
-    return Store(root / "sample", f"{url}/sample") if sample else Store(root, url)
+    if sample:
+        root, url = root / "sample", f"{url}/sample"
+    return Store(root, url, settings.keep_days)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from daylake.errors import ConflictError
+from daylake.project.leftovers import remove_leftovers
 from daylake.project.loading import Project
 from daylake.storage import maintenance
 from daylake.storage.snapshots import open_snapshot
@@ -29,14 +30,16 @@ def keep_up(project: Project) -> list[str]:
     for pipeline in project.pipelines.values():
         if pipeline.tidy:
             pipeline.tidy()
-    for table in list_stored(project):
+    stored = list_stored(project)
+    leftovers = remove_leftovers(project, stored)
+    for table in (table for table in stored if table.name not in leftovers):
         compacted[table.schema] += _compact(project, table)
         removed[table.schema] += maintenance.vacuum(project.store, table, hours)
     maintenance.sweep(project.store, hours)
     return [
         f"{schema}: compacted {periods:,} days or months, and removed {removed[schema]:,} old files."
         for schema, periods in compacted.items()
-    ]
+    ] + [f"Removed {name}, which was left over from a renamed or deleted model." for name in leftovers]
 
 
 def _compact(project: Project, table: Table) -> int:

@@ -4,12 +4,12 @@ import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction
 
@@ -22,6 +22,9 @@ from daylake.storage.statistics import describe_file, list_described
 from daylake.tables.declarations import Table
 
 STATS_COLUMNS = "delta.dataSkippingStatsColumns"
+DEFAULT_RETENTION_DAYS = {"delta.deletedFileRetentionDuration": 7, "delta.logRetentionDuration": 30}
+# Delta's cleanup of the log can take a version that was written long ago and was current until today.
+_KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 
 
 def commit(
@@ -68,9 +71,28 @@ def commit(
             column,
             [(column, "in", emptied)] if emptied else None,
             commit_properties=properties,
+            post_commithook_properties=_KEEP_LOG,
         )
         if overwrites and STATS_COLUMNS in delta.metadata().configuration:
             _limit_statistics(open_snapshot(base.store, table))
+        set_retention(base)
+
+
+def set_retention(base: Snapshot) -> None:
+    """Make Delta's retention properties cover `keep_days`. It commits only if they must change."""
+    if base.delta is None:
+        return
+    if changes := _find_retention_changes(base.store.keep_days, base.delta.metadata().configuration):
+        # If another host writes the table meanwhile, the next commit or upkeep sets them.
+        with suppress(CommitFailedError):
+            delta = DeltaTable(base.url, storage_options=find_delta_options(base.store))
+            delta.alter.set_table_properties(changes, post_commithook_properties=_KEEP_LOG)
+
+
+def _find_retention_changes(keep_days: int, properties: Mapping[str, str]) -> dict[str, str]:
+    defaults = {name: f"interval {days} days" for name, days in DEFAULT_RETENTION_DAYS.items()}
+    wanted = {name: f"interval {max(days, keep_days)} days" for name, days in DEFAULT_RETENTION_DAYS.items()}
+    return {name: value for name, value in wanted.items() if value != properties.get(name, defaults[name])}
 
 
 def compact(base: Snapshot, periods: Collection[str]) -> None:
@@ -82,6 +104,7 @@ def compact(base: Snapshot, periods: Collection[str]) -> None:
             [(delta.metadata().partition_columns[0], "in", list(periods))],
             max_concurrent_tasks=2,
             commit_properties=CommitProperties({APPLICATION: summary}),
+            post_commithook_properties=_KEEP_LOG,
         )
 
 
@@ -104,7 +127,7 @@ def _limit_statistics(base: Snapshot) -> DeltaTable:
         ",".join(f"`{name}`" for name in names if "`" not in name) or delta.metadata().partition_columns[0]
     )
     if delta.metadata().configuration.get(STATS_COLUMNS) != wanted:
-        delta.alter.set_table_properties({STATS_COLUMNS: wanted})
+        delta.alter.set_table_properties({STATS_COLUMNS: wanted}, post_commithook_properties=_KEEP_LOG)
     return delta
 
 
@@ -137,9 +160,9 @@ def _declare_schema(table: Table, period_column: str) -> Schema:
 
 
 def _create(base: Snapshot, table: Table, schema: Schema, column: str) -> DeltaTable:
-    options = find_delta_options(base.store)
+    options, retention = find_delta_options(base.store), _find_retention_changes(base.store.keep_days, {})
     delta = DeltaTable.create(
-        base.url, schema, "ignore", column, table.name, table.description, storage_options=options
+        base.url, schema, "ignore", column, table.name, table.description, retention, options
     )
     if delta.transaction_version(APPLICATION) is not None:
         raise ConflictError(f"{table.name} was not published, as another host created it meanwhile.")

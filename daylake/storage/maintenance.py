@@ -1,10 +1,12 @@
 """Compacting a table's files, removing its old versions, and going back to one that is kept."""
 
 import time
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from daylake.errors import DaylakeError
-from daylake.storage.commits import commit
+from daylake.storage.commits import commit, set_retention
 from daylake.storage.folder_interface import STAGING
 from daylake.storage.home import is_unfinished
 from daylake.storage.snapshots import Snapshot, open_snapshot
@@ -15,6 +17,8 @@ from daylake.tables.declarations import Table
 MANY_FILES = 4
 SMALL_ROWS = 50_000
 """A period is compacted when it has many files, and they average fewer rows than this."""
+MIN_LOG_DAYS = 30
+"""The history lists a version for at least this long, though its files may go sooner."""
 UNCOMMITTED_HOURS = 24
 """In object storage, a file that no commit names may be another host's for this long."""
 
@@ -32,21 +36,41 @@ def vacuum(store: Store, table: Table, keep_hours: int) -> int:
         base = transaction.base
         if base.delta is None:
             return 0
-        # On disk this host's lock keeps out every other writer.
-        uncommitted_hours = max(keep_hours, UNCOMMITTED_HOURS) if store.is_remote else keep_hours
-        found = {
-            f"{base.prefix}/{path}"
-            for hours, full in {(keep_hours, False), (uncommitted_hours, True)}
-            for path in base.delta.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=full)
-        }
+        set_retention(base)
         present, cutoff = store.folder.scan(base.prefix), time.time() - keep_hours * 3600
+        log = {name: at for name, at in present.items() if name.startswith(f"{base.prefix}/_delta_log/0")}
+        found = _find_unneeded(base, keep_hours, log) & present.keys()
         ledgers = sorted(name for name in present if name.startswith(f"{base.prefix}/_ledger/"))
         # A ledger with a later name than the current one is not committed yet, or never will be.
         old = [name for name in ledgers if present[name] < cutoff and name <= (base.ledger_name or "")]
         # The last of the old ledgers belongs to the version that was current at the cutoff.
-        store.folder.delete([*(found & present.keys()), *old[:-1]])
-        base.delta.cleanup_metadata()
-        return len(found & present.keys())
+        store.folder.delete([*found, *old[:-1], *_find_expired(log, max(store.keep_days, MIN_LOG_DAYS))])
+        return len(found)
+
+
+def _find_unneeded(base: Snapshot, keep_hours: int, log: Mapping[str, float]) -> set[str]:
+    """Return the data files that were replaced before the last hours, and those that no commit names."""
+    assert base.delta
+    store, cutoff = base.store, time.time() - keep_hours * 3600
+    # On disk this host's lock keeps out every other writer.
+    uncommitted_hours = max(keep_hours, UNCOMMITTED_HOURS) if store.is_remote else keep_hours
+    find = partial(base.delta.vacuum, dry_run=True, enforce_retention_duration=False)
+    replaced = set(find(keep_hours))
+    unnamed = set(find(uncommitted_hours, full=True)) - replaced
+    # A checkpoint from a time of shorter retention has forgotten files that recent commits replaced.
+    for name, at in log.items():
+        if unnamed and keep_hours and at >= cutoff and name.endswith(".json"):
+            actions = store.folder.read(name) or b""
+            unnamed = {path for path in unnamed if path.rpartition("/")[2].encode() not in actions}
+    return {f"{base.prefix}/{path}" for path in replaced | unnamed}
+
+
+def _find_expired(log: Mapping[str, float], days: int) -> list[str]:
+    """Return the files of Delta's log that no version of the last days is read from."""
+    cutoff = time.time() - days * 86_400
+    checkpoints = sorted(name for name in log if name.endswith(".checkpoint.parquet") and log[name] < cutoff)
+    # The last one may be of a commit that only set properties, and then the version before it counts.
+    return sorted(name for name in log if name < checkpoints[-2]) if len(checkpoints) > 1 else []
 
 
 def delete_table(store: Store, table: Table) -> None:

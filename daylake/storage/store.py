@@ -26,6 +26,8 @@ class Store:
     """For what is this host's own: locks, scratch files, and the cache of remote files."""
     url: str
     """For the tables and all other state. It is `root`, unless they are in object storage."""
+    keep_days: int = 7
+    """How long a table's old versions are kept."""
 
     @property
     def folder(self) -> Folder:
