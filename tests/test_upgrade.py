@@ -115,6 +115,17 @@ def test_a_home_of_format_1_opens_and_goes_on(old, written, killed_at):
     assert "2021-01-05" in daemon.days("stocks.gold")
 
 
+@pytest.mark.slow
+def test_what_the_samples_of_format_1_left_in_dagster_is_wiped(lake, tmp_path_factory):
+    release = unpack_release(tmp_path_factory.mktemp("release"), 1)
+    release("run", "stocks", "--from", "2023-01-04", "--to", "2023-01-04")
+    lake.set(glue__input=lake.write("csv/a.csv", "id,level\n007,info\n"))
+    release("run", "glue")
+    lake.set(stocks__source=lake.write("A.csv", "date,open\n2021-03-01,1\n"))
+    lake.ok("run", "stocks")
+    assert set(Daemon(lake).days("stocks.silver")) == {"2021-03-01"}
+
+
 OWN_FILES = {
     "models/shop/sources.py": """import daylake
 

@@ -207,6 +207,12 @@ def test_rolling_a_derived_table_back_is_refused_and_names_the_landed_one(shop):
     assert [line.split()[0] for line in shop.ok("rollback", "shop.total").out.splitlines()[2:]] == ["2", "1"]
 
 
+def test_rolling_the_rejected_rows_back_is_refused(shop):
+    shop.write("orders.csv", "n\n1\n2\nmany\n")
+    shop.ok("run")
+    assert "Roll back shop.landed_orders instead" in shop.fails("rollback", "shop.rejected", 1)
+
+
 def keep_up_on(lake, *days):
     """Run upkeep so many days from now, and return the tables that are then stored."""
     for day in days:

@@ -39,25 +39,28 @@ def list_versions(project: Project, name: str) -> Iterator[Version]:
 
 
 def roll_back(project: Project, name: str, version: int) -> None:
-    """Put a landed table back to a version. A derived table is refused, since the next run would undo it."""
+    """Put a landed table back to a version. Any other is refused, since it follows from the landed ones."""
     from daylake.storage import maintenance
 
     snapshot = _open_versioned(project, name)
-    table = project.graph.tables.get(snapshot.table.name, snapshot.table)
-    if table.is_built or table.inputs or snapshot.stored.inputs or table.name in project.broken:
-        raise DaylakeError(_explain_derived(project, table if table.inputs else snapshot.stored))
+    if (table := snapshot.table).name not in project.graph.sources:
+        raise DaylakeError(
+            _explain_not_landed(project, project.graph.tables.get(table.name, snapshot.stored))
+        )
     # What is noted of a source describes the version that is about to go.
     for kind in (Ingested, Span):
         project.store.delete_state(kind, table.name)
     maintenance.roll_back(project.store, table, version)
 
 
-def _explain_derived(project: Project, table: Table) -> str:
+def _explain_not_landed(project: Project, table: Table) -> str:
     graph = project.graph
-    above = graph.find_upstream(one.table for one in table.inputs if one.table in graph.tables)
-    landed = " or ".join(one.name for one in above if one.name in graph.sources)
-    advice = f"Roll back {landed} instead, or undo" if landed else "Undo"
+    above = {
+        one.name for one in graph.find_upstream({one.table for one in table.inputs} & graph.tables.keys())
+    }
+    landed = [name for name, one in graph.sources.items() if name in above or one.rejected.name == table.name]
+    advice = f"Roll back {' or '.join(landed)} instead, or undo" if landed else "Undo"
     return (
-        f"{table.name} is derived, so the next run would undo a rollback. "
-        f"{advice} the change to its input, model or settings. `--as-of` reads its old rows."
+        f"{table.name} cannot be rolled back: it is no source's landed table, so runs decide its rows. "
+        f"{advice} the change that made it wrong. `daylake query --as-of` reads its old rows."
     )
