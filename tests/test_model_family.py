@@ -14,6 +14,16 @@ FAMILY = {
     "by_day": "select date as day, count(*) as tickers, sum(open) as total from stocks.silver group by 1",
     "by_month": """select ticker, date_trunc('month', date)::date as day, max(open) as top
         from stocks.silver group by all""",
+    "by_week": """select ticker, date_trunc('week', date)::date as day, sum(open) as total
+        from stocks.silver group by all""",
+    "top_of_month": """select ticker, date, open from stocks.silver
+        qualify open = max(open) over (partition by ticker, year(date), month(date))""",
+    "around": f"""select ticker, date,
+        sum(open) {OVER} range between interval 1 week preceding and interval 2 days following) as total
+        from stocks.silver""",
+    "returned": """select ticker, date from stocks.silver a where exists (
+        from stocks.silver b where b.ticker = a.ticker and b.date between a.date - 3 and a.date - 1)""",
+    "moved_weeks": "select ticker, day - 9 as day, total from mine.by_week",
     "by_declared_month": """-- reads: stocks.silver month
         select ticker, date_trunc('month', date)::date as day, min(open) as low from stocks.silver group by all""",
     "running": f"select ticker, date, sum(open) {OVER}) as total from stocks.silver",
@@ -30,6 +40,7 @@ FAMILY = {
     "above_mean": "select ticker, date from stocks.silver where open > (select avg(open) from stocks.silver)",
     "undated": "select ticker, max(total) as top, count(*) as days from mine.running group by 1",
     "share": "select ticker, date, twice / top as share from mine.row_wise join mine.undated using (ticker)",
+    "lowest": "select ticker, date from (((from stocks.silver)) order by open, ticker, date limit 3)",
     "highest": "select ticker, date from stocks.silver qualify rank() over (order by open desc) <= 3",
 }
 FIRST = date(2024, 1, 22)
@@ -64,7 +75,7 @@ def test_models_equal_their_sql_run_once(lake, seed):
     correct(20, 20)
     unwritten = list(FAMILY)
     for span in (20, 30, 45):
-        for name in [unwritten.pop(0) for _ in range(5)]:
+        for name in [unwritten.pop(0) for _ in range(len(FAMILY) // 3)]:
             lake.write(f"models/mine/{name}.sql", FAMILY[name])
         for _ in range(2):
             first, last = sorted(rng.choice(list(prices))[1] for _ in range(2))

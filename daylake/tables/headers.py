@@ -1,12 +1,30 @@
-"""The comment lines at the top of a model's or an audit's SQL file."""
+"""The comments at the top of a model's or an audit's SQL file."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from daylake.errors import DaylakeError
 from daylake.tables.declarations import Input
+from daylake.tables.sql import TOKEN
+
+_MEANT_FOR = {
+    "key": ("keys", "unique key", "unique keys", "primary key", "primary keys", "unique", "pk"),
+    "day": ("partition by", "partitioned by", "time column", "date column", "day column", "event time"),
+    "reads": ("lookback", "depends on"),
+    "": ("materialized", "materialised", "materialization", "incremental strategy"),
+}
+"""Words from other tools, under the word that daylake has for them, if any."""
+_NAMES = r'[\w."]+(\s*,\s*[\w."]+)*'
+_VALUES = {
+    "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|unchecked))+",
+    "severity": "error|warn|warning",
+    "table": r"\w+\.\w+",
+    "key": rf"\(?{_NAMES}\)?",
+    "day": r'"?(day|date|none|\w+_\w+)"?',
+}
+"""What follows each word where it cannot be mistaken for prose."""
 
 
 @dataclass(frozen=True)
@@ -23,20 +41,53 @@ class Header:
 
 
 def read_header(sql: str, words: Collection[str]) -> Header:
+    """Read the comments before the SQL. Refuse a line that is meant for the header but would not count."""
     prose, lines = [], dict[str, list[str]]()
-    for line in map(str.strip, sql.splitlines()):
-        if line and not line.startswith("--"):
-            break
-        text = line.lstrip("- \t")
-        word, colon, value = text.partition(":")
-        word = word.strip().lower()
-        if colon and word in words:
-            lines.setdefault(word, []).append(value.strip())
-        elif colon and (close := get_close_matches(word, words, n=1, cutoff=0.85)):
-            raise DaylakeError(f"its header has `-- {word}:`. Did you mean `-- {close[0]}:`?")
-        elif text:
+    for text, is_late in _list_lines(sql):
+        word, colon, value = (part.strip() for part in text.partition(":"))
+        word = word.lower()
+        meant = _find_meant(word, words) if colon else None
+        if is_late:
+            if meant is not None and re.fullmatch(f"{_VALUES.get(meant, '.*')}|{_NAMES}", value, re.I):
+                raise DaylakeError(f"`-- {text}` stands after the start of its SQL; move it to the top")
+        elif colon and word in words:
+            lines.setdefault(word, []).append(value)
+        elif meant is not None:
+            known = ", ".join(f"`-- {one}:`" for one in words)
+            hint = f"Did you mean `-- {meant}:`?" if meant else f"The lines that it can have are {known}."
+            raise DaylakeError(f"its header has `-- {word}:`. {hint}")
+        elif (found := re.fullmatch(r"(\w+)[\s=]+(.*[^.])", text)) and _lacks_colon(
+            found[1], found[2], words
+        ):
+            raise DaylakeError(f"its header has `-- {text}`. Did you mean `-- {found[1]}: {found[2]}`?")
+        else:
             prose.append(text)
     return Header(" ".join(prose), lines)
+
+
+def _list_lines(sql: str) -> Iterator[tuple[str, bool]]:
+    """Yield each line of each comment without its marks, and whether the SQL began before it."""
+    is_late = False
+    for token in TOKEN.finditer(sql.removeprefix("\ufeff")):
+        comment = token["comment"] or ""
+        is_late = is_late or not comment
+        for line in (comment[2:-2] if comment.startswith("/*") else comment).splitlines():
+            if text := line.lstrip("-* \t").rstrip("* \t"):
+                yield text, is_late
+
+
+def _find_meant(word: str, words: Collection[str]) -> str | None:
+    """Return the word that was meant, which is empty if daylake has none like it. None means prose."""
+    for meant, others in _MEANT_FOR.items():
+        if re.sub(r"[\s_-]+", " ", word) in others:
+            return meant if meant in words else ""
+    swapped = [one for one in words if sorted(one) == sorted(word)]
+    return next(iter(swapped or get_close_matches(word, words, n=1, cutoff=0.85)), None)
+
+
+def _lacks_colon(word: str, value: str, words: Collection[str]) -> bool:
+    """Capitals count, since `Key figures` is prose and `key id` is not."""
+    return word in words and word in _VALUES and bool(re.fullmatch(_VALUES[word], value))
 
 
 def split_names(text: str | None) -> tuple[str, ...]:
@@ -44,6 +95,7 @@ def split_names(text: str | None) -> tuple[str, ...]:
 
 
 def read_windows(header: Header) -> dict[str, Input]:
+    """Return the declared windows by table. Each is to be checked, unless its line says `unchecked`."""
     windows = {}
     for line in header.lines.get("reads", []):
         name, *words = re.sub(r"\s*=\s*", "=", line.lower()).replace(",", " ").split() or [""]
@@ -51,7 +103,7 @@ def read_windows(header: Header) -> dict[str, Input]:
         for word in words:
             if found := re.fullmatch(r"(before|after)=([0-9]{1,9}|all)", word):
                 ends[found[1]] = None if found[2] == "all" else int(found[2])
-            elif word != "month":
+            elif word not in ("month", "unchecked"):
                 raise DaylakeError(
                     f"`-- reads: {line}` is not of the form `-- reads: TABLE before=N after=N`, "
                     "or `-- reads: TABLE month`"
@@ -59,6 +111,10 @@ def read_windows(header: Header) -> dict[str, Input]:
         if name in windows:
             raise DaylakeError(f"its header has two windows for {name}")
         windows[name] = Input(
-            name, ends.get("before", 0), ends.get("after", 0), "month" in words, checked=True
+            name,
+            ends.get("before", 0),
+            ends.get("after", 0),
+            "month" in words,
+            checked="unchecked" not in words,
         )
     return windows

@@ -10,9 +10,6 @@ from sqlglot.optimizer.scope import Scope, build_scope
 
 from daylake.errors import DaylakeError
 
-_CLOCK = (exp.CurrentDate, exp.CurrentTimestamp, exp.CurrentTime, exp.Localtimestamp)
-_CLOCK_NAMES = {"now", "today", "get_current_timestamp", "transaction_timestamp", "current_localtimestamp"}
-
 
 def parse_query(sql: str) -> exp.Query:
     try:
@@ -27,7 +24,20 @@ def parse_query(sql: str) -> exp.Query:
     if len(statements) != 1 or not isinstance(statements[0], exp.Query | exp.Pivot):
         raise DaylakeError("it must hold one SELECT statement")
     query = statements[0]
+    for pivot in query.find_all(exp.Pivot):
+        _check_pivot(pivot)
     return exp.select("*").from_(exp.Subquery(this=query)) if isinstance(query, exp.Pivot) else query
+
+
+def _check_pivot(pivot: exp.Pivot) -> None:
+    """Refuse a PIVOT that takes its columns from the data, since a table's columns are fixed by its SQL."""
+    keys = pivot.fields or (pivot.expressions if pivot.this else [])
+    for key in [] if pivot.args.get("unpivot") else keys:
+        if not isinstance(key, exp.In) or not key.expressions or key.find(exp.Select):
+            name = (key.this if isinstance(key, exp.In) else key).sql("duckdb")
+            raise DaylakeError(
+                f"its pivot takes its columns from the data; list the values, as `{name} in ('a', 'b')`"
+            )
 
 
 def name_table(table: exp.Table) -> str:
@@ -37,13 +47,6 @@ def name_table(table: exp.Table) -> str:
 def list_tables(query: exp.Query) -> list[str]:
     """The tables that it names with their schema."""
     return sorted({name_table(table) for table in query.find_all(exp.Table) if table.db})
-
-
-def reads_clock(query: exp.Query) -> bool:
-    return any(
-        isinstance(node, _CLOCK) or (isinstance(node, exp.Anonymous) and node.name.lower() in _CLOCK_NAMES)
-        for node in query.find_all(exp.Func)
-    )
 
 
 def resolve_columns(query: exp.Query, tables: Mapping[str, Sequence[str]]) -> Scope | None:

@@ -12,7 +12,7 @@ MAX_LISTED_DAYS = 7
 """A window of more days is always tested by its ends."""
 
 _TYPES = {"string": "varchar", "long": "bigint", "timestamp": "timestamptz", "binary": "blob"}
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?\*/)
     |(?P<quoted>[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|(?P<tag>\$\w*\$).*?(?P=tag))
     |\$(?P<parameter>[a-z_]+)
@@ -43,7 +43,7 @@ def render(sql: str, parameters: Parameters) -> str:
             return literal(parameters[token["parameter"]])
         return " " if token["comment"] else token[0]
 
-    return _TOKEN.sub(replace, sql).strip().rstrip("; \t\r\n") + "\n"
+    return TOKEN.sub(replace, sql).strip().rstrip("; \t\r\n") + "\n"
 
 
 def list_parameters(table: Table, first_partition: date, days: Window = ALL_DAYS) -> Parameters:
@@ -60,7 +60,7 @@ def split_tokens(sql: str) -> tuple[str, ...]:
     """The query's words and signs, whatever its comments, spacing and letter case."""
     found = (
         token[0] if token["quoted"] else token[0].lower()
-        for token in _TOKEN.finditer(sql)
+        for token in TOKEN.finditer(sql)
         if not token["comment"]
     )
     return tuple(token for token in found if token != ";")

@@ -12,10 +12,11 @@ from daylake.engines.duckdb import DuckDBEngine, explain_error
 from daylake.errors import DaylakeError
 from daylake.storage.staging import PERIOD
 from daylake.tables import queries
+from daylake.tables.calls import READS_FILE, inspect_query
 from daylake.tables.declarations import Column, Input, Origin, Personal, Table
 from daylake.tables.headers import read_header, read_windows, split_names
 from daylake.tables.lineage import trace_columns
-from daylake.tables.same_day import find_same_day_inputs
+from daylake.tables.proof.windows import choose_window, prove_windows
 from daylake.tables.sql import render
 
 DAY_NAMES = ("day", "date")
@@ -42,7 +43,8 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
     windows, day = read_windows(header), header.get("day")
     if unread := sorted(windows.keys() - inputs.keys()):
         raise DaylakeError(f"its header gives a window for {unread[0]}, which its SQL does not read")
-    clock = str(datetime.now(UTC).date()) if queries.reads_clock(model.query) else ""
+    varies = inspect_query(render(model.sql, {}), inputs, engine.fetch)
+    clock = str(datetime.now(UTC).date()) if varies else ""
     whole = tuple(map(Input.whole, inputs))
     table = Table(
         name, header.description, (), sql=model.sql, inputs=whole, model_file=model.file, version=clock
@@ -63,19 +65,24 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
     if scope and len(queries.list_outputs(scope)) != len(columns):
         scope = None
     traces = trace_columns(scope, len(columns), names)
-    if day and not clock:
-        days = {source: table.day for source, table in inputs.items()}
+    columns = [
+        replace(inherit(column, trace.origins, trace.exposed, inputs), required=column.name == day)
+        for column, trace in zip(columns, traces, strict=True)
+    ]
+    read = whole
+    if day:
+        _check_day(find_column(columns, day, "day"), scope is not None, inputs)
+    if day and not varies:
         position = [column.name for column in columns].index(day)
-        proven = find_same_day_inputs(scope, position, days) if scope else set()
-        windows = {source: Input(source) for source in proven} | windows
-    read = tuple(windows.get(i.table, i) if day and inputs[i.table].day else i for i in whole)
+        proved = prove_windows(scope.expression, position, inputs) if scope else {}
+        read = tuple(
+            choose_window(proved.get(i.table, i), windows.get(i.table)) if inputs[i.table].day else i
+            for i in whole
+        )
     by_day = not is_summary and any(not i.is_whole and inputs[i.table].files_by == "day" for i in read)
     return replace(
         table,
-        columns=tuple(
-            replace(inherit(column, trace.origins, trace.exposed, inputs), required=column.name == day)
-            for column, trace in zip(columns, traces, strict=True)
-        ),
+        columns=tuple(columns),
         day=day,
         key=key,
         files_by="day" if by_day else "month",
@@ -88,9 +95,7 @@ def describe_query(engine: DuckDBEngine, sql: str) -> list[Column]:
     try:
         columns = engine.describe(render(sql, {}))
     except duckdb.PermissionException:
-        raise DaylakeError(
-            "it reads a file, whose changes would go unnoticed; declare a daylake.file_source"
-        ) from None
+        raise DaylakeError(READS_FILE) from None
     except duckdb.CatalogException as error:
         raise DaylakeError(
             f"{explain_error(error)} A table is named with its schema, as stocks.silver"
@@ -119,6 +124,20 @@ def _find_day(columns: Sequence[Column], declared: str | None) -> str | None:
     if (column := find_column(columns, declared.strip('"'), "day")).type != "date":
         raise DaylakeError(f"its day {column.name} is a {column.type}, not a date; cast it with ::date")
     return column.name
+
+
+def _check_day(day: Column, is_traced: bool, inputs: Mapping[str, Table]) -> None:
+    """Refuse a personal day, since days are named in logs, histories and the paths of files."""
+    # Without lineage every column counts as personal, even an input's own day.
+    has_dates = any(
+        c.personal and c.type in ("date", "timestamp") for t in inputs.values() for c in t.columns
+    )
+    is_passed_on = not is_traced and not has_dates and any(day.name == t.day for t in inputs.values())
+    if day.personal and not is_passed_on:
+        raise DaylakeError(
+            f"its day {day.name} can show a personal value, and days are named in logs and histories; "
+            "choose another with `-- day: COLUMN`, or write `-- day: none`"
+        )
 
 
 def _guess_day(query: exp.Query, declared: str | None, inputs: Mapping[str, Table]) -> str | None:
