@@ -40,7 +40,7 @@ def declare(sql, source=ROWS):
 )
 def test_a_model_that_uses_the_clock_or_chance_is_computed_whole_each_day(value):
     table = declare(f"-- reads: m.t before=1\nselect day, {value} as x from m.t")
-    assert table.version and table.is_whole
+    assert table.recomputed == "daily" and table.is_whole
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_model_that_uses_the_clock_or_chance_is_computed_whole_each_day(value)
 )
 def test_other_functions_leave_a_model_incremental(value):
     table = declare(f"select day, {value} as x from m.t")
-    assert not table.version and not table.is_whole
+    assert not table.recomputed and not table.is_whole
 
 
 def test_the_engine_gives_the_words_now_and_today_no_meaning():

@@ -102,7 +102,7 @@ def test_the_window_that_is_proved(engine, sql, windows):
 @pytest.mark.parametrize(
     ("line", "frame", "window"),
     [
-        ("before=9 after=1", "range 2 preceding", Input("m.a", 2, checked=False)),
+        ("before=9 after=1", "range 2 preceding", Input("m.a", 2, proved=True)),
         ("before=1", "range 2 preceding", Input("m.a", 1, checked=True)),
         ("before=9", "rows 2 preceding", Input("m.a", 9, checked=True)),
         ("before=9 unchecked", "rows 2 preceding", Input("m.a", 9, checked=False)),

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 
 import duckdb
@@ -44,10 +43,15 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
     if unread := sorted(windows.keys() - inputs.keys()):
         raise DaylakeError(f"its header gives a window for {unread[0]}, which its SQL does not read")
     varies = inspect_query(render(model.sql, {}), inputs, engine.fetch)
-    clock = str(datetime.now(UTC).date()) if varies else ""
     whole = tuple(map(Input.whole, inputs))
     table = Table(
-        name, header.description, (), sql=model.sql, inputs=whole, model_file=model.file, version=clock
+        name,
+        header.description,
+        (),
+        sql=model.sql,
+        inputs=whole,
+        model_file=model.file,
+        recomputed="daily" if varies else None,
     )
     if not all(source.columns for source in inputs.values()):
         return replace(

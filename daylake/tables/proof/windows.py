@@ -48,7 +48,7 @@ def prove_windows(query: exp.Expr, position: int, inputs: Mapping[str, Table]) -
         before, after = -min(reach.low for reach in reaches), max(reach.high for reach in reaches)
         if max(before, after) <= MAX_WINDOW_DAYS:
             month = any(reach.month for reach in reaches)
-            windows[name] = Input(name, int(before), int(after), month, checked=False)
+            windows[name] = Input(name, int(before), int(after), month, proved=True)
     # The planner looks for rows within the windows of the inputs' days, and on a whole input's own days.
     if any(name not in windows and reach != SAME for name, reach in need.origins):
         return {}
