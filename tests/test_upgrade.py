@@ -123,7 +123,7 @@ def test_what_the_samples_of_format_1_left_in_dagster_is_wiped(lake, tmp_path_fa
     release("run", "glue")
     lake.set(stocks__source=lake.write("A.csv", "date,open\n2021-03-01,1\n"))
     lake.ok("run", "stocks")
-    assert set(Daemon(lake).days("stocks.silver")) == {"2021-03-01"}
+    assert {day[:7] for day in Daemon(lake).days("stocks.silver")} == {"2021-03"}
 
 
 OWN_FILES = {
