@@ -142,7 +142,9 @@ def test_a_header_line_after_the_start_of_the_sql_is_an_error(sql):
 
 
 def test_a_sentence_or_a_string_inside_the_sql_is_no_header_line():
-    assert not declare("select day, -- Day: when it was paid.\n'\n-- key: id' as text from m.t").key
+    assert not declare(
+        "select day, -- Day: when it was paid.\n-- days: 30\n'\n-- key: id' as text from m.t"
+    ).key
 
 
 def test_a_personal_column_cannot_be_the_day():

@@ -134,6 +134,7 @@ def cut_into_batches(days, rng):
 
 
 def run_in_batches(engine, table, rng):
+    """The rows of all batches, as a build would keep them. The day is the first column."""
     rows = Counter()
     for batch in cut_into_batches(list_expected(engine, table), rng):
         for source in table.inputs:

@@ -12,11 +12,11 @@ from daylake.tables.sql import TOKEN
 _MEANT_FOR = {
     "key": ("keys", "unique key", "unique keys", "primary key", "primary keys", "unique", "pk"),
     "day": ("partition by", "partitioned by", "time column", "date column", "day column", "event time"),
-    "reads": ("lookback", "depends on"),
+    "reads": ("lookback",),
     "": ("materialized", "materialised", "materialization", "incremental strategy"),
 }
 """Words from other tools, under the word that daylake has for them, if any."""
-_NAMES = r'[\w."]+(\s*,\s*[\w."]+)*'
+_NAMES = r'(?!\d)[\w."]+(\s*,\s*[\w."]+)*'
 _VALUES = {
     "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|unchecked))+",
     "severity": "error|warn|warning",
@@ -56,10 +56,8 @@ def read_header(sql: str, words: Collection[str]) -> Header:
             known = ", ".join(f"`-- {one}:`" for one in words)
             hint = f"Did you mean `-- {meant}:`?" if meant else f"The lines that it can have are {known}."
             raise DaylakeError(f"its header has `-- {word}:`. {hint}")
-        elif (found := re.fullmatch(r"(\w+)[\s=]+(.*[^.])", text)) and _lacks_colon(
-            found[1], found[2], words
-        ):
-            raise DaylakeError(f"its header has `-- {text}`. Did you mean `-- {found[1]}: {found[2]}`?")
+        elif mended := _add_colon(text, words):
+            raise DaylakeError(f"its header has `-- {text}`. Did you mean `-- {mended}`?")
         else:
             prose.append(text)
     return Header(" ".join(prose), lines)
@@ -85,9 +83,12 @@ def _find_meant(word: str, words: Collection[str]) -> str | None:
     return next(iter(swapped or get_close_matches(word, words, n=1, cutoff=0.85)), None)
 
 
-def _lacks_colon(word: str, value: str, words: Collection[str]) -> bool:
-    """Capitals count, since `Key figures` is prose and `key id` is not."""
-    return word in words and word in _VALUES and bool(re.fullmatch(_VALUES[word], value))
+def _add_colon(text: str, words: Collection[str]) -> str | None:
+    """Mend a line that lacks only its colon. Capitals count: `Key figures` is prose, and `key id` is not."""
+    for word in _VALUES.keys() & words:
+        if found := re.fullmatch(rf"{word}[\s=]+({_VALUES[word]})(?<!\.)", text):
+            return f"{word}: {found[1]}"
+    return None
 
 
 def split_names(text: str | None) -> tuple[str, ...]:

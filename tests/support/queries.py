@@ -67,6 +67,8 @@ RESHAPINGS = [
     "select {date} as day, k, sum(sum(v)) over (partition by {date}) as v from {s} group by 1, 2",
     "select day, k, 100 // (v - 1) as v from {s} where v <> 1",
     "select day, k, 100 // (count(*) over (order by day {frame}) - 1) as v from {s}",
+    "select day, k, if(count(*) over (order by day range 25 preceding) < 3 and day > '2024-01-10',"
+    " error('too few'), v) as v from {s}",
     "select day, k, unnest([v, 1]) as v from {s}",
     "select day, k, v + i as v from {s}, range(2) r(i)",
     "select day + i::int as day, k, v from {s}, unnest([0, 9]) r(i)",
