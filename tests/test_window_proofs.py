@@ -85,6 +85,10 @@ def describe(table):
         ("select day, lag(v) over (order by day range 2 preceding) as v from m.a", "whole"),
         ("select day, 1 // sum(v) over (order by day range 2 preceding) as v from m.a", "whole"),
         ("select * from (((select day, v from m.a)) order by v desc limit 2)", "whole"),
+        (
+            "select day, if(count(*) over (order by day range 9 preceding) < 2, error('few'), 1) from m.a",
+            "whole",
+        ),
         ("select max(day) as day from m.a", "whole"),
         ("from m.a using sample 5", "whole"),
         ("from m.a tablesample 10%", "whole"),

@@ -17,8 +17,10 @@ _NEVER_FAIL = (
     exp.If, exp.And, exp.Or, exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Is, exp.NullSafeEQ,
     exp.NullSafeNEQ, exp.Like, exp.ILike, exp.Exists, exp.TryCast, exp.Lower, exp.Upper, exp.Length,
     exp.Concat, exp.DPipe, exp.Year, exp.Month, exp.Day, exp.Extract, exp.DateDiff, exp.TimeToStr,
+    exp.Array,
 )  # fmt: skip
 """These fail only where a number overflows its type."""
+_MOMENTS = ("date", "timestamp", "timestampntz", "timestamptz")
 _SUMMARIES = (exp.AggFunc, exp.Window, exp.Anonymous)
 
 
@@ -33,10 +35,17 @@ def may_fail_at_edges(query: exp.Expr, named: Steps, cut: set[str]) -> bool:
             for step in below
         )
         for part in filter(_may_fail, list_parts(select)):
-            takes_summary = any(operand.find(*_SUMMARIES) for operand in part.iter_expressions())
-            if has_wrong_rows or (takes_summary and _summarizes(select)):
+            if has_wrong_rows or (_summarizes(select) and _depends_on_summary(part)):
                 return True
     return False
+
+
+def _depends_on_summary(node: exp.Expr) -> bool:
+    """Whether an aggregate or a window gives a node an operand, or decides whether it is computed."""
+    deciding, choice = list(node.iter_expressions()), node
+    while found := choice.find_ancestor(exp.Case, exp.If, exp.Coalesce, exp.Connector):
+        deciding.append(choice := found)
+    return any(part.find(*_SUMMARIES) for part in deciding)
 
 
 def _summarizes(step: exp.Expr) -> bool:
@@ -61,11 +70,12 @@ def _picks_rows(step: exp.Expr, named: Steps, cut: set[str]) -> bool:
 def _may_fail(node: exp.Expr) -> bool:
     if isinstance(node, _NEVER_FAIL) or not isinstance(node, exp.Func | exp.Binary):
         return False
-    if not node.find(exp.Column, *_SUMMARIES):
-        return False
     if not isinstance(node, exp.Cast):
         return not find_term(node)
     operand = node.this.unnest()
+    is_moment = operand.is_string and operand.name[:4].isdecimal() and node.to.is_type(*_MOMENTS)
+    if is_moment or operand.is_number or isinstance(operand, exp.Null):
+        return False
     if node.to.is_type("date"):
         # Only a date can be shifted or truncated, whereas a bare column may hold text.
         return isinstance(operand, exp.Column) or not find_term(operand)
