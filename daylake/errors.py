@@ -4,6 +4,8 @@ from collections.abc import Collection
 from datetime import date
 from typing import Any
 
+REDACTED = "The text of this error was removed, as it may have quoted a personal value."
+
 
 class DaylakeError(Exception):
     """The message says what was wrong, where, and what to do."""

@@ -79,7 +79,7 @@ class ExtractReader:
         self.recipe = hashlib.sha256(repr(rules).encode()).hexdigest()[:16]
 
     def _connect(self) -> AbstractContextManager[DatabaseSnapshot]:
-        return open_database(self.url, SETTING, self.options.timeout_seconds)
+        return open_database(self.url, SETTING, self.options.timeout_seconds, is_personal=True)
 
     def probe(self) -> str:
         """A server shows most changes in its count and latest `updated_at`. The schedule finds the rest."""

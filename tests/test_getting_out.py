@@ -8,6 +8,7 @@ from datetime import datetime
 
 import openpyxl
 import pandas as pd
+import psycopg
 import pytest
 import sqlalchemy as sa
 from deltalake import DeltaTable
@@ -15,7 +16,7 @@ from deltalake import DeltaTable
 import daylake
 from daylake.storage.maintenance import vacuum
 from tests.support.prices import FEBRUARY, JANUARY
-from tests.support.site import Booking, at, use_site
+from tests.support.site import Booking, Event, at, use_site
 
 AWKWARD = """select '=1+1' as formula, '007' as id, 9007199254740993 as big, 1.5 as price, date '2021-01-04' as day,
     timestamptz '2021-01-04 09:00:00+09' as moment, [1, 2] as list, null::boolean as flag from stocks.gold"""
@@ -122,3 +123,36 @@ def test_a_warehouse_table_from_before_gains_the_new_columns(lake):
         assert connection.execute("select revenue, note, booking_id from dwh").fetchall() == [
             (100, None, "a")
         ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "more"),
+    [
+        ("m.a_b", "m_a.b", ""),
+        ("m.a", "m.a_loaded_days", ""),
+        ("m.a_b", "m_a.b", 'into = "Public"'),
+        (f"m.{'a' * 61}1", f"m.{'a' * 61}2", ""),
+    ],
+    ids=range(4),
+)
+def test_two_exports_to_one_table_are_refused(lake, postgres, first, second, more):
+    for name in (first, second):
+        lake.write(f"models/{name.replace('.', '/')}.sql", "select 1 as v")
+    places = [f'url = "{postgres}"\ntables = "{name}"' for name in (first, second)]
+    lake.write(
+        "daylake.toml", f"stocks.source = 'A.csv'\n[exports.x]\n{places[0]}\n[exports.y]\n{places[1]}\n{more}"
+    )
+    assert f"{first} (x) and {second} (y) would both write" in lake.fails("run")
+
+
+def test_a_failed_load_does_not_quote_a_personal_value(lake, postgres):
+    use_site(
+        lake.skip_dagster(),
+        [Event(at("03-01 10:00"), "v", "u1")],
+        users=[{"user_id": "u1", "prefecture": "Neverland"}],
+    )
+    lake.set(ikyu__warehouse=postgres)
+    with psycopg.connect(postgres) as connection:
+        connection.execute("create table dwh (day date, prefecture int)")
+    error = lake.fails("run", "ikyu")
+    assert "InvalidTextRepresentation" in error and "Neverland" not in error

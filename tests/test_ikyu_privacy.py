@@ -1,7 +1,12 @@
 import stat
 from datetime import date
+from unittest import mock
 from urllib.parse import quote
 
+import pyarrow as pa
+import pytest
+
+from ikyu_etl.logs import texts
 from tests.support.leaks import find_leaks
 from tests.support.site import KEY, TOTALS, Booking, Event, at, use_site
 
@@ -75,3 +80,31 @@ def test_each_home_makes_its_own_key_and_refuses_another(lake):
     assert stat.S_IMODE((lake.folder / "two" / "masking.key").stat().st_mode) == 0o600
     lake.set(ikyu__masking_key=KEY)
     assert "not the masking key that this home was built with" in lake.fails("run", "ikyu")
+
+
+@pytest.mark.parametrize(
+    ("agent", "stored"),
+    [
+        ("Mozilla/5.0 (uid=quill) Safari/605.1", "Mozilla/5.0 (uid=*) Safari/605.1"),
+        ("App/2.1 (name=Ann Quill; iOS 17)", "App/2.1 (name=*; iOS 17)"),
+        ("App uid%3Dquill", "App uid%3D*"),
+        ("App/2.1 (User: quill)", "App/2.1 (User:*)"),
+        ("App/2.1 UserId/quill", "App/2.1 UserId/*"),
+        ("App/2.1 uid=quill Mobile/15E148", "App/2.1 uid=* Mobile/15E148"),
+        ("Mozilla/5.0 (compatible; ChatGPT-User/1.0)", "Mozilla/5.0 (compatible; ChatGPT-User/1.0)"),
+    ],
+)
+def test_a_labelled_value_in_a_user_agent_is_masked(agent, stored):
+    assert texts.clean_agents(pa.array([agent, stored])).to_pylist() == [stored, stored]
+
+
+def test_agents_that_were_stored_in_clear_are_masked_without_their_log(lake):
+    use_site(lake.skip_dagster())
+    log = lake.write("logs/a.jsonl", Event(at("03-01 10:00"), "v").line(user_agent="Mozilla/5.0 (uid=quill)"))
+    with mock.patch.multiple(texts, MASKING=4, clean_agents=lambda agents: agents):
+        lake.ok("run", "ikyu")
+    assert find_leaks(lake.home, ["quill"])
+    log.unlink()
+    lake.ok("run", "ikyu")
+    assert lake.rows("select user_agent from ikyu.access_log") == [("Mozilla/5.0 (uid=*)",)]
+    assert find_leaks(lake.home, ["quill"]) == []

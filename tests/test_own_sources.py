@@ -7,6 +7,7 @@ from contextlib import closing
 import pandas as pd
 import pytest
 
+from tests.support.leaks import find_leaks
 from tests.support.prices import JANUARY
 
 TRADES = "Traded On,Ticker,Shares\n2024-01-30,007,1200\n2024-01-31,Öl,2\n"
@@ -113,3 +114,65 @@ def test_a_separator_at_the_end_of_each_line_is_no_column(lake, header):
     lake.write("items.csv", f"{header}\n1,pen,\n2,ink,\n")
     lake.skip_dagster().ok("run")
     assert lake.rows("from mine.items order by 1") == [("1", "pen"), ("2", "ink")]
+
+
+PEOPLE = "email,born,city\nann@example.org,1971-03-09,Ise\nzed@example.org,Quillfeather,Nara\n"
+TYPED_PEOPLE = 'file_source("people", key="email", types={"born": "date"}'
+
+
+def test_personal_that_is_added_later_takes_effect_with_no_change_to_a_file(lake):
+    def declare_people(more):
+        lake.write("models/mine/sources.py", f"import daylake\npeople = daylake.{TYPED_PEOPLE}{more})")
+        lake.ok("run")
+        return [lake.snapshot(name).stored.shown_names for name in ("mine.people", "mine.reader")]
+
+    def find_outside_rows():
+        leaks = find_leaks(lake.home, ["ann@example.org", "1971-03-09", "Quillfeather"])
+        return {secret for secret, where in leaks if "period=" not in where or "rejected" in where}
+
+    lake.write("people/a.csv", PEOPLE)
+    lake.write("models/mine/reader.sql", "-- key: who\nselect email as who, city from mine.people")
+    everything = [["email", "born", "city"], ["who", "city"]]
+    assert declare_people("") == everything and len(find_outside_rows()) == 3
+
+    assert declare_people(', personal=["email", "born"]') == [["city"], ["city"]]
+    assert find_outside_rows() == set()
+    assert lake.rows("select line, reason from mine.rejected") == [(3, "born does not fit date")]
+    assert lake.rows("from mine.reader") == [("ann@example.org", "Ise")]
+
+    lake.write("people/b.csv", "email,born,city\nbob@example.org,1980-01-01,Uji\n")
+    assert declare_people("") == everything
+    assert lake.rows("select city from mine.reader order by 1") == [("Ise",), ("Uji",)]
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "content", "advice"),
+    [
+        ('types={"v": "date"}', "a.csv", "v,w\nQuill,1\n", "v does not fit date"),
+        ('types={"v": "date"}', "a.csv", "v,w\n03/09/1971,1\n", "date_order"),
+        ('types={"v": "double"}', "a.csv", 'v\tw\n"1,971"\tx\n', "decimal_mark"),
+        ("parse=lambda path: int(path.read_text())", "a.txt", "Quill", "ValueError"),
+        ('day="v"', "a.csv", "v,w\n1971-03-09,1\n", "its day v is personal"),
+        ("", "v=Quill/a.csv", "u,w\n1,2\n", "names of folders"),
+        ("", "a.csv", "u,w\nQuill,2\n", "declares v as personal, but has no such column"),
+    ],
+    ids=range(7),
+)
+def test_a_source_is_refused_without_quoting_a_personal_value(lake, options, name, content, advice):
+    declare(lake, f'file_source("trades", personal="v", {options})')
+    lake.write(f"trades/{name}", content)
+    error = lake.fails("run")
+    assert advice in error and "Quill" not in error and "971" not in error
+
+
+def test_a_personal_name_that_no_column_has_is_refused_though_nothing_else_changed(lake, trades):
+    lake.ok("run")
+    declare(lake, f'file_source("trades", {TYPED}, personal="tickers")')
+    assert "Did you mean ticker?" in lake.fails("run")
+
+
+def test_a_database_error_does_not_quote_a_personal_value(lake, postgres):
+    query = "select name::int as name from (select 'Quill' || 'feather' as name) as people"
+    declare(lake, f'sql_source("{postgres}", "{query}", personal="name")')
+    error = lake.fails("run")
+    assert "InvalidTextRepresentation" in error and "Quillfeather" not in error

@@ -1,9 +1,10 @@
 """Keeping a copy of a table outside the lake."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import ClassVar, Protocol
 
@@ -11,6 +12,7 @@ from daylake.errors import DaylakeError
 from daylake.storage.ledger import EMPTY, Ledger
 from daylake.storage.locks import lock
 from daylake.storage.snapshots import open_snapshot
+from daylake.storage.states import list_states
 from daylake.storage.store import Store
 from daylake.tables.days import describe, to_ranges
 from daylake.tables.declarations import Table, TableFiles
@@ -38,6 +40,8 @@ class Export:
     open: Callable[[Table], Destination]
     server: str = ""
     """Stands for where the destination is, without any secret."""
+    database: tuple[str, str] | None = field(default=None, repr=False)
+    """For a SQL database: its URL, and the setting that gives it."""
 
     @property
     def name(self) -> str:
@@ -52,6 +56,61 @@ class Exported:
     version: str = ""
     error: str | None = None
     tried_at: float = 0
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A place that a table was loaded into. The record outlives the export, for erasure to find."""
+
+    KIND: ClassVar[str] = "copies"
+    table: str
+    place: str
+    server: str
+    target: str
+    is_personal: bool | None = None
+    """Whether it was given a personal column. None where only the record of a load tells of the copy."""
+
+    @property
+    def name(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:24]
+
+
+def list_copies(store: Store, exports: Collection[Export]) -> set[Copy]:
+    """Return every place that holds rows, by the records of copies and of each export's last load."""
+    tables = {export.name: export.table for export in exports}
+    loaded = [
+        _read_last_copy(name, tables.get(name) or name.rpartition("_in_")[0], last)
+        for name, last in list_states(store, Exported).items()
+        if last.version
+    ]
+    noted = set(list_states(store, Copy).values())
+    return noted.union(set(loaded) - {replace(copy, is_personal=None) for copy in noted})
+
+
+def forget_copy(store: Store, copy: Copy) -> None:
+    """Remove the records of a copy that has been emptied."""
+    name = f"{copy.table}_in_{copy.place}"
+    if (last := store.read_state(Exported, name)) and last.version.startswith(
+        f"{copy.server} {copy.target} "
+    ):
+        store.delete_state(Exported, name)
+    store.delete_state(Copy, copy.name)
+
+
+def _read_last_copy(name: str, table: str, last: Exported) -> Copy:
+    server, target, _ = last.version.rsplit(" ", 2)
+    return Copy(table, name.removeprefix(f"{table}_in_"), server, target)
+
+
+def _note_copies(store: Store, export: Export, table: Table, last: Exported) -> None:
+    """Record where rows are about to go, and where the last load went if that was somewhere else."""
+    is_personal = any(column.personal for column in table.columns)
+    copies = [Copy(export.table, export.place, export.server, export.target, is_personal)]
+    if last.version and not last.version.startswith(f"{export.server} {export.target} "):
+        copies.append(_read_last_copy(export.name, export.table, last))
+    for copy in copies:
+        if not store.read_state(Copy, copy.name):
+            store.write_state(copy.name, copy)
 
 
 def read_exported(store: Store, export: Export) -> Exported:
@@ -90,6 +149,7 @@ def run_export(store: Store, export: Export, table: Table, rebuilt: Collection[d
         try:
             destination = export.open(snapshot.stored)
             days = _find_lacking(destination, ledger).union(day for day in rebuilt if day in ledger.days)
+            _note_copies(store, export, snapshot.stored, last)
             if days:
                 log.info("%s: loading %s into %s", table.name, describe(days), export.target)
                 contents = {day: str(ledger.days.get(day, EMPTY).content) for day in sorted(days)}

@@ -68,6 +68,7 @@ def erase(
     config: Config = None,
 ) -> None:
     """Remove one person from every table, old version and warehouse, for good."""
+    from daylake.orchestration.instance import clean_own_history
     from daylake.project import erasure
 
     user_id = sys.stdin.readline() if user_id == "-" else user_id
@@ -77,7 +78,9 @@ def erase(
     if not (pipelines := [pipeline for pipeline in project.pipelines.values() if pipeline.find_person]):
         raise DaylakeError("No pipeline that knows people has a source set, so nobody was erased.")
     for pipeline in pipelines:
-        receipt = terminal.with_progress(partial(erasure.erase, project, pipeline, user_id, DagsterRuns()))
+        receipt = terminal.with_progress(
+            partial(erasure.erase, project, pipeline, user_id, DagsterRuns(), clean_own_history)
+        )
         print(terminal.title(project, pipeline.name), *receipt, sep="\n")
 
 

@@ -1,13 +1,15 @@
 """The sources that users declare in their models folder. Importing this opens and imports nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
 from daylake.errors import DaylakeError
 from daylake.ingest.formats.headers import to_snake_case
 from daylake.settings.sections import check_encoding, check_type
+from daylake.tables.declarations import Column
 
 FILE, LINE = "daylake_file", "daylake_line"
 """The columns of a landed table that say where a row came from."""
@@ -20,6 +22,16 @@ class OwnSource:
     types: Mapping[str, str]
     personal: tuple[str, ...]
     description: str
+
+    def mark_personal(self, columns: Iterable[Column]) -> tuple[Column, ...]:
+        """Return the columns with exactly those marked as personal that are declared so now."""
+        return tuple(replace(c, personal="sensitive" if c.name in self.personal else None) for c in columns)
+
+    def require_personal(self, name: str, columns: Sequence[str]) -> None:
+        """Raise if `personal` names none of the columns, since the one that was meant would be shown."""
+        if columns and (absent := [one for one in self.personal if one not in columns]):
+            close = "".join(f" Did you mean {one}?" for one in get_close_matches(absent[0], columns, 1, 0.8))
+            raise DaylakeError(f"{name} declares {absent[0]} as personal, but has no such column.{close}")
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,8 @@ def file_source(
     """A table of the rows in a file, folder or glob. Columns are text unless `types` names them.
 
     `parse` reads any other format: it takes a file's path and returns a DataFrame.
-    `columns` names those of files with no header. Previews leave out the columns in `personal`.
+    `columns` names those of files with no header. The values of the columns in `personal` stay out of
+    previews, errors and the table's log.
     """
     if date_order not in (None, "day_first", "month_first", "year_first") or decimal_mark not in (
         None,
@@ -101,8 +114,16 @@ def _check_common(
         checked = {to_snake_case(name): check_type(str(kind)) for name, kind in (types or {}).items()}
     except ValueError as error:
         raise DaylakeError(str(error)) from None
-    day = to_snake_case(day) if day else next((n for n in ("day", "date") if checked.get(n) == "date"), None)
+    key, personal = (
+        tuple(map(to_snake_case, [names] if isinstance(names, str) else names)) for names in (key, personal)
+    )
+    likely = (name for name in ("day", "date") if checked.get(name) == "date" and name not in personal)
+    day = to_snake_case(day) if day else next(likely, None)
+    if day in personal:
+        raise DaylakeError(
+            f"its day {day} is personal, and days are kept in file names and in the table's history; "
+            "choose another column, or leave out day"
+        )
     if day and checked.setdefault(day, "date") != "date":
         raise DaylakeError(f"the day column {day} must have the type date, not {checked[day]}")
-    key, personal = ([names] if isinstance(names, str) else names for names in (key, personal))
-    return day, tuple(map(to_snake_case, key)), checked, tuple(map(to_snake_case, personal)), description
+    return day, key, checked, personal, description

@@ -33,8 +33,9 @@ def stamp_sqlite(url: sa.URL, setting: str) -> str | None:
 class DatabaseSnapshot:
     """The database at one moment, for several queries that take turns."""
 
-    def __init__(self, connection: sa.Connection, setting: str) -> None:
+    def __init__(self, connection: sa.Connection, setting: str, is_personal: bool) -> None:
         self._connection, self._setting, self._lock = connection, setting, threading.Lock()
+        self._is_personal = is_personal
         self._failure: DaylakeError | None = None
 
     def stream(self, what: str, statement: sa.TextClause) -> Generator[Batch, None, None]:
@@ -46,7 +47,9 @@ class DatabaseSnapshot:
                 raise self._failure
             try:
                 with (
-                    explain_failure(self._connection.engine, self._setting, f"read {what}"),
+                    explain_failure(
+                        self._connection.engine, self._setting, f"read {what}", self._is_personal
+                    ),
                     self._connection.execute(
                         statement, execution_options={} if is_sqlite else {"yield_per": BATCH_ROWS}
                     ) as result,
@@ -65,7 +68,9 @@ class DatabaseSnapshot:
 
 
 @contextmanager
-def open_database(url: sa.URL, setting: str, seconds: int = TIMEOUT_SECONDS) -> Iterator[DatabaseSnapshot]:
+def open_database(
+    url: sa.URL, setting: str, seconds: int = TIMEOUT_SECONDS, is_personal: bool = False
+) -> Iterator[DatabaseSnapshot]:
     """SQL Server gives a snapshot only where its owner has allowed them. Elsewhere each query has its own."""
     with connect(url, setting, "read the database", seconds) as connection:
         run, kind = connection.exec_driver_sql, connection.dialect.name
@@ -82,7 +87,7 @@ def open_database(url: sa.URL, setting: str, seconds: int = TIMEOUT_SECONDS) -> 
             run("commit; set transaction isolation level snapshot; begin transaction")
         if connection.dialect.driver == "psycopg":
             _forgive_infinity(connection.connection.driver_connection)
-        yield DatabaseSnapshot(connection, setting)
+        yield DatabaseSnapshot(connection, setting, is_personal)
 
 
 _ALLOWS_SNAPSHOTS = "select snapshot_isolation_state from sys.databases where name = db_name()"

@@ -11,6 +11,7 @@ from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.tasks import prepare_tasks
 from daylake.errors import DaylakeError
 from daylake.ingest.declarations import FILE, FileSource
+from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.typed import read_folders
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import SourceFile, group_by_size, list_files
@@ -40,15 +41,25 @@ class FileReader:
             source.date_order,
             source.decimal_mark,
             source.columns,
+            personal=source.personal,
         )
         own = {"day": source.day, "key": source.key, "types": source.types, "parse": source.parse and code}
         self.rules = write_rules(own | self.spelling.list_rules())
 
     def _list_files(self) -> list[SourceFile]:
-        return list_files(self.path, f"path of {self.name}", self.home)
+        files = list_files(self.path, f"path of {self.name}", self.home)
+        in_paths = {to_snake_case(key) for file in files for key in read_folders(file.name)}
+        if named := sorted(in_paths.intersection(self.source.personal)):
+            raise DaylakeError(
+                f"{self.name} takes the personal column {named[0]} from the names of folders, which are "
+                "kept in the table's history. Put the column in the files instead."
+            )
+        return files
 
     def probe(self) -> str:
-        return repr([self.rules, [(file.name, file.stamp()) for file in self._list_files()]])
+        return repr(
+            [self.rules, [(file.name, file.stamp()) for file in self._list_files()], *self.source.personal]
+        )
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         base, files = transaction.base, self._list_files()
@@ -71,6 +82,7 @@ class FileReader:
                 tracker.pass_over(change)
         tracker.require_rules_applied(self.spelling.name)
         changed = self._replace(transaction, engine, tracker, parts, rejects) if tracker.replaced else None
+        self.source.require_personal(self.name, transaction.table.column_names)
         read = [change.file.name for change in changes if change.file.name in tracker.replaced]
         return Landing(
             self._write_notes(tracker) if transaction.table.columns else None,

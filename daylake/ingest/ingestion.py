@@ -95,7 +95,7 @@ def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> In
 
 def forecast(store: Store, source: Source, memory_mb: int) -> Forecast:
     """Stage what is new, and publish none of it."""
-    if source.repair and open_snapshot(store, source.table).is_reshaped:
+    if source.repair and source.table.columns and open_snapshot(store, source.table).is_reshaped:
         source.repair()
     with Shared() as shared:
         return _read(store, source, Request(shared=shared), memory_mb, publish=False)
@@ -164,14 +164,15 @@ def publish_landing(
     """The rejected rows are committed first: after a crash between the two commits, both are done again."""
     store = transaction.base.store
     if landing.rejects:
-        _replace_rejects(store, engine, source.rejected, landing.rejects)
+        replace_rejects(store, engine, source.rejected, landing.rejects)
     ledger = transaction.publish(notes=landing.notes, cause=landing.cause)
     if source.sets_calendar:
         write_span(store, transaction.table, ledger)
     return ledger
 
 
-def _replace_rejects(store: Store, engine: "DuckDBEngine", table: Table, rejects: Rejects) -> None:
+def replace_rejects(store: Store, engine: "DuckDBEngine", table: Table, rejects: Rejects) -> None:
+    """Commit a change to the table of rejected rows."""
     columns = ", ".join(map(identifier, table.column_names))
     with open_transaction(store, table) as transaction:
         engine.bind("old", transaction.base.files())

@@ -65,7 +65,8 @@ class FileParser:
             try:
                 table = to_arrow(source.parse(path), ())
             except Exception as error:
-                raise BadFileError(f"parse failed on it: {type(error).__name__}: {error}") from error
+                text = "its text may quote a personal value, and is left out" if source.personal else error
+                raise BadFileError(f"parse failed on it: {type(error).__name__}: {text}") from None
             if len(table):
                 yield type_table(table, source, self.spelling)
         elif read_start(path).startswith(PARQUET):

@@ -57,7 +57,10 @@ def add_batch(parsed: Parsed[Part], task: Task, source: OwnSource, file: str, ba
     rows = rows.append_column(FILE, pa.repeat(file, len(rows))).append_column(LINE, batch.lines)
     for name in filter(None, [source.day, *source.key]):
         if name not in rows.column_names:
-            raise BadFileError(f"it has no column {name} among {', '.join(batch.rows.column_names[:12])}")
+            # In a file with no header, the names are the values of its first row.
+            is_safe = set(source.personal) <= set(rows.column_names)
+            among = f" among {', '.join(batch.rows.column_names[:12])}" if is_safe else ""
+            raise BadFileError(f"it has no column {name}{among}")
         if rows[name].null_count:
             empty = rows[name].is_null()
             rejects += [Reject(line, f"has no {name}") for line in rows[LINE].filter(empty).to_pylist()]
@@ -72,10 +75,7 @@ def declare_columns(
 ) -> None:
     """Give the transaction's table columns that hold the `earlier` rows and the new ones."""
     schemas = dict.fromkeys(part.schema for part in parts)
-    columns = tuple(
-        replace(column, personal="sensitive" if column.name in source.personal else None)
-        for column in unite_columns([earlier, *map(describe_schema, schemas)])
-    )
+    columns = source.mark_personal(unite_columns([earlier, *map(describe_schema, schemas)]))
     ordered = tuple(sorted(columns, key=lambda column: column.name in (FILE, LINE)))
     transaction.restart(replace(transaction.base.table, columns=ordered))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -30,25 +31,30 @@ class SqlReader:
         self.query = source.query.strip().rstrip(";").replace(":", r"\:")
         rules = [str(self.url), source.query, source.day, source.key, sorted(source.types.items())]
         self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
+        self._open = partial(open_database, self.url, self.setting, is_personal=bool(source.personal))
 
     def probe(self) -> str:
         """A server shows most changes in its count and latest `updated_at`. The schedule finds the rest."""
+        declared = " ".join([self.rules, *self.source.personal])
         if stamp := stamp_sqlite(self.url, self.setting):
-            return f"{self.rules} {stamp}"
-        with open_database(self.url, self.setting) as database:
+            return f"{declared} {stamp}"
+        with self._open() as database:
             (names,) = database.stream(self.name, sa.text(select_from(self.url, "*", self.query, "1 = 0")))
             figures = "count(*) as n" + (", max(updated_at) as latest" if "updated_at" in names else "")
             summary, _ = database.stream(self.name, sa.text(select_from(self.url, figures, self.query)))
-            return f"{self.rules} {summary}"
+            return f"{declared} {summary}"
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         base, stamp = transaction.base, stamp_sqlite(self.url, self.setting)
         notes = {"rules": self.rules, "stamp": stamp}
         if stamp and base.ledger.notes == notes:
+            self.source.require_personal(self.name, base.stored.column_names)
             return Landing(counts={"rows read": 0})
         parsed, read, task = Parsed[Part](), 0, Task.here(transaction)
-        spelling = Spelling(f"the query of {self.name} so that its {{}} is plain")
-        database = request.shared.get((self.url, self.name), lambda: open_database(self.url, self.setting))
+        spelling = Spelling(
+            f"the query of {self.name} so that its {{}} is plain", personal=self.source.personal
+        )
+        database = request.shared.get((self.url, self.name), self._open)
         try:
             for batch in database.stream(self.name, sa.text(self.query)):
                 table = pa.table({name: _to_array(values) for name, values in batch.items()})
@@ -61,6 +67,7 @@ class SqlReader:
         is_same_query = base.ledger.notes.get("rules") == self.rules
         earlier = () if kept or not is_same_query else base.stored.columns
         declare_columns(transaction, self.source, earlier, parsed.parts)
+        self.source.require_personal(self.name, transaction.table.column_names)
         engine.bind("incoming", gather_parts(transaction, parsed.parts))
         if not request.accepts_deletions:
             require_few_deletions(

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 
-from daylake.errors import DaylakeError
-from daylake.orchestration.history import prune_runs
+from daylake.errors import REDACTED, DaylakeError
+from daylake.orchestration.history import forget_table, prune_runs, redact
 from daylake.project.loading import Project
 from daylake.storage.home import FORMAT, write_atomically
 from daylake.storage.locks import lock
@@ -38,7 +38,31 @@ def find_dagster_home(project: Project) -> Path:
             (unfinished / "format").write_text(f"{FORMAT}\n")
             unfinished.rename(folder)
         upgrade_instance(folder, project.shipped_tables.values())
+        _hide_newly_personal(folder, project)
     return folder
+
+
+def _hide_newly_personal(folder: Path, project: Project) -> None:
+    """Redact what was recorded of a source's column before it was declared personal."""
+    graph, marker = project.graph, folder / "personal"
+    landed = [graph.tables[name] for name, source in graph.sources.items() if source.table.model_file]
+    now = {f"{table.name}.{column.name}" for table in landed for column in table.columns if column.personal}
+    noted = set(marker.read_text().split() if marker.exists() else ())
+    if added := {column.rpartition(".")[0] for column in now - noted}:
+        redact(folder, REDACTED, [table.name for table in graph.find_downstream(added)])
+    if now != noted:
+        write_atomically(marker, "\n".join(sorted(now)).encode())
+
+
+def clean_own_history(project: Project, forgotten: Collection[str]) -> list[str]:
+    """Redact errors in daylake's own instance, and forget these tables there. Return what is out of reach."""
+    if (folder := project.store.root / "dagster").exists():
+        redact(folder, REDACTED)
+        for name in forgotten:
+            with dg.DagsterInstance.from_config(str(folder)) as instance:
+                forget_table(instance, name)
+    is_elsewhere = Path(os.environ.get("DAGSTER_HOME") or folder) != folder and not project.is_sample
+    return ["the errors of earlier runs in your own Dagster instance (DAGSTER_HOME)"] if is_elsewhere else []
 
 
 @contextmanager

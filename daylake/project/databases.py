@@ -1,13 +1,18 @@
 """A table's copy in a user's SQL database."""
 
 import hashlib
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-from daylake.build.exports import Destination, Export
+from daylake.build.exports import Copy, Destination, Export
 from daylake.errors import DaylakeError
 from daylake.project.pipelines import Setup
 from daylake.tables.declarations import Table
+
+POSTGRES_NAME_BYTES = 63
+"""PostgreSQL cuts a longer name off without an error."""
+_DEFAULT_SCHEMAS = {"postgres": "public", "postgresql": "public", "mssql": "dbo", "sqlite": "main"}
 
 
 def export_to_database(
@@ -24,9 +29,49 @@ def export_to_database(
 
         return SqlWarehouse(url, setting, target, stored, setup.settings.memory_mb, is_chosen)
 
+    return Export(table, place, target, connect, _name_server(url), (url, setting))
+
+
+def _name_server(url: str) -> str:
     # What comes before an @ may hold a password.
-    server = hashlib.sha256(url.rpartition("@")[2].partition("?")[0].encode()).hexdigest()[:12]
-    return Export(table, place, target, connect, server)
+    return hashlib.sha256(url.rpartition("@")[2].partition("?")[0].encode()).hexdigest()[:12]
+
+
+def require_own_targets(exports: Iterable[Export]) -> None:
+    """Raise if two exports would write to one table of a database, as that database reads their names."""
+    owners: dict[tuple[str, str, bytes], Export] = {}
+    for export in exports:
+        if not export.database:
+            continue
+        kind = re.split("[+:]", export.database[0])[0]
+        schema, _, short = export.target.lower().rpartition(".")
+        limit = POSTGRES_NAME_BYTES if kind.startswith("postgres") else None
+        for name in (short, f"{short}_loaded_days"):
+            key = (export.server, schema or _DEFAULT_SCHEMAS.get(kind, ""), name.encode()[:limit])
+            if (other := owners.setdefault(key, export)) is not export:
+                raise DaylakeError(
+                    f"The exports of {other.table} ({other.place}) and {export.table} ({export.place}) would "
+                    f"both write to the table {key[2].decode(errors='ignore')} of one database. "
+                    "Rename one of the tables, or export it with another `into`."
+                )
+
+
+def empty_copy(setup: Setup, exports: Iterable[Export], copy: Copy, shipped: Table | None) -> bool:
+    """Delete the rows of a former copy. Return False if no setting leads to them any more."""
+    from daylake.services.warehouse import SqlWarehouse
+
+    databases = [
+        (options.url.get_secret_value(), f"exports.{place}.url")
+        for place, options in setup.settings.exports.items()
+    ]
+    databases += [export.database for export in exports if export.database]
+    # Only a target whose name the user chose can hold rows of their own.
+    is_chosen = bool(shipped and shipped.day) and not copy.target.endswith(copy.table.replace(".", "_"))
+    table, memory_mb = shipped or Table(copy.table, "", ()), setup.settings.memory_mb
+    for url, setting in databases:
+        if _name_server(url) == copy.server:
+            return SqlWarehouse(url, setting, copy.target, table, memory_mb, is_chosen).empty()
+    return False
 
 
 def list_configured(setup: Setup, tables: Collection[str], broken: Collection[str]) -> list[Export]:

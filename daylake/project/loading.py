@@ -9,7 +9,7 @@ from pathlib import Path
 from daylake.build.exports import Destination, Export
 from daylake.build.graph import Graph
 from daylake.errors import DaylakeError
-from daylake.project.databases import list_configured
+from daylake.project.databases import list_configured, require_own_targets
 from daylake.project.models.files import Broken, find_models, list_model_files
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.services.databricks.access import uses_storage
@@ -111,6 +111,7 @@ class Project:
         if files:
             graph = replace(graph, find_broken_by=partial(find_broken_by, self.setup, self.shipped, files))
         exports = list_configured(self.setup, graph.tables, broken)
+        require_own_targets([*(one for pipeline in pipelines.values() for one in pipeline.exports), *exports])
         return _Joined(
             {name: self._add_exports(one, graph, exports) for name, one in pipelines.items()}, graph, broken
         )

@@ -77,13 +77,14 @@ def forget_rows(project: Project, pipeline: Pipeline, unwanted: Unwanted) -> Non
 def finish_scrubs(project: Project) -> None:
     """Remove the old versions of all that follows from a scrubbed source, until nothing of it is stale."""
     for name in [name for name in project.graph.sources if project.store.read_state(Scrub, name)]:
-        from daylake.storage import maintenance
+        from daylake.storage import maintenance, scrubbing
 
-        tables = project.graph.find_downstream([name])
+        source = project.graph.sources[name]
+        tables = project.graph.find_downstream([name, source.rejected.name])
         state = project.graph.read()
         stale = [one.stale for schema in {t.schema for t in tables} for one in assess(state, schema).values()]
         for table in tables:
-            maintenance.vacuum(project.store, table, keep_hours=0)
+            scrubbing.remove_versions(project.store, table, cuts_log=bool(source.table.model_file))
         maintenance.trim_cache(project.store, keep_hours=0)
         if not any(stale):
             project.store.delete_state(Scrub, name)

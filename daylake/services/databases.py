@@ -19,6 +19,8 @@ _TIMEOUTS = {
     "pymssql": "login_timeout",
 }
 _READ_TIMEOUTS = {"pymysql": "read_timeout", "pymssql": "timeout"}
+_STATES_WITHOUT_VALUES = ("08", "25", "28", "2B", "3D", "3F", "40", "42", "53", "55", "57")
+"""The classes of SQLSTATE that are about the connection, rights, names or resources, and quote no row."""
 
 
 def parse_url(text: str, setting: str) -> sa.URL:
@@ -45,7 +47,7 @@ def find_sqlite_file(url: sa.URL) -> Path | None:
 
 @contextmanager
 def connect(
-    url: sa.URL, setting: str, doing: str, read_seconds: int | None = None
+    url: sa.URL, setting: str, doing: str, read_seconds: int | None = None, is_personal: bool = False
 ) -> Iterator[sa.Connection]:
     """One transaction, committed if the block ends well. `read_seconds` limits each wait for an answer."""
     try:
@@ -55,25 +57,33 @@ def connect(
         engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments)
     except (sa.exc.ArgumentError, ImportError) as error:
         raise DaylakeError(f"The setting {setting} needs a driver that is not installed: {error}") from None
-    with explain_failure(engine, setting, doing):
+    with explain_failure(engine, setting, doing, is_personal=False):
         try:
             connection = engine.connect()
         except TypeError as error:
             raise DaylakeError(
                 f"The setting {setting} has an option that its driver lacks: {error}"
             ) from None
-        with connection, connection.begin():
-            yield connection
+    with explain_failure(engine, setting, doing, is_personal), connection, connection.begin():
+        yield connection
 
 
 @contextmanager
-def explain_failure(engine: sa.Engine, setting: str, doing: str) -> Iterator[None]:
+def explain_failure(engine: sa.Engine, setting: str, doing: str, is_personal: bool) -> Iterator[None]:
+    """Turn a driver's error into ours. If the rows are personal, words that may quote one are left out."""
     url = engine.url
     try:
         yield
+    except sa.exc.IdentifierError as error:
+        raise DaylakeError(f"Could not {doing} ({setting}): {error}. Choose a shorter name.") from None
     except (sa.exc.StatementError, engine.dialect.loaded_dbapi.Error) as error:
         # Further lines repeat the statement and may quote rows.
-        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        original = getattr(error, "orig", error)
+        cause = str(original).strip().partition("\n")[0]
+        if is_personal and _may_quote_rows(original):
+            cause = (
+                f"{type(original).__name__}. Its text may quote a personal value, so see the server's log."
+            )
         for secret in filter(None, [url.password, url.query.get("password")]):
             cause = cause.replace(str(secret), "***")
         where = url.set(query={}).render_as_string(hide_password=True)
@@ -81,3 +91,10 @@ def explain_failure(engine: sa.Engine, setting: str, doing: str) -> Iterator[Non
         is_transient = getattr(error, "connection_invalidated", False) or not getattr(error, "statement", "")
         kind = TransientError if is_transient and url.host else DaylakeError
         raise kind(f"Could not {doing} at {where} ({setting}): {cause}") from None
+
+
+def _may_quote_rows(error: BaseException) -> bool:
+    if state := getattr(error, "sqlstate", None):
+        return not state.startswith(_STATES_WITHOUT_VALUES)
+    # SQLite's own messages name only columns and constraints.
+    return not hasattr(error, "sqlite_errorname") and type(error).__name__ != "ProgrammingError"

@@ -58,7 +58,18 @@ class SqlWarehouse:
     def read_contents(self) -> Mapping[date, str]:
         with connect(self.url, self.setting, f"read {self.name}") as connection:
             held = self._read_loaded(connection)
-        return held if held.pop(SHAPE_DAY, self.shape) == self.shape else {}
+        return held if held.pop(SHAPE_DAY, self.shape) == self.shape else dict.fromkeys(held, "other columns")
+
+    def empty(self) -> bool:
+        """Delete the rows that daylake loaded. Return False if it cannot tell them from anyone else's."""
+        with connect(self.url, self.setting, f"empty {self.name}", is_personal=True) as connection:
+            has_target, has_loaded = (self._exists(connection, one) for one in (self.target, self.loaded))
+            if has_target and has_loaded:
+                is_ours = sa.column(self.table.day or "").in_(sa.select(self.loaded.c.day))
+                connection.execute(self.target.delete().where(is_ours if self.adopts else sa.true()))
+            if has_loaded:
+                connection.execute(self.loaded.delete().where(self.loaded.c.day != SHAPE_DAY))
+        return has_loaded or not has_target
 
     def _read_loaded(self, connection: sa.Connection) -> dict[date, str]:
         if not self._exists(connection, self.target):
@@ -72,7 +83,8 @@ class SqlWarehouse:
         return {}
 
     def replace(self, rows: TableFiles, contents: Mapping[date, str]) -> None:
-        with connect(self.url, self.setting, f"load {self.name}") as connection:
+        is_personal = any(column.personal for column in self.table.columns)
+        with connect(self.url, self.setting, f"load {self.name}", is_personal=is_personal) as connection:
             self._prepare(connection)
             for window in to_ranges(contents):
                 day = (
@@ -90,7 +102,9 @@ class SqlWarehouse:
                 found = reader.sql(f"select * {as_json and f'replace ({as_json})'} from wanted")
                 self._insert(connection, found.to_arrow_reader(BATCH_ROWS))
             connection.execute(self.loaded.delete().where(self.loaded.c.day == SHAPE_DAY))
-            noted = {**contents, SHAPE_DAY: self.shape}
+            noted = {day: content for day, content in contents.items() if content != "0"} | {
+                SHAPE_DAY: self.shape
+            }
             connection.execute(self.loaded.insert(), [{"day": day, "content": c} for day, c in noted.items()])
 
     def _prepare(self, connection: sa.Connection) -> None:

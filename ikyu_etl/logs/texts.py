@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ikyu_etl.logs.kinds import STATIC
 from ikyu_etl.settings import IkyuSettings
 
-MASKING = 4
+MASKING = 5
 """Raise it when this module or `kinds` changes, so that the stored rows follow."""
 CLICK_IDS = ("gclid", "gbraid", "wbraid", "msclkid", "yclid", "fbclid", "ttclid", "twclid")
 """That one was there is kept, and its value is not."""
@@ -26,6 +26,11 @@ _ADDRESS = (
     r"(?<![/\w.:])(?:\d{1,3}\.){3}\d{1,3}(?![\w.])|(?:[0-9a-fA-F]{1,4}:){2,7}(?::?[0-9a-fA-F]{1,4}){1,5}"
 )
 _SECRET = re.compile("|".join([_EMAIL, _UUID, _PHONE, _ADDRESS]))
+_IDENTITY = r"[us]?id|name|e?mail|token|(?:user|login|account|member|customer|session)(?:[-_ ]?(?:id|name))?"
+_LABELLED = re.compile(
+    rf"(?i)(=|%3D|(?<![\w-])(?:{_IDENTITY})(?::|/(?!\d+\.\d)))(?:(?!\s+[^\s;(),\[\]]+/|\s+[(\[])[^;(),\[\]])+"
+)
+"""A label in a user agent and its value, which runs to the next separator or product and may have spaces."""
 _RUN = re.compile(r"[A-Za-z0-9]{12,}")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _CLOSED = re.compile(
@@ -134,7 +139,7 @@ def clean_referrers(urls: pa.Array) -> pa.Array:
 
 
 def clean_agents(agents: pa.Array) -> pa.Array:
-    return change_matching(agents, r"[@%(\[:]|[A-Za-z0-9]{12}|\d([ ().+-]*\d){3}", _clean_agent)
+    return change_matching(agents, r"[@%(\[:=/]|[A-Za-z0-9]{12}|\d([ ().+-]*\d){3}", _clean_agent)
 
 
 def _clean_agent(agent: str) -> str:
@@ -144,5 +149,5 @@ def _clean_agent(agent: str) -> str:
         is_version = agent[part.start() - 1 : part.start()] == "/" and re.fullmatch(r"\d+(\.\d+)+", part[0])
         return "*" if not is_version and _is_secret(part[0]) else part[0]
 
-    agent = re.sub(rf"{_EMAIL}|(?<![/\w.])(?:{_PHONE})", "*", agent[:1000])
+    agent = re.sub(rf"{_EMAIL}|(?<![/\w.])(?:{_PHONE})", "*", _LABELLED.sub(r"\1*", agent[:1000]))
     return re.sub(r"[^\s/;(),\[\]]+", clean, agent)

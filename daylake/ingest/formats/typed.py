@@ -71,7 +71,7 @@ def type_cells(
 ) -> TypedRows:
     texts = dict(zip(names, cells.columns, strict=True))
     converted = convert_columns(texts, types, spelling, clues)
-    reasons = explain_bad_cells(texts, converted, types)
+    reasons = explain_bad_cells(texts, converted, types, spelling.personal)
     rejects = [Reject(misfit.line, misfit.reason) for misfit in cells.misfits]
     rejects += [Reject(cells.lines[at].as_py(), reason) for at, reason in reasons.items()]
     rows = pa.record_batch([found.values for found in converted.values()], names=list(names))

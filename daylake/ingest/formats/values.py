@@ -1,13 +1,14 @@
 """Cells as values of a declared type, in the ways that people write them."""
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daylake.errors import BadFileError
 from daylake.ingest.formats.casts import cast_all
 from daylake.ingest.formats.dates import Order, parse_dates
 from daylake.ingest.formats.numbers import ABSENT, Clues, Mark, normalize_numbers
@@ -41,6 +42,8 @@ class Spelling:
     """The names for files that have no header."""
     guesses: bool = False
     """Whether the encoding may be guessed, which is safe only where a wrong one cannot match the header."""
+    personal: Sequence[str] = ()
+    """The columns whose values no message may quote."""
 
     def name(self, key: str) -> str:
         return self.setting.format(key)
@@ -78,11 +81,26 @@ def convert_columns(
     converted = {name: Values(texts) for name, texts in columns.items()}
     numbers = {name: texts for name, texts in columns.items() if is_number(types.get(name, ""))}
     if numbers:
-        converted |= _convert_numbers(numbers, types, spelling, clues)
+        with _hide_examples(numbers, spelling, "decimal_mark"):
+            converted |= _convert_numbers(numbers, types, spelling, clues)
     for name, texts in columns.items():
         if (kind := types.get(name, "string")) in ("date", "timestamp", "boolean"):
-            converted[name] = _convert_other(texts, kind, spelling)
+            with _hide_examples([name], spelling, "date_order"):
+                converted[name] = _convert_other(texts, kind, spelling)
     return converted
+
+
+@contextmanager
+def _hide_examples(names: Iterable[str], spelling: Spelling, key: str) -> Iterator[None]:
+    """Where one of the columns is personal, refuse an ambiguous file without quoting a cell."""
+    try:
+        yield
+    except BadFileError:
+        if set(names).isdisjoint(spelling.personal):
+            raise
+        raise BadFileError(
+            f"the values of {', '.join(names)} are ambiguous; set {spelling.name(key)}"
+        ) from None
 
 
 def convert_plainly(
@@ -204,14 +222,16 @@ def _cast_what_fits(values: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def explain_bad_cells(
-    texts: Mapping[str, pa.Array], converted: Mapping[str, Values], types: Mapping[str, str]
+    texts: Mapping[str, pa.Array],
+    converted: Mapping[str, Values],
+    types: Mapping[str, str],
+    personal: Sequence[str] = (),
 ) -> dict[int, str]:
     """By row, the first cell that does not fit its type."""
     reasons: dict[int, str] = {}
     for name, found in converted.items():
         places: Sequence[int] = [] if found.bad is None else pc.indices_nonzero(found.bad).to_pylist()
         for at in places:
-            reasons.setdefault(
-                at, f"{name} is {texts[name][at].as_py()[:40]!r}, which does not fit {types[name]}"
-            )
+            quoted = "" if name in personal else f" is {texts[name][at].as_py()[:40]!r}, which"
+            reasons.setdefault(at, f"{name}{quoted} does not fit {types[name]}")
     return reasons

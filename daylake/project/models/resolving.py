@@ -124,7 +124,8 @@ class _Resolver:
             source = sources.declare_source(name, model, model.declared, rejected, self.setup)
             self.sources[landed] = source
             stored = _find_stored(self.setup, source.table)
-            self.declared[landed] = replace(source.table, columns=stored.columns if stored else ())
+            columns = model.declared.mark_personal(stored.columns if stored else ())
+            self.declared[landed] = replace(source.table, columns=columns)
             self.declared[rejected.name] = rejected
 
     def resolve_all(self) -> None:

@@ -48,11 +48,15 @@ def declare_source(name: str, model: Model, declared: OwnSource, rejected: Table
         cluster = find_cluster(settings, setup.store, path)
         return FileReader(name, declared, path, settings.home, model.code, cluster)
 
+    def repair() -> None:
+        from daylake.ingest.personal import apply_personal
+
+        apply_personal(setup.store, name, declared, landed, rejected, settings.memory_mb)
+
     if isinstance(declared, SqlSource):
-        return Source(
-            landed, rejected, open_reader, "sql", hides_changes=not declared.url.startswith("sqlite")
-        )
-    return Source(landed, rejected, open_reader)
+        is_server = not declared.url.startswith("sqlite")
+        return Source(landed, rejected, open_reader, "sql", hides_changes=is_server, repair=repair)
+    return Source(landed, rejected, open_reader, repair=repair)
 
 
 def declare_source_table(name: str, model: Model, declared: OwnSource, landed: Table) -> Table:
