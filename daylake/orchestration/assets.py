@@ -79,7 +79,11 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
 
 
 def _specify(location: Location, table: Table, kind: str, **more: Any) -> dg.AssetSpec:
-    query = {"SQL": dg.MetadataValue.md(f"```sql\n{table.sql.strip()}\n```")} if table.sql else {}
+    query: dict[str, Any] = (
+        {"SQL": dg.MetadataValue.md(f"```sql\n{table.sql.strip()}\n```")} if table.sql else {}
+    )
+    if trusted := [one for one in table.inputs if table.model_file and not (one.checked or one.proved)]:
+        query["unchecked windows"] = "; ".join(f"{one.table}: {one.describe()}" for one in trusted)
     ending = location.explain_end(table.schema) if location.is_partitioned(table.name) else ""
     return dg.AssetSpec(
         location.key(table.name),

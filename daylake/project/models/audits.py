@@ -9,6 +9,7 @@ from daylake.errors import DaylakeError
 from daylake.project.models.files import AUDITS, Broken
 from daylake.project.models.sql_models import SqlFile, describe_query
 from daylake.tables.audits import list_audits
+from daylake.tables.calls import inspect_query
 from daylake.tables.declarations import Audit, Table
 from daylake.tables.headers import read_header
 from daylake.tables.sql import identifier, render
@@ -29,6 +30,8 @@ def declare_audit(name: str, audit: SqlFile, table: Table, engine: DuckDBEngine 
     header = read_header(audit.sql, ("table", "severity"))
     if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
         raise DaylakeError("its severity must be error or warn")
+    if engine:
+        inspect_query(render(audit.sql, {}), audit.reads, engine.fetch)
     columns = describe_query(engine, audit.sql) if engine else []
     dates = [column.name for column in columns if column.type == "date" and column.name == table.day]
     day = identifier(dates[0]) if dates else "cast(null as date)"
