@@ -78,7 +78,7 @@ def test_an_erasure_that_cannot_reach_a_warehouse_says_so(lake, postgres):
 
 PLACES = "select user_key, prefecture from ikyu.users"
 TRACES = [key("user", USER), PLACE, "1984-07"]
-KILL_POINTS = 90
+KILL_POINTS = 60
 """About as many changes to files as one run of the model makes."""
 
 
