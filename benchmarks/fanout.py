@@ -17,8 +17,8 @@ def three(item: Item) -> None: ...
 
 def run_day(number: int) -> None:
     import dagster as dg
-
     from daylake.orchestration.fanout.runs import run_fan_out
+
     from daylake.orchestration.instance import open_instance
     from daylake.project.loading import load_project
 

@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.build.checks import Check, Verdict
-    from daylake.build.exports import Export
-    from daylake.build.graph import Days
     from daylake.errors import AuditError, BadFileError, DaylakeError, TransientError
     from daylake.ingest.declarations import file_source, sql_source
     from daylake.ingest.sources import Source
@@ -18,5 +15,8 @@ if TYPE_CHECKING:
     from daylake.project.pipelines import Flow, Pipeline, Plugin, Setup, Step
     from daylake.project.reading import read
     from daylake.tables.declarations import Audit, Column, Input, Table
+    from daylake.transform.checks import Check, Verdict
+    from daylake.transform.exports import Export
+    from daylake.transform.graph import Days
 else:
     __getattr__ = export_lazily(__name__)

@@ -19,6 +19,10 @@ class ConflictError(TransientError):
     """Another host committed to the table first. Building again from its commit is safe."""
 
 
+class MemoryLimitError(DaylakeError):
+    """A query needed more than `memory_mb`. It may fit once nothing runs beside it."""
+
+
 class BadFileError(DaylakeError):
     """One file is unreadable, ambiguous or mostly bad. Other files are still published."""
 

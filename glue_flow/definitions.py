@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from daylake import DaylakeError, Flow, Pipeline, Plugin, Setup, Step
-from daylake.build import Calendar, DueRun, LakeState, Status, TableStatus, describe_rows
 from daylake.ingest import Unwanted, count_copied_rows, name_some
 from daylake.storage import lock
 from daylake.tables import NO_DAYS
+from daylake.transform import Calendar, DueRun, LakeState, Status, TableStatus, describe_rows
 from glue_flow import steps
 from glue_flow.catalog import Catalog
 from glue_flow.settings import GlueSettings

@@ -62,7 +62,7 @@ def _run_job(glue: Places, name: str) -> Metadata:
 
 
 def crawl_output(glue: Places, days: Window) -> Metadata:
-    from daylake.build import find_latest
+    from daylake.transform import find_latest
 
     options, metadata = glue.options, Metadata()
     with lock(glue.setup.store.root, "glue"):

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from daylake import Check, Table, Verdict
-from daylake.build import LakeState, assess, judge_findings
 from daylake.tables import read_findings, within
+from daylake.transform import LakeState, assess, judge_findings
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
 from ikyu_etl.tables import BOOKINGS, DWH, SESSIONS
 

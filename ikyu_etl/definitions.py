@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from daylake import Days, Export, Pipeline, Plugin, Setup, Table
-from daylake.build import LakeState, Status, run_export
 from daylake.project import export_to_database
 from daylake.tables import Parameters, TableFiles
+from daylake.transform import LakeState, Status, run_export
 from ikyu_etl import sample
 from ikyu_etl.checks import declare_checks
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS

@@ -65,7 +65,7 @@ def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
-    from daylake.build import find_cluster
+    from daylake.transform import find_cluster
     from ikyu_etl.database import ExtractReader
 
     url, masker = options.database_url, _open_masker(setup, options)

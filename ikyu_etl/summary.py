@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from daylake.build import LakeState, describe_rows
 from daylake.tables import ALL_DAYS
+from daylake.transform import LakeState, describe_rows
 from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.logs.notes import read_notes
 from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, DAILY, HOTELS, USERS
@@ -35,8 +35,8 @@ def describe_requests(state: LakeState) -> list[str]:
 
 
 def draw_days(state: LakeState, memory_mb: int) -> dict[str, Any]:
-    from daylake.build import Chart
     from daylake.engines import connect
+    from daylake.transform import Chart
 
     query = f"""
         select coalesce(channel, 'no session'), day, sessions, revenue::double from daily

@@ -2,9 +2,9 @@
 
 from datetime import date
 
-from daylake.build import Chart
 from daylake.engines import connect
 from daylake.tables import TableFiles
+from daylake.transform import Chart
 
 MAX_TICKERS = 6
 

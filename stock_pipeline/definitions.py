@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from daylake import Days, Pipeline, Plugin, Setup, Source
-from daylake.build import LakeState, Status, describe_rows
 from daylake.ingest import Reader
 from daylake.tables import Window
+from daylake.transform import LakeState, Status, describe_rows
 from stock_pipeline import existing_jobs, sample
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.tables import BRONZE, GOLD, LANDED, REJECTED, SILVER

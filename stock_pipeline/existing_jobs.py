@@ -9,10 +9,10 @@ from functools import partial
 from typing import ClassVar
 
 from daylake import Flow, Setup, Step, Table
-from daylake.build import Calendar, DueRun, LakeState, Status, TableStatus, lay_out, read_clock
 from daylake.services import Waiter
 from daylake.storage import lock
 from daylake.tables import Window, month_of, to_ranges
+from daylake.transform import Calendar, DueRun, LakeState, Status, TableStatus, lay_out, read_clock
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.tables import BRONZE, GOLD, SILVER
 

@@ -3,11 +3,11 @@
 from functools import partial
 
 from daylake import DaylakeError, Setup
-from daylake.build import find_cluster, read_clock
 from daylake.engines import DuckDBEngine, delegate
 from daylake.ingest import Landing, Request, Tracker, Unwanted, write_rules
 from daylake.storage import Transaction
 from daylake.tables import DAY
+from daylake.transform import find_cluster, read_clock
 from stock_pipeline.merging import LEFT_BEHIND, Merge, forget_prices
 from stock_pipeline.notes import read_records
 from stock_pipeline.prices import PriceReader

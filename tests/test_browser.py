@@ -10,8 +10,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from daylake.build import graph
 from daylake.fanout.names import file_name
+from daylake.transform import graph
 from stock_pipeline.sample import write_prices
 from tests.support.prices import JANUARY
 from tests.support.site import BROWSER, Booking, Event, at, use_site
@@ -170,7 +170,7 @@ def test_the_log_of_a_real_proxy_gives_the_pages_that_people_opened(lake, page, 
         nginx.terminate()
         nginx.wait()
     monkeypatch.setattr(graph, "read_clock", lambda zone: datetime.now(UTC) + timedelta(days=2))
-    lake.skip_dagster().set(ikyu__logs="logs", ikyu__database="none")
+    lake.set(ikyu__logs="logs", ikyu__database="none")
     lake.ok("run", "ikyu")
     assert lake.rows(
         "select landing_page, exit_page, page_views, channel from ikyu.dwh order by page_views"

@@ -145,7 +145,7 @@ def test_a_signal_stops_the_whole_command_with_no_alert(lake, number):
 
 
 def test_settings_are_found_from_a_subfolder_and_the_home_is_private(lake, monkeypatch):
-    lake.skip_dagster().ok("init")
+    lake.ok("init")
     lake.write("daylake.toml", 'stocks = { source = "in", end = 2021-01-06 }')
     monkeypatch.chdir(lake.write("in/A.csv", JANUARY).parent)
     assert "missing" in lake.fails("status", "--check")

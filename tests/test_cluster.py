@@ -38,7 +38,7 @@ from mine.items
 """
 ITEMS = "import daylake\nitems = daylake.file_source(%r, day='day', types={'price': 'double'})"
 SMALL_TASKS = """
-import ikyu_etl.logs.executors as executors, daylake.build.window_check as check, daylake.cli.main as cli
+import ikyu_etl.logs.executors as executors, daylake.transform.window_check as check, daylake.cli.main as cli
 import ikyu_etl.database as database
 executors.TASK_BYTES, check.LOCAL_ROWS, database.LOCAL_ROWS = 1_500_000, 0, 20
 cli.main()
@@ -129,7 +129,7 @@ def test_spark_connect_builds_the_stock_tables_and_deltas_reader_reads_every_tab
         [Event(at(f"03-0{day} 10:00"), "v", "u1") for day in (1, 2, 3)],
         [Booking("a", "u1", at("03-01 10:00"))],
     )
-    lake.skip_dagster().set(home=".daylake")
+    lake.set(home=".daylake")
     lake.ok("run", "ikyu")
     with serve_connect(lake.folder / "connect") as address:
         lake.set(engine="spark", spark__master=address)
@@ -187,7 +187,7 @@ def test_two_hosts_build_erase_and_compact_at_once(lake, s3):
         )
 
     use_site(lake, bookings=[Booking("a", "u1", at("03-01 11:00"))])
-    lake.skip_dagster().set(storage="s3://lake/shared")
+    lake.set(storage="s3://lake/shared")
     for number in range(4):
         arrive(number)
         lake.land("ikyu.landed_events", "count(*)")

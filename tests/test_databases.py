@@ -5,7 +5,7 @@ import sqlalchemy as sa
 import sqlglot
 
 from daylake.ingest.extracts import open_database, select_from
-from daylake.project import work
+from daylake.project import landing
 from daylake.services.databases import parse_url
 from tests.support.site import Booking, at, key, use_site, write_database
 
@@ -46,7 +46,7 @@ def test_money_uuids_and_endless_or_zero_dates(lake, kind, request):
     }[kind]
     hotels = f"insert into hotels values (1, 'Inn', null, {odd}, '0001-01-01')"
     execute(url, ";".join([schema, hotels, book(1, user, checkout=odd), book(2), book(3, booked=odd)]))
-    use_site(lake.skip_dagster())
+    use_site(lake)
     lake.set(ikyu__database=url)
     lake.ok("run", "ikyu")
     assert lake.rows("select hotel_name, user_key, revenue from ikyu.dwh order by booking_id") == [
@@ -65,7 +65,7 @@ def test_queries_share_one_snapshot_and_have_a_time_limit(lake, postgres):
             counts += found["n"]
             execute(postgres, book(2))
     assert counts == [1, 1]
-    lake.skip_dagster().set(ikyu__database=postgres, ikyu__logs="none", ikyu__timeout_seconds=1)
+    lake.set(ikyu__database=postgres, ikyu__logs="none", ikyu__timeout_seconds=1)
     lake.set(ikyu__queries__hotels="select * from hotels where (select pg_sleep(30)) is not null")
     assert "timeout" in lake.fails("run", "ikyu")
 
@@ -73,7 +73,9 @@ def test_queries_share_one_snapshot_and_have_a_time_limit(lake, postgres):
 def test_a_sensor_fetches_only_updated_rows_unless_some_have_gone(lake, postgres):
     def discover():
         project = lake.project
-        found = work.ingest_sources(project, [project.graph.sources["ikyu.landed_bookings"]], is_quick=True)
+        found = landing.ingest_sources(
+            project, [project.graph.sources["ikyu.landed_bookings"]], is_quick=True
+        )
         return found["ikyu.landed_bookings"].counts["rows read"], lake.one(
             "select sum(total_price) from ikyu.landed_bookings"
         )
@@ -93,7 +95,7 @@ def test_a_sensor_fetches_only_updated_rows_unless_some_have_gone(lake, postgres
 @pytest.mark.parametrize(("before", "after"), [(100, 3), (2, 0)])
 def test_an_emptied_database_takes_no_revenue_without_consent(lake, before, after):
     bookings = [Booking(f"b{number}", None, at("03-01 10:00")) for number in range(before)]
-    use_site(lake.skip_dagster(), bookings=bookings)
+    use_site(lake, bookings=bookings)
     lake.ok("run", "ikyu")
     write_database("sqlite:///site.db", bookings[:after])
     assert f"would delete {before - after}" in lake.fails("run", "ikyu") and lake.one(REVENUE) == 100 * before
@@ -102,7 +104,7 @@ def test_an_emptied_database_takes_no_revenue_without_consent(lake, before, afte
 
 
 def test_sqlites_times_are_read_in_each_of_its_forms(lake):
-    use_site(lake.skip_dagster())
+    use_site(lake)
     times = ["1709287200", "'2024-03-01 19:00:00 +09:00'", "2460370.9166666665"]
     execute(
         "sqlite:///site.db",

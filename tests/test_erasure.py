@@ -110,7 +110,7 @@ def site(lake):
 def test_former_exports_are_emptied(lake, site, postgres, keeps_copies):
     with psycopg.connect(postgres) as connection:
         connection.execute("create schema other")
-    export(lake.skip_dagster(), postgres, ["m.a", "ikyu.users"])
+    export(lake, postgres, ["m.a", "ikyu.users"])
     lake.ok("run")
     if not keeps_copies:
         shutil.rmtree(lake.home / "state/copies")
@@ -126,7 +126,7 @@ def test_former_exports_are_emptied(lake, site, postgres, keeps_copies):
 
 def test_a_former_copy_with_no_personal_column_keeps_its_rows(lake, site, postgres):
     site.write_text("select count(*) as people from ikyu.users")
-    export(lake.skip_dagster(), postgres, ["m.a"])
+    export(lake, postgres, ["m.a"])
     lake.ok("run")
     export(lake, postgres, ["ikyu.daily"])
     lake.ok("erase", USER)
@@ -135,7 +135,7 @@ def test_a_former_copy_with_no_personal_column_keeps_its_rows(lake, site, postgr
 
 
 def test_the_receipt_names_a_copy_whose_server_has_left_the_settings(lake, site):
-    export(lake.skip_dagster(), "sqlite:///bi.db", ["m.a"])
+    export(lake, "sqlite:///bi.db", ["m.a"])
     lake.ok("run")
     lake.write("daylake.toml", "")
     assert "the former copy m_a of m.a in bi" in lake.ok("erase", USER).out.partition("What remains")[2]
@@ -144,7 +144,7 @@ def test_the_receipt_names_a_copy_whose_server_has_left_the_settings(lake, site)
 def test_a_former_warehouse_table_keeps_the_rows_that_daylake_did_not_load(lake, site, postgres):
     with psycopg.connect(postgres) as connection:
         connection.execute("create table dwh as select date '2001-01-01' as day")
-    lake.skip_dagster().set(ikyu__warehouse=postgres)
+    lake.set(ikyu__warehouse=postgres)
     lake.ok("run")
     lake.set(ikyu__warehouse_table="facts")
     lake.ok("erase", USER)
@@ -154,7 +154,7 @@ def test_a_former_warehouse_table_keeps_the_rows_that_daylake_did_not_load(lake,
 
 def test_old_versions_of_a_model_that_no_longer_reads_personal_data_go(lake, site):
     lake.write("models/n/other.sql", "select 1 as v")
-    lake.skip_dagster().ok("run")
+    lake.ok("run")
     site.write_text("select 1 as v")
     lake.write("models/n/other.sql", "select 2 as v")
     lake.ok("run")
@@ -166,7 +166,7 @@ def test_old_versions_of_a_model_that_no_longer_reads_personal_data_go(lake, sit
 
 @pytest.mark.slow
 def test_a_model_in_a_bucket_loses_its_history_and_goes_on(lake, site, aws):
-    lake.skip_dagster().set(storage="s3://lake/prefix")
+    lake.set(storage="s3://lake/prefix")
     lake.ok("run")
     assert "the bucket keeps" in lake.ok("erase", USER).out
     site.write_text("select prefecture from ikyu.users")
@@ -177,7 +177,7 @@ def test_a_model_in_a_bucket_loses_its_history_and_goes_on(lake, site, aws):
 
 
 def test_what_killed_builds_of_any_name_left_goes(lake, site):
-    lake.skip_dagster().ok("run")
+    lake.ok("run")
     for path in ("staging/m.gone/spill/x", "tables/m/unborn/p=1/x.parquet", "state/failures/.x.tmp"):
         lake.write(lake.home / path, PLACE)
     lake.ok("erase", USER)

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from daylake.build import reading, stager, window_check
 from daylake.errors import AuditError
 from daylake.ingest import file_source
-from daylake.project import work
+from daylake.project import landing
 from daylake.storage import maintenance
 from daylake.storage.folders import open_folder
+from daylake.transform import reading, stager, window_check
 from tests.support.cluster import use_cluster
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Event, at, use_site
@@ -25,7 +25,7 @@ OWN = "import daylake\nitems = daylake.file_source('s3://lake/in', {})"
 
 @pytest.fixture
 def jobs(lake, aws):
-    lake.skip_dagster().set(storage="s3://lake/tables")
+    lake.set(storage="s3://lake/tables")
     return use_cluster(lake)
 
 
@@ -88,7 +88,7 @@ def test_pieces_of_an_own_file_keep_its_line_numbers(lake, jobs, monkeypatch, en
 
 def test_copied_edited_and_forgotten_lines_leave_on_executors(lake, jobs):
     def land(expected):
-        (ingested,) = work.ingest_sources(
+        (ingested,) = landing.ingest_sources(
             lake.project, [lake.project.graph.sources["ikyu.landed_events"]]
         ).values()
         assert not ingested.problems and lake.snapshot("ikyu.landed_events").ledger.rows == expected
@@ -157,7 +157,7 @@ def test_a_preview_reads_only_the_last_files_of_a_large_day(lake, monkeypatch):
 
 def test_erasing_removes_what_a_run_of_an_earlier_day_left_staged(lake, aws, monkeypatch):
     use_site(lake, [Event(at("03-01 10:00"), "v", "u1")])
-    lake.skip_dagster().set(storage="s3://lake/tables")
+    lake.set(storage="s3://lake/tables")
     open_folder("s3://lake/tables").write("staging/killed/rows.parquet", b"theirs")
     assert "killed run" in lake.ok("erase", "u1").out and aws.list_keys("tables/staging/")
     monkeypatch.setattr(maintenance, "UNCOMMITTED_HOURS", 0)

@@ -6,6 +6,7 @@ import dagster as dg
 import pandas as pd
 import psutil
 import pytest
+from daylake.orchestration.fanout.runs import run_fan_out
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +15,6 @@ from daylake.fanout.names import file_name, partition_key
 from daylake.fanout.progress import read_progress
 from daylake.fanout.store import open_store
 from daylake.orchestration import retries
-from daylake.orchestration.fanout.runs import run_fan_out
 from daylake.orchestration.instance import find_dagster_home
 from daylake.orchestration.location import range_tags
 from tests.support.fans import one, take_calls, three, two

@@ -24,7 +24,7 @@ AWKWARD = """select '=1+1' as formula, '007' as id, 9007199254740993 as big, 1.5
 
 @pytest.fixture
 def prices(lake):
-    lake.skip_dagster().set(stocks__source="A.csv", stocks__end="2021-12-31")
+    lake.set(stocks__source="A.csv", stocks__end="2021-12-31")
     return lake.write("A.csv", JANUARY)
 
 
@@ -115,7 +115,7 @@ def test_other_readers_get_descriptions_and_show_tables_lists_the_landed_ones(la
 
 
 def test_a_warehouse_table_from_before_gains_the_new_columns(lake):
-    use_site(lake.skip_dagster(), bookings=[Booking("a", "u1", at("03-01 10:00"))])
+    use_site(lake, bookings=[Booking("a", "u1", at("03-01 10:00"))])
     lake.set(ikyu__warehouse="sqlite:///bi.db")
     with closing(sqlite3.connect("bi.db")) as connection:
         connection.execute("create table dwh (day date, revenue numeric, note text)")
@@ -147,7 +147,7 @@ def test_two_exports_to_one_table_are_refused(lake, postgres, first, second, mor
 
 def test_a_failed_load_does_not_quote_a_personal_value(lake, postgres):
     use_site(
-        lake.skip_dagster(),
+        lake,
         [Event(at("03-01 10:00"), "v", "u1")],
         users=[{"user_id": "u1", "prefecture": "Neverland"}],
     )

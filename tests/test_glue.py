@@ -53,14 +53,13 @@ def test_the_articles_rows_come_out_as_they_went_in_and_only_once(lake):
 @pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such a name")
 def test_a_file_whose_name_is_not_utf8_is_read(flow):
     flow.write(os.fsdecode(b"in/caf\xe9.csv"), "k,n\nb,2\n")
-    flow.skip_dagster().ok("run", "glue")
+    flow.ok("run", "glue")
     assert flow.rows(ALL) == [("b", "2")]
 
 
 def test_csv_spectrum_round_trips(lake, shared):
     cases = list((shared / "csv-spectrum" / "csvs").iterdir())
     assert len(cases) == 11
-    lake.skip_dagster()
     for case in cases:
         lake.set(glue__input=case, glue__output=case.stem)
         lake.ok("run", "glue")

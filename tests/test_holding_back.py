@@ -6,7 +6,7 @@ from datetime import UTC, timedelta
 
 import pytest
 
-from daylake.build import graph
+from daylake.transform import graph
 from ikyu_etl import definitions as ikyu
 from stock_pipeline import definitions as stocks
 from tests.support.leaks import find_leaks
@@ -17,7 +17,7 @@ SOURCE = "import daylake\na = daylake.file_source('in', types={'v': 'int'})"
 
 @pytest.fixture
 def numbers(lake):
-    lake.skip_dagster().write("in/a.csv", "id,v\n1,10\n")
+    lake.write("in/a.csv", "id,v\n1,10\n")
     lake.write("models/m/s.py", SOURCE)
     lake.write("models/m/t.sql", "select id, v from m.a")
 
@@ -85,7 +85,7 @@ def test_a_functions_new_columns_wait_for_its_reader(lake, numbers):
 
 
 def test_a_project_that_a_type_has_mended_passes_at_once(lake):
-    lake.skip_dagster().write("a.csv", "v\n100\n")
+    lake.write("a.csv", "v\n100\n")
     lake.write("models/raw/s.py", "import daylake\na = daylake.file_source('a.csv')")
     lake.write("models/stg/s.sql", "select v / 100 as v from raw.a")
     lake.write("models/mart/m.sql", "select * from stg.s")
@@ -99,7 +99,7 @@ def test_a_window_that_is_too_short_is_caught_at_any_size(lake):
     """A customer comes back after 100 days, among 1.2 million rows."""
     orders = """select date '2024-01-01' + (i % {days})::int as day, if(i in (0, 100), -1, i) as customer
         from range(1200000) as t (i) where i % {days} < {shown}"""
-    lake.skip_dagster().write("models/m/orders.sql", orders.format(days=101, shown=100))
+    lake.write("models/m/orders.sql", orders.format(days=101, shown=100))
     earlier = (
         "select day, customer, lag(day) over (partition by customer order by day) as earlier from m.orders"
     )
@@ -128,7 +128,7 @@ def test_the_shipped_windows_pass_the_check(lake, monkeypatch, seed):
     times = [start + timedelta(days=rng.randrange(1, 8), minutes=rng.randrange(-60, 60)) for _ in range(200)]
     events += [Event(time, f"v{rng.randrange(9)}", rng.choice([None, "u1", "u2"])) for time in times]
     bookings = [Booking(str(n), rng.choice(["u1", "u2"]), time) for n, time in enumerate(times[:40])]
-    use_site(lake.skip_dagster(), events, bookings)
+    use_site(lake, events, bookings)
     prices = (f"2024-{month:02}-{day:02},{rng.randint(1, 9)}\n" for month in (1, 2) for day in range(1, 29))
     lake.write("in/AAA.csv", "date,open\n" + "".join(prices))
     lake.set(stocks__source="in")
@@ -139,7 +139,7 @@ def test_the_shipped_windows_pass_the_check(lake, monkeypatch, seed):
 
 def test_a_sum_past_64_bits_says_how_to_keep_it(lake):
     sums = "select sum(n){} as n from (values (6000000000000000001), (6000000000000000002)) as t (n)"
-    lake.skip_dagster().write("models/m/t.sql", sums.format(""))
+    lake.write("models/m/t.sql", sums.format(""))
     assert "::decimal(38, 0)" in lake.fails("run")
     lake.write("models/m/t.sql", sums.format("::decimal(38, 0)"))
     lake.ok("run")
@@ -166,7 +166,7 @@ def use_people(lake):
     ],
 )
 def test_an_error_quotes_no_personal_value(lake, file, text):
-    use_people(lake.skip_dagster())
+    use_people(lake)
     lake.write(f"models/m/{file}", text)
     errors = lake.fails("run")
     assert "personal value" in errors
@@ -175,7 +175,7 @@ def test_an_error_quotes_no_personal_value(lake, file, text):
 
 
 def test_a_model_and_a_query_run_in_the_zone_of_their_days(lake):
-    use_people(lake.skip_dagster())
+    use_people(lake)
     lake.write("in/AAA.csv", "date,open\n2021-03-02,1\n")
     lake.set(stocks__source="in", schemas='{"local": {"timezone": "America/New_York"}}')
     both = "select hour(booked_at) as h from ikyu.bookings, stocks.silver"
@@ -203,7 +203,7 @@ def rate(**given):
 
 
 def test_a_function_with_no_inputs_is_called_by_each_run(lake):
-    lake.skip_dagster().write("models/m/f.py", FUNCTION % "{}")
+    lake.write("models/m/f.py", FUNCTION % "{}")
     for rate in (100, 3):
         lake.write("rate.txt", str(rate))
         lake.ok("run")

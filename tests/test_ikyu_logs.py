@@ -247,7 +247,7 @@ def test_a_long_log_is_read_from_where_it_ended_and_verified_later(lake, logs, m
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_mishaps_the_requests_are_what_the_logs_last_said(lake, seed, monkeypatch):
     """Each request has a page of its own. `said` has each log's pages, and `files` the log of each file."""
-    lake.skip_dagster().set(ikyu__database="none", ikyu__logs="logs", ikyu__masking_key=KEY)
+    lake.set(ikyu__database="none", ikyu__logs="logs", ikyu__masking_key=KEY)
     chance, said, files, numbers = random.Random(seed), {}, {}, itertools.count(1)
 
     def write(name):

@@ -99,7 +99,7 @@ def test_a_labelled_value_in_a_user_agent_is_masked(agent, stored):
 
 
 def test_agents_that_were_stored_in_clear_are_masked_without_their_log(lake):
-    use_site(lake.skip_dagster())
+    use_site(lake)
     log = lake.write("logs/a.jsonl", Event(at("03-01 10:00"), "v").line(user_agent="Mozilla/5.0 (uid=quill)"))
     with mock.patch.multiple(texts, MASKING=4, clean_agents=lambda agents: agents):
         lake.ok("run", "ikyu")

@@ -26,13 +26,13 @@ LINES = "".join(f"{number},An ordinary line\n" for number in range(70_000))
 
 @pytest.fixture
 def glue(lake):
-    lake.skip_dagster().set(glue__input="in")
+    lake.set(glue__input="in")
     return lake
 
 
 @pytest.fixture
 def stocks(lake):
-    lake.skip_dagster().set(stocks__source="in")
+    lake.set(stocks__source="in")
     return lake
 
 

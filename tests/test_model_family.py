@@ -62,7 +62,7 @@ def run_once(prices):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_models_equal_their_sql_run_once(lake, seed):
     rng, prices = random.Random(seed), {}
-    lake.skip_dagster().set(stocks__source="in")
+    lake.set(stocks__source="in")
 
     def pick_day(span):
         return FIRST + timedelta(rng.randrange(span))

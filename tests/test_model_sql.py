@@ -156,7 +156,7 @@ def test_a_personal_column_cannot_be_the_day():
 
 
 def test_a_late_row_corrects_a_proved_window_and_a_limit(lake):
-    lake.skip_dagster().write("models/m/s.py", SOURCE)
+    lake.write("models/m/s.py", SOURCE)
     lake.write("in/a.csv", "day,v\n2024-01-30,1\n2024-02-01,2\n2024-02-05,4\n")
     lake.write("models/m/sums.sql", "select day, sum(v) over (order by day range 2 preceding) as v from m.t")
     lake.write(

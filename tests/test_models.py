@@ -19,7 +19,7 @@ SUMS = "select ticker, date, sum(open) over (partition by ticker order by date r
 
 @pytest.fixture
 def prices(lake):
-    lake.skip_dagster().set(stocks__source="in", stocks__end="2024-06-30")
+    lake.set(stocks__source="in", stocks__end="2024-06-30")
     lake.write("in/AAA.csv", PRICES)
 
 
@@ -41,7 +41,7 @@ def test_the_examples_run(lake):
 
 
 def test_the_model_that_init_leaves_works_once_renamed(lake):
-    lake.skip_dagster().ok("init")
+    lake.ok("init")
     lake.set(stocks__source=ROOT / "examples" / "prices")
     (example,) = (lake.folder / "models").rglob("*.example")
     example.rename(example.with_suffix(""))
@@ -192,7 +192,7 @@ def test_personal_columns_stay_out_of_previews_and_erasure_reaches_old_versions(
 
 
 def test_a_model_reads_the_glue_table(lake):
-    lake.skip_dagster().set(glue__input="logs")
+    lake.set(glue__input="logs")
     lake.write("logs/a.csv", "time,level\n2024-01-01T10:00:00,info\n")
     model(lake, "levels", "select level, count(*) as lines from glue.logs group by 1")
     lake.ok("run")

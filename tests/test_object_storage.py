@@ -138,7 +138,7 @@ def test_requests_are_signed_for_the_buckets_own_region_with_credentials_that_ar
 def test_a_key_with_two_slashes_is_read_like_any_other(lake, aws):
     for name in ("prices/A.csv", "prices//B.csv"):
         aws.put(name, JANUARY)
-    lake.skip_dagster().set(stocks__source="s3://lake/prices")
+    lake.set(stocks__source="s3://lake/prices")
     lake.ok("run")
     assert lake.rows("select ticker from stocks.gold order by 1") == [("A",), ("B",)]
 

@@ -17,9 +17,7 @@ ALL = "from mine.trades order by all"
 
 
 def declare(lake, call):
-    lake.skip_dagster().write(
-        "models/mine/sources.py", f"import daylake\nimport pandas\n\ntrades = daylake.{call}\n"
-    )
+    lake.write("models/mine/sources.py", f"import daylake\nimport pandas\n\ntrades = daylake.{call}\n")
 
 
 @pytest.fixture
@@ -112,7 +110,7 @@ def test_a_query_shows_the_current_rows_and_a_large_loss_needs_consent(lake):
 def test_a_separator_at_the_end_of_each_line_is_no_column(lake, header):
     lake.write("models/mine/sources.py", "import daylake\nitems = daylake.file_source('items.csv')")
     lake.write("items.csv", f"{header}\n1,pen,\n2,ink,\n")
-    lake.skip_dagster().ok("run")
+    lake.ok("run")
     assert lake.rows("from mine.items order by 1") == [("1", "pen"), ("2", "ink")]
 
 

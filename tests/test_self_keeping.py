@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 import dagster as dg
 import pytest
 
-from daylake.build.freshness import describe_gap
 from daylake.orchestration import automation
 from daylake.orchestration.definitions import load_code_location
 from daylake.storage import commits
+from daylake.transform.freshness import describe_gap
 from ikyu_etl import tables
 from tests.support.dagster import Daemon, key, materialize
 from tests.support.http import serve_http
@@ -95,7 +95,6 @@ def test_after_any_changes_partial_runs_and_failures_the_planner_settles_on_the_
     world = World(lake, chance)
     use_site(lake)
     lake.set(stocks__source="A.csv")
-    lake.skip_dagster()
     for _ in range(12):
         for _ in range(chance.randrange(1, 4)):
             world.change()
@@ -313,7 +312,7 @@ def test_a_new_or_misinformed_instance_gets_the_lakes_days_and_checks(lake):
     lake.set(stocks__source="in", stocks__end="2021-01-31")
     lake.write("in/A.csv", JANUARY + "2021-01-07,null,1\n")
     bad = lake.write("in/B.csv", "<html>")
-    lake.skip_dagster().fails("run")
+    lake.fails("run")
     daemon = Daemon(lake)
     daemon.tick("lake_sync")
     assert accepted() == "FAILED"

@@ -58,7 +58,7 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
         ikyu__end="2021-03-01",
     )
     lake.write("models/mine/top.sql", "select ticker, max(open) as open from stocks.gold group by 1")
-    lake.skip_dagster().ok("run")
+    lake.ok("run")
     expected = lake.digest(*SCHEMAS)
 
     lake.set(storage="s3://lake/team", home="reader", automation="on", sensor_seconds=3)

@@ -16,7 +16,7 @@ from tests.support.workspace import Workspace, days
 def prices(lake):
     lake.set(stocks__source="prices")
     lake.write("prices/ACME.csv", JANUARY + FEBRUARY)
-    return lake.skip_dagster()
+    return lake
 
 
 def test_real_prices_give_the_expected_gold(lake, shared):

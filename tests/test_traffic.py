@@ -33,7 +33,7 @@ def line(request="GET /", status=200, referrer="-", agent=BROWSER, ip=IP, second
 
 @pytest.fixture
 def site(lake):
-    lake.skip_dagster().set(ikyu__logs="logs", ikyu__database="none", ikyu__masking_key=KEY)
+    lake.set(ikyu__logs="logs", ikyu__database="none", ikyu__masking_key=KEY)
     return lake
 
 
@@ -303,7 +303,7 @@ def test_each_booking_has_its_row_and_the_obvious_queries_are_right(lake):
         Booking("d", None, at("03-01 15:00"), 50, "h2"),
         Booking("e", None, at("03-01 15:00"), 7, "h2", "pending"),
     ]
-    use_site(lake.skip_dagster(), events, bookings)
+    use_site(lake, events, bookings)
     lake.set(ikyu__queries__bookings="select *, 'SPRING' as coupon from bookings")
     lake.ok("run", "ikyu")
     by_hotel = "select hotel_id, sum(revenue) from ikyu.dwh where bookings > 0 group by 1 order by 1"
@@ -402,7 +402,7 @@ def test_erasure_cuts_the_trail_of_every_visitor_past_and_future(lake):
         Event(at("03-01 11:00"), "phone", path="/rare"),
         Event(at("03-01 10:00"), "w"),
     ]
-    use_site(lake.skip_dagster(), events, [Booking("a", "u1", at("03-01 10:05"))])
+    use_site(lake, events, [Booking("a", "u1", at("03-01 10:05"))])
     lake.ok("run", "ikyu")
     lake.execute("daylake", "erase", "-", stdin=lake.write("id", "u1\n").open())
     lake.write(

@@ -7,11 +7,11 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from daylake.build.charts import Chart, sketch_chart
 from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.liveness import is_running
 from daylake.orchestration.location import Location
 from daylake.orchestration.sync import catch_up
+from daylake.transform.charts import Chart, sketch_chart
 from tests.support.dagster import Daemon, key, materialize
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Event, at, use_site

@@ -87,7 +87,7 @@ def test_any_change_of_one_cell_is_published_and_no_other_day_moves(tmp_path, se
 def test_any_change_of_one_cell_is_passed_on(lake):
     rng = random.Random(7)
     rows = make_rows(rng)
-    lake.skip_dagster().write("models/m/copied.sql", "select * from m.cells")
+    lake.write("models/m/copied.sql", "select * from m.cells")
     lake.write("models/m/spelled.sql", "select c::varchar as line from m.copied as c")
     for _ in range(12):
         lake.write("models/m/cells.sql", select(rows))
@@ -100,7 +100,7 @@ def test_any_change_of_one_cell_is_passed_on(lake):
 
 
 def test_a_correction_whose_hash_is_the_same_is_published(lake):
-    lake.skip_dagster().write("in/a.csv", "day,billed,paid\n2024-01-01,10.00,9.99\n")
+    lake.write("in/a.csv", "day,billed,paid\n2024-01-01,10.00,9.99\n")
     types = {"billed": "decimal(12,2)", "paid": "decimal(12,2)"}
     lake.write("models/m/s.py", f"import daylake\nt = daylake.file_source('in', day='day', types={types})")
     lake.write("models/m/gap.sql", "select day, sum(paid - billed) as gap from m.t group by day")
@@ -111,7 +111,7 @@ def test_a_correction_whose_hash_is_the_same_is_published(lake):
 
 
 def test_a_parser_follows_a_constant_of_its_helper(lake):
-    lake.skip_dagster().write("in/a.txt", "1\n")
+    lake.write("in/a.txt", "1\n")
     lake.write(
         "models/m/s.py",
         "import daylake, pandas as pd\nfrom ._rates import RATE\n"

@@ -83,7 +83,7 @@ def test_what_a_full_disk_left_half_written_stops_no_upkeep(lake):
 
 
 def test_the_delta_log_has_true_operations_checkpoints_and_statistics_of_nothing_personal(lake):
-    use_site(lake.skip_dagster())
+    use_site(lake)
     for number in range(5):
         lake.write(f"logs/{number}.log", Event(at(f"03-01 10:0{number}"), "v", path="/rare").line())
         lake.land("ikyu.landed_events", "count(*)")
@@ -115,7 +115,7 @@ RETENTION = ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration")
 
 @pytest.fixture
 def shop(lake):
-    lake.skip_dagster().write("models/shop/sources.py", SOURCE)
+    lake.write("models/shop/sources.py", SOURCE)
     lake.write("models/shop/total.sql", "select sum(n)::int as n from shop.orders")
     return lake
 

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from daylake.cli import output, terminal
-from daylake.cli.building import DagsterRuns
 from daylake.cli.options import Config, Sample, open_project
 from daylake.errors import DaylakeError
 
@@ -40,22 +39,20 @@ def forget(
     config: Config = None,
 ) -> None:
     """Take the rows of one file or ticker out of every table."""
+    from daylake.cli.runs import carry_out
     from daylake.ingest.sources import Unwanted
-    from daylake.project.running import Task, plan_tasks, run_tasks
-    from daylake.project.work import forget_rows
+    from daylake.project.landing import forget_rows
+    from daylake.project.plans import plan_corrections
 
     if bool(file) == bool(ticker):
         raise DaylakeError("Give either --file or --ticker.")
     project = open_project(context, config, sample, writes=True)
     (pipeline,) = project.select([name])
     forget_rows(project, pipeline, Unwanted(file, ticker))
-    tasks = [
-        Task(one.name, only_corrects=not project.pipelines[one.name].flow or one.name != name)
-        for one in plan_tasks(project, [name], None)
-    ]
-    outcomes = terminal.with_progress(lambda: list(run_tasks(project, tasks, DagsterRuns())))
+    project.follow_columns(source.table.name for source in pipeline.sources)
+    outcome = carry_out(project, plan_corrections(project, [table.name for table in pipeline.tables], [name]))
     print(f"{file or ticker} is forgotten. If the source still has it, it comes back when that file changes.")
-    if problems := [problem for outcome in outcomes for problem in outcome.problems]:
+    if problems := outcome.list_problems():
         raise DaylakeError(" ".join(problems))
 
 
@@ -79,7 +76,7 @@ def erase(
         raise DaylakeError("No pipeline that knows people has a source set, so nobody was erased.")
     for pipeline in pipelines:
         receipt = terminal.with_progress(
-            partial(erasure.erase, project, pipeline, user_id, DagsterRuns(), clean_own_history)
+            partial(erasure.erase, project, pipeline, user_id, clean_own_history)
         )
         print(terminal.title(project, pipeline.name), *receipt, sep="\n")
 

@@ -1,7 +1,6 @@
 """The `daylake` command. Each command imports what it needs, so that `--help` and `query` start fast."""
 
 import atexit
-import gc
 import io
 import os
 import sqlite3
@@ -47,10 +46,6 @@ for command in (
 
 
 def main() -> None:
-    # A run keeps objects for every event, which the collector would otherwise scan again and again.
-    gc.set_threshold(100_000)
-    # numpy's threads would otherwise spin for a tenth of a second after it is imported.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:

@@ -32,8 +32,8 @@ def query(
     config: Config = None,
 ) -> None:
     """Run read-only SQL over the tables."""
-    from daylake.build.reading import run_query
     from daylake.project.reading import go_back, list_table_names, open_mentioned
+    from daylake.transform.reading import run_query
 
     project = open_project(context, config, sample)
     tables = {name: go_back(found, as_of).files() for name, found in open_mentioned(project, sql).items()}
@@ -110,8 +110,8 @@ def export(
     config: Config = None,
 ) -> None:
     """Write a table to a file."""
-    from daylake.build.files import write_file
     from daylake.project.reading import find_rows
+    from daylake.transform.files import write_file
 
     project = open_project(context, config, sample, writes=True)
     files = find_rows(project, table, first, last, as_of)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 from daylake.cli import output
 
 if TYPE_CHECKING:
-    from daylake.build.status import Status
     from daylake.project.loading import Project
     from daylake.storage.snapshots import Snapshot
+    from daylake.transform.status import Status
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def print_status(status: "Status", notes: Sequence[str]) -> None:
 
 
 def print_latest(snapshot: "Snapshot", memory_mb: int) -> None:
-    from daylake.build.reading import find_latest, preview
+    from daylake.transform.reading import find_latest, preview
 
     names, rows = preview(find_latest(snapshot), memory_mb, limit=5)
     if rows:
@@ -51,12 +51,16 @@ def with_progress(work: Callable[[], T]) -> T:
     logger = logging.getLogger("daylake")
 
     class Progress(logging.Handler):
-        shown = time.monotonic()
+        shown, is_counting = time.monotonic(), False
 
         def emit(self, record: logging.LogRecord) -> None:
+            # Once a run counts its tables, that count is all the progress that it shows.
+            self.is_counting |= hasattr(record, "is_count")
+            if self.is_counting and not hasattr(record, "is_count") and record.levelno < logging.WARNING:
+                return
             message = output.printable(record.getMessage())
             spinner.update(Text(message))
-            overdue = not console.is_terminal and time.monotonic() - self.shown > 3
+            overdue = not (console.is_terminal or self.is_counting) and time.monotonic() - self.shown > 3
             if overdue or record.levelno >= logging.WARNING:
                 self.shown = time.monotonic()
                 console.print(Text(message), soft_wrap=True)

@@ -27,13 +27,25 @@ _TYPES = {
     **{"ubigint": "decimal(20,0)", "float": "double", "double": "double"},
     **{"boolean": "boolean", "date": "date", "blob": "binary"},
 }  # fmt: skip
+_QUIET = "set enable_progress_bar = false"
 
 
 class DuckDBEngine:
     writes_to_storage = False
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self.connection = connection
+        self.connection, self.is_stopped = connection, False
+
+    def open_session(self, name: str) -> "DuckDBEngine":
+        """Return another connection to the same database, whose views are its own."""
+        session = DuckDBEngine(self.connection.cursor())
+        session.fetch(f"attach ':memory:' as {identifier(name)}; use {identifier(name)}; {_QUIET}")
+        return session
+
+    def stop(self) -> None:
+        """From another thread: end the present query, and every later one, as Ctrl-C would."""
+        self.is_stopped = True
+        self.connection.interrupt()
 
     def bind(self, name: str, files: TableFiles) -> None:
         """Make the rows readable under this name."""
@@ -42,7 +54,12 @@ class DuckDBEngine:
         self.connection.execute(f"{schema}create or replace view {'.'.join(parts)} as {_select(files)}")
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.connection.execute(sql).fetchall()
+        try:
+            if not self.is_stopped:
+                return self.connection.execute(sql).fetchall()
+        except duckdb.InterruptException:
+            pass
+        raise KeyboardInterrupt
 
     def describe(self, sql: str) -> list[Column]:
         """The query's columns, with the types in which they would be stored."""
@@ -72,7 +89,10 @@ class DuckDBEngine:
         except duckdb.OutOfMemoryException:
             shutil.rmtree(folder, ignore_errors=True)
             self.fetch("set threads = 1")
-            rows = self.fetch(statement)
+            try:
+                rows = self.fetch(statement)
+            finally:
+                self.connection.cursor().execute("reset threads")
         names = [column[0] for column in self.connection.description]
         return [dict(zip(names, row, strict=True)) for row in rows]
 
@@ -131,7 +151,7 @@ def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) 
     if threads:
         config["threads"] = threads
     with duckdb.connect(config=config) as connection:
-        connection.execute("set global timezone = 'UTC'; set enable_progress_bar = false")
+        connection.execute(f"set global timezone = 'UTC'; {_QUIET}")
         yield DuckDBEngine(connection)
 
 

@@ -1,25 +1,31 @@
 """A pipeline's assets: its sources and tables, its exports, its steps, and its broken models."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import dagster as dg
 
-from daylake.build.checks import list_checks
-from daylake.build.exports import Export, run_export
-from daylake.build.planner import write_recipe
+from daylake.errors import DaylakeError
 from daylake.orchestration.events import SOURCE_CHECK
-from daylake.orchestration.failures import run_step
+from daylake.orchestration.failures import fail, run_step
 from daylake.orchestration.lake import Lake
 from daylake.orchestration.location import Location, read_window
 from daylake.orchestration.metadata import convert_metadata, describe_columns
 from daylake.orchestration.table_runs import BuildConfig, Results, TableRun
+from daylake.project.applying import apply
+from daylake.project.events import Copied, Event, Stepped
+from daylake.project.loading import Project
 from daylake.project.models.files import Broken
 from daylake.project.pipelines import Flow, Pipeline, Step
+from daylake.project.plans import Plan
 from daylake.project.status import list_freshness_checks
 from daylake.tables.days import describe
 from daylake.tables.declarations import Table
+from daylake.transform.checks import list_checks
+from daylake.transform.exports import Export
+from daylake.transform.planner import Goal, write_recipe
 
+E = TypeVar("E", bound=Event)
 SINGLE_RUN = dg.BackfillPolicy.single_run()
 
 
@@ -115,6 +121,16 @@ def _specify_built(location: Location, table: Table, days: dg.DailyPartitionsDef
     )
 
 
+def _apply_one(project: Project, planned: Plan, kind: type[E]) -> E:
+    """Apply a plan of one export or step, and return its event."""
+    events = list(apply(project, planned))
+    if errors := [error for event in events for error in event.errors]:
+        raise fail(errors)
+    if not events or not isinstance(events[0], kind):
+        raise DaylakeError("The settings no longer have this asset. Reload the definitions.")
+    return events[0]
+
+
 def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
     spec = dg.AssetSpec(
         location.key(export.name),
@@ -132,10 +148,10 @@ def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
         context: dg.AssetExecutionContext, config: ExportConfig, lake: Lake
     ) -> dg.MaterializeResult[Any]:
         with run_step(context):
-            project, rebuilt = lake.open(), () if config.only_stale else read_window(context.run.tags)
-            table = project.graph.find(export.table)
-            days = run_export(project.store, export, table, rebuilt)
-        loaded = (describe(days) if table.day else "all") if days else "none: all were up to date"
+            window = None if config.only_stale else read_window(context.run.tags)
+            event = _apply_one(project := lake.open(), Plan(exports=(export.name,), window=window), Copied)
+        is_dated = project.graph.find(export.table).day
+        loaded = (describe(event.days) if is_dated else "all") if event.days else "none: all were up to date"
         return dg.MaterializeResult(metadata={"days loaded": loaded})
 
     return load
@@ -157,9 +173,12 @@ def define_flow(location: Location, pipeline: Pipeline, flow: Flow) -> list[dg.A
         )
         def run(context: dg.AssetExecutionContext, lake: Lake) -> dg.MaterializeResult[Any]:
             with run_step():
-                (project := lake.open()).prepare()
-                metadata = step.run(read_window(context.run.tags))
-                return dg.MaterializeResult(metadata=convert_metadata(metadata, project.settings.memory_mb))
+                goal, window = Goal("window", force=True), read_window(context.run.tags)
+                planned = Plan(steps={f"{pipeline.name}.{step.name}": goal}, window=window or None)
+                event = _apply_one(project := lake.open(), planned, Stepped)
+                return dg.MaterializeResult(
+                    metadata=convert_metadata(event.metadata, project.settings.memory_mb)
+                )
 
         return run
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.build.due import DueRun
-from daylake.build.status import describe_last_change, explain_due
 from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import find_change
 from daylake.orchestration.liveness import is_running
@@ -16,9 +14,10 @@ from daylake.orchestration.requests import request_build, request_discovery, req
 from daylake.orchestration.retries import choose_due
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline, list_tables
-from daylake.project.status import find_gap, list_problems
-from daylake.project.work import find_due_exports, find_due_runs
+from daylake.project.status import find_due_exports, find_gap, list_problems
 from daylake.tables.days import ALL_DAYS, Window
+from daylake.transform.due import DueRun, find_due
+from daylake.transform.status import describe_last_change, explain_due
 
 MAX_DAYS_PER_RUN = 1_000
 UP_TO_DATE = "Every day is up to date."
@@ -41,7 +40,11 @@ def _add_cause(request: dg.RunRequest, project: Project, pipeline: Pipeline) -> 
 
 def _find_due(loaded: Location, project: Project, pipeline: Pipeline) -> list[DueRun]:
     """Days before the loaded first partition wait for the definitions to be reloaded."""
-    runs = find_due_runs(project, pipeline, max_days=MAX_DAYS_PER_RUN)
+    state = project.graph.read()
+    if pipeline.flow:
+        runs = pipeline.flow.find_due(state.calendars[pipeline.name])
+    else:
+        runs = find_due(state, pipeline.name, MAX_DAYS_PER_RUN)
     known = Window(loaded.calendars[pipeline.name].partitions.first, ALL_DAYS.last)
     return [
         DueRun(run.window & known, run.is_retry, run.state)

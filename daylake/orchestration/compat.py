@@ -34,7 +34,7 @@ OWN_DAEMON = "_DAYLAKE_DEV"
 BACKFILL_SECONDS, QUEUE_SECONDS = 3, 0.25
 _PRELOADED = [
     "dagster._grpc.server", "dagster._core.storage.runs", "dagster._core.storage.schedules",
-    "daylake.orchestration.definitions", "daylake.orchestration.event_log", "daylake.build.builder",
+    "daylake.orchestration.definitions", "daylake.orchestration.event_log", "daylake.transform.builder",
     "daylake.storage.commits", "daylake.tables.lineage", "daylake.ingest.formats.typed", "pyarrow.dataset",
     "pyarrow.parquet", "pandas", "jinja2",
 ]  # fmt: skip

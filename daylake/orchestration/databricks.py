@@ -38,3 +38,26 @@ def run_with_pipes(
     with dg.open_pipes_session(dg.OpExecutionContext.get(), injector, reader, extras) as session:
         run([part for pair in session.get_bootstrap_cli_arguments().items() for part in pair])
     return session.get_custom_messages()
+
+
+def run_without_asset(*arguments: Any, **named: Any) -> Sequence[Any]:
+    """Call `run_with_pipes` for the command, in an op of its own that no instance records."""
+    ended: list[Any] = []
+
+    @dg.op
+    def databricks_task() -> None:
+        try:
+            ended.append(run_with_pipes(*arguments, **named))
+        except dg.DagsterExecutionInterruptedError:
+            ended.append(KeyboardInterrupt())
+        except Exception as error:
+            ended.append(error)
+
+    job = dg.GraphDefinition("daylake", node_defs=[databricks_task]).to_job()
+    job.execute_in_process(
+        {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, raise_on_error=False
+    )
+    found = ended[0] if ended else KeyboardInterrupt()
+    if isinstance(found, BaseException):
+        raise found
+    return list(found)

@@ -6,8 +6,6 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.build.checks import Verdict
-from daylake.build.graph import LakeState
 from daylake.ingest.sources import Source
 from daylake.ingest.state import Ingested
 from daylake.orchestration.compat import Materialization, Plain
@@ -15,6 +13,8 @@ from daylake.orchestration.location import Location
 from daylake.orchestration.metadata import DATA_VERSION, describe_day, describe_rejects, describe_table
 from daylake.storage.ledger import EMPTY
 from daylake.tables.declarations import Table
+from daylake.transform.checks import Verdict
+from daylake.transform.graph import LakeState
 
 SOURCE_CHECK = "source_accepted"
 

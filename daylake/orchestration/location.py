@@ -8,13 +8,13 @@ from functools import cached_property
 
 import dagster as dg
 
-from daylake.build.graph import Calendars
 from daylake.errors import DaylakeError
 from daylake.orchestration.lake import Lake
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.tables.days import DAY, NO_DAYS, Window
 from daylake.tables.declarations import Input, Table
+from daylake.transform.graph import Calendars
 
 _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 QUIET_DAYS = 7

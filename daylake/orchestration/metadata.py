@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import dagster as dg
 
-from daylake.build.charts import Chart, draw_chart, sketch_chart
-from daylake.build.graph import Graph, LakeState
-from daylake.build.planner import write_recipe
 from daylake.orchestration.location import Location
 from daylake.storage.ledger import Day
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import ALL_DAYS
 from daylake.tables.declarations import Origin, Table, TableFiles
 from daylake.tables.values import to_text
+from daylake.transform.charts import Chart, draw_chart, sketch_chart
+from daylake.transform.graph import Graph, LakeState
+from daylake.transform.planner import write_recipe
 
 DATA_VERSION = "dagster/data_version"
 INLINE_CHARACTERS = 1000
@@ -51,7 +51,7 @@ def describe_day(day: Day) -> dict[str, Any]:
 
 
 def describe_preview(files: TableFiles, memory_mb: int) -> dg.MetadataValue[Any]:
-    from daylake.build.reading import preview
+    from daylake.transform.reading import preview
 
     return _tabulate(*preview(files, memory_mb))
 
@@ -100,7 +100,7 @@ def convert_metadata(metadata: Mapping[str, Any], memory_mb: int) -> dict[str, A
 
 def describe_table(location: Location, state: LakeState, table: Table, day: date) -> dict[str, Any]:
     """For the event of `day`. The table's latest rows are a preview only of their own day."""
-    from daylake.build.reading import find_latest
+    from daylake.transform.reading import find_latest
 
     snapshot, graph = state.snapshot(table.name), state.graph
     lineage = {

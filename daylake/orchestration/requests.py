@@ -5,11 +5,11 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.build.exports import Export
 from daylake.orchestration.assets import name_build_op, name_export_op
 from daylake.orchestration.location import Location, range_tags
 from daylake.project.pipelines import Pipeline
 from daylake.tables.days import Window
+from daylake.transform.exports import Export
 
 
 def name_discovery(pipeline: Pipeline) -> str:

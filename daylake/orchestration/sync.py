@@ -4,18 +4,20 @@ import time
 
 import dagster as dg
 
-from daylake.build.checks import Verdict, list_checks, recall_audits
-from daylake.build.due import assess
-from daylake.build.status import list_spare_days
 from daylake.ingest.ingestion import read_ingested
 from daylake.orchestration import compat, events
+from daylake.orchestration.instance import open_instance
 from daylake.orchestration.liveness import close_dead_runs, is_running
 from daylake.orchestration.location import Location
 from daylake.orchestration.requests import list_job_names
 from daylake.orchestration.retries import choose_due
+from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.project.status import list_freshness_checks
 from daylake.tables.declarations import Table
+from daylake.transform.checks import Verdict, list_checks, recall_audits
+from daylake.transform.due import assess
+from daylake.transform.status import list_spare_days
 
 MAX_EVENTS = 30_000
 """In one tick, which then takes a few seconds."""
@@ -138,6 +140,12 @@ def catch_up(instance: dg.DagsterInstance, location: Location) -> None:
     close_dead_runs(instance, jobs, location.project.graph.tables)
     report_built(instance, location)
     report_checks(instance, location)
+
+
+def report_to_instance(project: Project) -> None:
+    """Bring the project's instance in line with the lake."""
+    with compat.hide_notices(), open_instance(project) as instance:
+        catch_up(instance, Location(project))
 
 
 @dg.op(description="Asks the code server to load the definitions again.")

@@ -2,29 +2,28 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
 
-from daylake.build.checks import Verdict, list_checks, recall_audits, rerun_audit
-from daylake.build.due import assess, find_due
-from daylake.build.graph import LakeState
-from daylake.build.status import list_spare_days
-from daylake.errors import DaylakeError, TransientError
+from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import read_ingested
 from daylake.ingest.sources import Source
 from daylake.orchestration import compat, events
 from daylake.orchestration.failures import fail
 from daylake.orchestration.location import Location, read_window
-from daylake.project import work
+from daylake.project.applying import apply
+from daylake.project.events import Built, Checked, Landed
 from daylake.project.loading import Project
+from daylake.project.plans import Plan
 from daylake.project.status import FRESHNESS_CHECK, list_freshness_checks
 from daylake.tables.days import describe
-
-if TYPE_CHECKING:
-    from daylake.build.builder import Built
+from daylake.transform.checks import Verdict, list_checks, recall_audits, rerun_audit
+from daylake.transform.due import assess
+from daylake.transform.planner import Goal
+from daylake.transform.status import list_spare_days
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
@@ -85,10 +84,19 @@ class TableRun:
         self.errors: list[DaylakeError] = []
         self.reported: dict[str, set[date]] = {}
         self.unfinished: set[str] = set()
+        self.unread: set[str] = set()
+        self.verdicts: dict[tuple[str, str], Verdict] = {}
 
     def run(self) -> Results:
-        if self._ingest():
-            self._build()
+        for event in apply(self.project, self._plan()):
+            self.errors += event.errors
+            if isinstance(event, Built) and event.name in self.project.graph.tables:
+                self._report_sources()
+                self._report_table(event)
+            elif isinstance(event, Checked):
+                self.verdicts[event.name, event.check] = event.verdict
+            elif isinstance(event, Landed) and not event.is_read:
+                self.unread.update(table.name for table in self.project.graph.find_downstream([event.name]))
         self._report_sources()
         yield from self._release()
         yield from self._check()
@@ -96,30 +104,28 @@ class TableRun:
             self._report_valid_days()
             raise fail(self.errors)
 
-    def _ingest(self) -> bool:
-        """A table that is selected without its source brings it along. Return whether to go on."""
+    def _plan(self) -> Plan:
+        """A table that is selected without its source brings it along."""
         graph, config = self.project.graph, self.config
         read = {source.table for name in self.selected for source in graph.tables[name].inputs}
-        names = [
-            name
-            for name in graph.sources
-            if name in self.selected or (name in read and name not in self.allowed)
+        self.sources = [
+            source
+            for source in graph.list_sources(self.schema)
+            if (name := source.table.name) in self.selected or (name in read and name not in self.allowed)
         ]
-        self.sources = [graph.sources[name] for name in names if name.startswith(f"{self.schema}.")]
-        if not config.read_sources or not self.sources:
-            return True
-        window = None if config.catch_up or not self.window else self.window
-        found = work.ingest_sources(
-            self.project, self.sources, self.allowed, window, config.accept_deletions, config.quick
-        )
-        for ingested in found.values():
-            kind = TransientError if ingested.is_transient else DaylakeError
-            self.errors += map(kind, ingested.problems)
-        self.project = self.project.reload()
-        self._report_sources()
-        failed = [source.table for source in self.sources if found[source.table.name].error]
-        self.unfinished.update(table.name for table in graph.find_downstream(table.name for table in failed))
-        return all(table.model_file for table in failed)
+        names = [name for name in self.allowed if graph.tables[name].is_built]
+        catches_up = config.catch_up or (not self.window and any(map(self.location.is_partitioned, names)))
+        self.forced = [
+            name
+            for name in ([] if config.only_stale else names)
+            if name in self.selected and not (catches_up and graph.tables[name].day)
+        ]
+        self.unfinished.update(names)
+        goal = Goal("all", retry=False) if catches_up else Goal("window", retry=config.retry_failed)
+        goals = {name: replace(goal, force=name in self.forced, is_asked=True) for name in names}
+        landed = tuple(source.table.name for source in self.sources if config.read_sources)
+        deleting = landed if config.accept_deletions else ()
+        return Plan(landed, {}, goals, (), None if catches_up else self.window, deleting, config.quick)
 
     def _report_sources(self) -> None:
         state = self.project.graph.read()
@@ -132,49 +138,20 @@ class TableRun:
                     compat.report(self.context, [event])
                 self.reported[name] = set()
 
-    def _build(self) -> None:
-        from daylake.build.builder import Work
-
-        graph, config = self.project.graph, self.config
-        names = [name for name in self.allowed if name in graph.tables and graph.tables[name].is_built]
-        self.errors += [
-            DaylakeError(str(self.project.broken[n])) for n in self.selected if n in self.project.broken
-        ]
-        if not names:
-            return
-        catches_up = config.catch_up or (not self.window and any(map(self.location.is_partitioned, names)))
-        more = (
-            [run.window for run in find_due(graph.read(), self.schema) if not run.is_retry]
-            if catches_up
-            else []
-        )
-        self.forced = [] if config.only_stale else [name for name in names if name in self.selected]
-        self.unfinished.update(names)
-        asked, reports = Work(names, self.window, self.forced, more, config.retry_failed), []
-        # One table is reported while the engine builds the next.
-        with ThreadPoolExecutor(1) as reporter:
-            for built in work.build(self.project, asked):
-                self.errors += built.errors
-                if not built.errors:
-                    self.unfinished.discard(built.table.name)
-                if built.table.shape != self.project.graph.tables[built.table.name].shape:
-                    self.project = self.project.reload()
-                reports.append(reporter.submit(self._report_table, self.project.graph.read(), built))
-        for report in reports:
-            report.result()
-
-    def _report_table(self, state: LakeState, built: "Built") -> None:
+    def _report_table(self, built: Built) -> None:
         """Only days that were asked for, are new, or have other rows: readers rerun for each one reported."""
-        table = built.table
+        state, table = self.project.graph.read(), self.project.graph.tables[built.name]
+        if not built.errors and not (built.is_waiting and built.name in self.forced):
+            self.unfinished.discard(built.name)
         days = set(built.changed)
         if self.location.is_partitioned(table.name):
             partitions = state.calendars[self.schema].partitions
             days = {day for day in days - list_spare_days(state, table) if day in partitions and table.day}
-        if table.name in self.forced and not built.errors:
+        if table.name in self.forced and built.days and not built.errors:
             days |= set(self.window if self.location.is_partitioned(table.name) else ()) or set(built.days)
         more = {"days built": describe(built.days) or "none"} if table.day else {}
         compat.report(self.context, events.announce_table(self.location, state, table, days, more))
-        self.reported[table.name] = days
+        self.reported.setdefault(table.name, set()).update(days)
 
     def _report_valid_days(self) -> None:
         """Dagster takes each day of a failed run for failed, unless the run has reported it."""
@@ -196,7 +173,7 @@ class TableRun:
 
     def _release(self) -> Results:
         for name in self.selected:
-            if name in self.reported and name not in self.unfinished:
+            if name in self.reported and name not in self.unfinished | self.unread:
                 yield from compat.release(self.context, self.location.key(name))
 
     def _check(self) -> Results:
@@ -233,7 +210,8 @@ class TableRun:
         pipeline = project.pipelines[self.schema]
         for check in [*pipeline.checks, *list_freshness_checks(project, pipeline)]:
             if self.location.key(check.table) in keys:
-                verdict = check.judge(state)
-                if check.fails_run and not verdict.passed:
+                known = self.verdicts.get((check.table, check.name))
+                verdict = known or check.judge(state)
+                if check.fails_run and not verdict.passed and not known:
                     self.errors.append(DaylakeError(verdict.description))
                 yield check.table, check.name, verdict, check.fails_run

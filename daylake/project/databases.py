@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-from daylake.build.exports import Copy, Destination, Export
 from daylake.errors import DaylakeError
 from daylake.project.pipelines import Setup
 from daylake.tables.declarations import Table
+from daylake.transform.exports import Copy, Destination, Export
 
 POSTGRES_NAME_BYTES = 63
 """PostgreSQL cuts a longer name off without an error."""

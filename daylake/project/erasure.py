@@ -3,17 +3,15 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-from daylake.build.due import assess
-from daylake.build.exports import Exported, forget_copy, list_copies
-from daylake.build.graph import Failed
 from daylake.engines.duckdb import connect
 from daylake.errors import REDACTED, DaylakeError
 from daylake.ingest.state import Span
+from daylake.project.applying import apply
 from daylake.project.databases import empty_copy
 from daylake.project.loading import Project
 from daylake.project.pipelines import Person, Pipeline
+from daylake.project.plans import plan_corrections
 from daylake.project.reading import list_table_names
-from daylake.project.running import Executor, Task, run_tasks
 from daylake.project.upkeep import list_stored
 from daylake.storage import maintenance, scrubbing
 from daylake.storage.ledger import load_declaration
@@ -21,6 +19,9 @@ from daylake.storage.snapshots import open_snapshot
 from daylake.storage.states import list_states
 from daylake.tables.declarations import Table
 from daylake.tables.sql import identifier, literal
+from daylake.transform.due import assess
+from daylake.transform.exports import Exported, forget_copy, list_copies
+from daylake.transform.graph import Failed
 
 _IN_A_BUCKET = [
     "files that a killed run left in the storage in the last day, until upkeep removes them",
@@ -31,9 +32,7 @@ CleanHistory = Callable[[Project, Collection[str]], list[str]]
 """Redacts the history of runs, and removes that of the named tables. Returns what it could not reach."""
 
 
-def erase(
-    project: Project, pipeline: Pipeline, user_id: str, executor: Executor, clean_history: CleanHistory
-) -> list[str]:
+def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: CleanHistory) -> list[str]:
     """Erase the person and return the receipt. It opens no source, and is safe to run again."""
     project.prepare()
     assert pipeline.find_person
@@ -54,9 +53,9 @@ def erase(
     # A deleted table's ledger is all that links its readers to the person, so readers go first.
     for table in reversed(deleted):
         maintenance.delete_table(store, table)
-    problems += _correct(project.reload(), names, executor)
+    problems += _correct(project, names)
 
-    project, left = project.reload(), [table.name for table in reached if table not in deleted]
+    left = [table.name for table in reached if table not in deleted]
     reached = [table for table in list_stored(project) if table.name in left]
     problems += _find_unfinished(project, reached, person)
     files = sum(
@@ -164,14 +163,12 @@ def _empty_former_copies(
     return sorted(emptied), sorted(unreached), sorted(problems)
 
 
-def _correct(project: Project, schemas: Collection[str], executor: Executor) -> list[str]:
+def _correct(project: Project, schemas: Collection[str]) -> list[str]:
     """Rebuild and export what has become stale in these schemas, and return what went wrong."""
-    tasks = [
-        Task(name, only_corrects=True)
-        for name, one in project.pipelines.items()
-        if name in schemas and not one.fan_out
-    ]
-    return [problem for outcome in run_tasks(project, tasks, executor) for problem in outcome.problems]
+    planned = plan_corrections(project, [name for name in project.reads if name.partition(".")[0] in schemas])
+    fanned = {pipeline.result for pipeline in project.pipelines.values() if pipeline.fan_out}
+    tables = {name: goal for name, goal in planned.tables.items() if name not in fanned}
+    return [str(error) for event in apply(project, replace(planned, tables=tables)) for error in event.errors]
 
 
 def _count_rows(project: Project, tables: Sequence[Table], person: Person) -> dict[str, int]:

@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 from typing import ClassVar
 
-from daylake.build.graph import Failed
 from daylake.project.loading import Project, find_plugins
 from daylake.project.reading import list_table_names
 from daylake.storage.snapshots import Snapshot, open_snapshot
 from daylake.storage.staging import PERIOD
 from daylake.tables.declarations import Table
+from daylake.transform.graph import Failed
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,14 @@
 """Loading a project: its settings, the pipelines that have a source, and the user's models."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from daylake.build.exports import Destination, Export
-from daylake.build.graph import Graph
 from daylake.errors import DaylakeError
 from daylake.project.databases import list_configured, require_own_targets
-from daylake.project.models.files import Broken, find_models, list_model_files
+from daylake.project.models.files import Broken, ModelFiles, find_models, list_model_files
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.services.databricks.access import uses_storage
 from daylake.settings import Settings
@@ -19,6 +17,8 @@ from daylake.storage.home import create_home
 from daylake.storage.migrations import upgrade_home
 from daylake.storage.store import Store
 from daylake.tables.declarations import Table
+from daylake.transform.exports import Destination, Export
+from daylake.transform.graph import Graph
 
 
 @cache
@@ -71,7 +71,7 @@ class _Joined:
 
 
 class Project:
-    """It keeps the models as it first found them. `reload` looks again."""
+    """The settings, pipelines and models. It reads the models' files, and runs their Python, once."""
 
     def __init__(self, setup: Setup, config: Path | None, shipped: Iterable[Pipeline]) -> None:
         self.setup, self.config, self.shipped = (
@@ -81,9 +81,12 @@ class Project:
         )
         self.settings, self.store, self.is_sample = setup.settings, setup.store, setup.is_sample
 
-    def reload(self) -> "Project":
-        """With the same settings."""
-        return Project(self.setup, self.config, self.shipped.values())
+    def follow_columns(self, names: Iterable[str]) -> None:
+        """Resolve the models again if any of these tables is now stored with other columns than they saw."""
+        state = self.graph.read()
+        if self._files and any(state.snapshot(name).is_reshaped for name in names):
+            for cached in ("_joined", "reads"):
+                vars(self).pop(cached, None)
 
     def prepare(self) -> None:
         """Call this before writing anything."""
@@ -94,8 +97,12 @@ class Project:
         return {table.name: table for pipeline in self.shipped.values() for table in list_tables(pipeline)}
 
     @cached_property
+    def _files(self) -> ModelFiles:
+        return find_models(self.settings.models)
+
+    @cached_property
     def _joined(self) -> _Joined:
-        files = find_models(self.settings.models)
+        files = self._files
         pipelines, broken = dict(self.shipped), dict[str, Broken]()
         if files:
             from daylake.project.models.resolving import find_broken_by, join_models
@@ -128,6 +135,16 @@ class Project:
     def broken(self) -> Mapping[str, Broken]:
         """The models that cannot be built, by the name that each would have."""
         return self._joined.broken
+
+    @cached_property
+    def reads(self) -> Mapping[str, Collection[str]]:
+        """What each table, broken model and step of a flow reads. Tables come first, after their inputs."""
+        found = {name: [source.table for source in table.inputs] for name, table in self.graph.tables.items()}
+        for name, source in self.graph.sources.items():
+            found[source.rejected.name].append(name)
+        found |= {name: [] for pipeline in self.pipelines.values() for name in pipeline.step_names}
+        known = found.keys() | self.broken.keys()
+        return found | {name: known.intersection(one.reads) for name, one in self.broken.items()}
 
     def select(self, names: Iterable[str]) -> list[Pipeline]:
         """The named pipelines and schemas, or all of them."""

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from daylake.build.calendars import Calendar
-from daylake.build.checks import Check
-from daylake.build.due import DueRun
-from daylake.build.exports import Export
-from daylake.build.graph import Days, LakeState
-from daylake.build.status import Status
 from daylake.fanout.declaration import FanOut
 from daylake.ingest.sources import Source, Unwanted
 from daylake.settings import Section, Settings
 from daylake.storage.store import Store
 from daylake.tables.days import Window
 from daylake.tables.declarations import Table
+from daylake.transform.calendars import Calendar
+from daylake.transform.checks import Check
+from daylake.transform.due import DueRun
+from daylake.transform.exports import Export
+from daylake.transform.graph import Days, LakeState
+from daylake.transform.status import Status
 
 S = TypeVar("S", bound=Section)
 Metadata = Mapping[str, Any]
@@ -110,6 +110,11 @@ class Pipeline:
     tidy: Callable[[], None] | None = None
     """Its own part of the nightly upkeep."""
     deploy: Callable[[], list[str]] | None = None
+
+    @property
+    def step_names(self) -> list[str]:
+        """Those of its flow's steps, each with the pipeline's name before it."""
+        return [f"{self.name}.{step.name}" for step in self.flow.steps] if self.flow else []
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,6 @@
 from collections.abc import Mapping, Sequence
 from datetime import date
 
-from daylake.build.checks import Check, Verdict
-from daylake.build.exports import read_exported
-from daylake.build.freshness import GRACE, describe_gap
-from daylake.build.graph import LakeState, read_clock
-from daylake.build.status import Status, TableStatus, describe_rows, explain_due, read_status
 from daylake.errors import DaylakeError
 from daylake.fanout.progress import read_progress
 from daylake.ingest.ingestion import find_change, forecast, read_ingested
@@ -15,9 +10,13 @@ from daylake.ingest.sources import Source
 from daylake.ingest.state import Ingested
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
-from daylake.project.work import find_due_exports
 from daylake.storage.ledger import Ledger
 from daylake.tables.days import DAY, Window, describe
+from daylake.transform.checks import Check, Verdict
+from daylake.transform.exports import Export, is_behind, read_exported
+from daylake.transform.freshness import GRACE, describe_gap
+from daylake.transform.graph import LakeState, read_clock
+from daylake.transform.status import Status, TableStatus, describe_rows, explain_due, read_status
 
 FRESHNESS_CHECK = "data_is_fresh"
 
@@ -37,6 +36,12 @@ def foresee(
             except DaylakeError as error:
                 ingested[name] = Ingested(error=str(error))
     return project.graph.read(ledgers), ingested
+
+
+def find_due_exports(project: Project, pipeline: Pipeline, ask: bool) -> list[Export]:
+    """With `ask`, each destination's own word counts too."""
+    tables = project.graph.tables
+    return [one for one in pipeline.exports if is_behind(project.store, one, tables[one.table], ask)]
 
 
 def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, Ingested]) -> list[str]:
@@ -84,20 +89,18 @@ def find_gap(project: Project, pipeline: Pipeline, state: LakeState) -> str | No
 def read_pipeline_status(
     project: Project, pipeline: Pipeline, state: LakeState, foreseen: Mapping[str, Ingested] | None = None
 ) -> Status:
-    status = (
-        read_status(state, pipeline.name)
-        + _report_fan_out(pipeline, state)
-        + _report_sources(pipeline, state)
-    )
-    status += pipeline.report(state) if pipeline.report else Status()
+    """Return the state of each of the pipeline's tables, with all that there is to say of it."""
+    status = read_status(state, pipeline.name) + _report_fan_out(pipeline, state)
+    status += remark_on_pipeline(project, pipeline, state)
+    return status + Status(problems=list_problems(project, pipeline, foreseen or {}))
+
+
+def remark_on_pipeline(project: Project, pipeline: Pipeline, state: LakeState) -> Status:
+    """Return where the sources' rows have gone, and what is overdue. It opens few tables."""
+    status = _report_sources(pipeline, state) + (pipeline.report(state) if pipeline.report else Status())
     behind = find_due_exports(project, pipeline, ask=False)
-    return status + Status(
-        problems=list_problems(project, pipeline, foreseen or {}),
-        overdue=[
-            *filter(None, [find_gap(project, pipeline, state)]),
-            *(f"{export.target} lacks the latest rows of {export.table}." for export in behind),
-        ],
-    )
+    lacking = [f"{export.target} lacks the latest rows of {export.table}." for export in behind]
+    return status + Status(overdue=[*filter(None, [find_gap(project, pipeline, state)]), *lacking])
 
 
 def _report_sources(pipeline: Pipeline, state: LakeState) -> Status:

@@ -132,20 +132,25 @@ def open_snapshot(store: Store, table: Table, version: int | None = None) -> Sna
         raise DaylakeError(f"Could not open {url}: {error}" if version is None else missing) from None
 
 
-def read_snapshot(store: Store, table: Table) -> Snapshot:
-    """The latest version, for reading only. A run asks for each many times, so on disk it is opened once."""
+def read_stamp(store: Store, table: Table) -> str | None:
+    """Return text that changes with each commit, without opening the table. Only one on disk has it."""
     if table.locate or store.is_remote:
-        return open_snapshot(store, table)
-    log = Path(store.url, locate_table(table.name), "_delta_log")
+        return None
+    log = f"{store.url}/{locate_table(table.name)}/_delta_log"
     try:
         last = max(name for name in os.listdir(log) if name.endswith(".json"))  # noqa: PTH208
-        return _open_once(store, table, last, (log / last).stat().st_mtime_ns)
+        return f"{last} {Path(log, last).stat().st_mtime_ns}"
     except (FileNotFoundError, ValueError):
-        return Snapshot(store, table, None)
+        return None
+
+
+def read_snapshot(store: Store, table: Table, stamp: str | None) -> Snapshot:
+    """Return the latest version, for reading only. With a stamp, it is opened only once."""
+    return _open_once(store, table, stamp) if stamp else open_snapshot(store, table)
 
 
 @lru_cache(maxsize=128)
-def _open_once(store: Store, table: Table, commit: str, written_at: int) -> Snapshot:
+def _open_once(store: Store, table: Table, stamp: str) -> Snapshot:
     return open_snapshot(store, table)
 
 

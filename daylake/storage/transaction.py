@@ -14,7 +14,7 @@ from uuid import uuid4
 from daylake.errors import AuditError
 from daylake.storage.folder_interface import STAGING
 from daylake.storage.ledger import EMPTY, Day, Ledger, dump_declaration
-from daylake.storage.locks import lock
+from daylake.storage.locks import lock, lock_free
 from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
 from daylake.storage.staging import PERIOD, Engine, StageRequest
 from daylake.storage.store import Store
@@ -299,15 +299,25 @@ def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> st
 
 
 @contextmanager
-def open_transaction(store: Store, table: Table) -> Iterator[Transaction]:
-    """Become the table's only writer. Read the inputs inside, so a later commit never has older inputs."""
-    scratch = store.root / "staging" / table.name
-    with lock(store.root, table.name):
+def claim_scratch(store: Store, name: str | None = None) -> Iterator[Path]:
+    """Yield an empty, locked folder for work in progress. One with a name may have to be waited for."""
+    with lock(store.root, name) if name else lock_free(store.root, "engine") as claimed:
+        scratch = store.root / "staging" / claimed
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def open_transaction(store: Store, table: Table) -> Iterator[Transaction]:
+    """Become the table's only writer. Read the inputs inside, so a later commit never has older inputs."""
+    with claim_scratch(store, table.name) as scratch:
         transaction = Transaction(open_snapshot(store, table), scratch)
         try:
             yield transaction
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-            store.folder.clear(transaction.remote_scratch)
+            if store.is_remote:
+                store.folder.clear(transaction.remote_scratch)

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from daylake import Setup
-from daylake.build import find_cluster
 from daylake.engines import DuckDBEngine, delegate
 from daylake.ingest import INSTANT, Landing, Rejects, Request, Tracker, Unwanted, list_files, name_some
 from daylake.storage import Transaction
+from daylake.transform import find_cluster
 from ikyu_etl.erasure_list import add_erased, read_erased, seal
 from ikyu_etl.logs import events
 from ikyu_etl.logs.checksums import ChecksumFiles

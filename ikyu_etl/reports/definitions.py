@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from daylake import Pipeline, Plugin, Setup
-from daylake.build import Graph, LakeState, Status
 from daylake.fanout import FanOut, read_days
 from daylake.project import list_tables
 from daylake.storage import open_snapshot
 from daylake.tables import Window
+from daylake.transform import Graph, LakeState, Status
 from ikyu_etl import definitions as ikyu
 from ikyu_etl.reports import listing, steps
 from ikyu_etl.reports.settings import ReportSettings

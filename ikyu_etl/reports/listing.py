@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daylake import DaylakeError
-from daylake.build import LakeState
 from daylake.tables import DAY, Window, literal, render
+from daylake.transform import LakeState
 from ikyu_etl.reports.tables import HOTEL_DAILY, RECENT_DAYS
 from ikyu_etl.tables import HOTEL_BOOKINGS, SESSIONS, WAREHOUSE_ACCESS_LOG
 

@@ -11,14 +11,11 @@ from datetime import date
 from pathlib import Path
 from unittest import mock
 
-from daylake.build.builder import Work
-from daylake.build.exports import run_export
-from daylake.cli import building, main
+from daylake.cli import main
 from daylake.engines.duckdb import connect
-from daylake.errors import DaylakeError
-from daylake.project import work
+from daylake.project.applying import apply
 from daylake.project.loading import load_project
-from daylake.project.running import Task, run_tasks
+from daylake.project.plans import Plan, Selection, plan
 from daylake.tables.days import Window
 from ikyu_etl.generator import Site
 from ikyu_etl.sample import locate
@@ -43,30 +40,6 @@ class Result:
 
 def days(first, last=None):
     return Window(date.fromisoformat(str(first)), date.fromisoformat(str(last or first)))
-
-
-class DirectRuns(building.DagsterRuns):
-    """The real builder and steps under the real run loop, without the records that Dagster would keep."""
-
-    def warm_up(self, project):
-        return contextlib.nullcontext()
-
-    def build(self, project, pipeline, window, force, retry):
-        if pipeline.flow:
-            try:
-                for step in pipeline.flow.steps:
-                    step.run(window)
-            except DaylakeError as error:
-                return [str(error)]
-            return pipeline.flow.list_refusals() if pipeline.flow.list_refusals else []
-        names = [table.name for table in project.graph.list_built(pipeline.name)]
-        built = work.build(project, Work(names, window, names if force else (), retry=retry))
-        return [str(error) for one in built for error in one.errors]
-
-    def export(self, project, pipeline, exports):
-        for export in exports:
-            run_export(project.store, export, project.graph.tables[export.table])
-        return []
 
 
 class Workspace(contextlib.ExitStack):
@@ -132,11 +105,6 @@ class Workspace(contextlib.ExitStack):
         ((value,),) = self.rows(sql)
         return value
 
-    def skip_dagster(self):
-        """From here on, commands in this process build without Dagster. For tests of what the tables hold."""
-        self.enter_context(mock.patch.object(building, "DagsterRuns", DirectRuns))
-        return self
-
     @property
     def project(self):
         return load_project()
@@ -156,17 +124,24 @@ class Workspace(contextlib.ExitStack):
         snapshots = map(self.project.graph.read().snapshot, self.list_tables(name))
         return {found.table.name: found.delta and found.delta.version() for found in snapshots}
 
+    def apply(self, *names, **selection):
+        """The events of a run."""
+        return list(apply(project := self.project, plan(project, Selection(names, **selection))))
+
     def build(self, name, window=None):
-        """One pipeline through the run loop, without Dagster. Return what went wrong."""
-        (outcome,) = run_tasks(self.project, [Task(name, window)], DirectRuns())
-        return outcome.problems
+        """Run one pipeline, without what it needs or what reads it. Return what went wrong."""
+        planned = plan(project := self.project, Selection((name,), window))
+        own = {table: goal for table, goal in planned.tables.items() if goal.is_asked}
+        sources = tuple(source for source in planned.sources if source in own)
+        exports = tuple(export for export in planned.exports if export.startswith(f"{name}."))
+        events = apply(project, Plan(sources, planned.steps, own, exports, window))
+        return [str(error) for event in events for error in event.errors]
 
     def land(self, landed, columns):
         """Ingest one source. Return what was refused, and the landed rows."""
-        project = self.project
-        ingested = work.ingest_sources(project, [project.graph.sources[landed]])[landed]
+        (event,) = apply(self.project, Plan((landed,)))
         with connect({"landed": self.snapshot(landed).files()}, 200) as connection:
-            return ingested.problems, connection.execute(
+            return [*map(str, event.errors)], connection.execute(
                 f"select {columns} from landed order by all"
             ).fetchall()
 

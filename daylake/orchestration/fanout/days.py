@@ -1,16 +1,15 @@
 """The two daily assets of a fan-out: the listing and the closing."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
+from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from daylake.errors import DaylakeError
-from daylake.fanout import FanOut, values
-from daylake.fanout.progress import read_days
-from daylake.fanout.store import DayState, FanOutStore, list_outputs, open_store
+from daylake.fanout import FanOut
+from daylake.fanout.running import DayResults, close_days, list_days
 from daylake.orchestration import compat
 from daylake.orchestration.failures import fail, run_step
 from daylake.orchestration.metadata import convert_metadata
@@ -28,28 +27,16 @@ class ListingConfig(dg.Config):
     """Make all the listed ids due again."""
 
 
-def _work_on_days(
-    context: dg.AssetExecutionContext,
-    fan: FanOut,
-    work: Callable[[FanOutStore, date], Mapping[str, Any]],
-    is_fresh: bool,
-) -> Results:
-    """A day that fails spoils no other."""
-    events, errors = [], []
-    with run_step(), open_store(fan, is_fresh) as store:
-        for day in context.partition_keys:
-            try:
-                metadata = convert_metadata(work(store, date.fromisoformat(day)), PREVIEW_MB)
-                events.append(dg.AssetMaterialization(context.asset_key, partition=day, metadata=metadata))
-            except DaylakeError as error:
-                errors.append(error)
-            except Exception as error:
-                context.log.exception(f"{day} failed.")
-                errors.append(DaylakeError(f"{day}: {type(error).__name__}: {error}"))
-        store.prune(max(fan.kept_results, fan.kept_keys))
+def _report_days(context: dg.AssetExecutionContext, work: Callable[[list[date]], DayResults]) -> Results:
+    with run_step():
+        results, errors = work([*map(date.fromisoformat, context.partition_keys)])
+        events = [
+            dg.AssetMaterialization(context.asset_key, None, convert_metadata(shown, PREVIEW_MB), str(day))
+            for day, shown in results.items()
+        ]
     compat.report(context, events)
     if errors:
-        raise fail(errors[:20])
+        raise fail(errors)
     yield from compat.release(context, context.asset_key)
 
 
@@ -67,16 +54,7 @@ def define_listing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def listing(context: dg.AssetExecutionContext, config: ListingConfig) -> Results:
-        versions = fan.watch() if fan.watch else {}
-
-        def list_day(store: FanOutStore, day: date) -> dict[str, Any]:
-            listed = values.dump_listing(fan.list_ids(day))
-            if len(listed) > fan.kept_keys:
-                raise DaylakeError(f"{day} has {len(listed):,} ids, and the limit is {fan.kept_keys:,}.")
-            store.record_listing(day, listed, versions.get(day, ""), config.afresh)
-            return {"ids": len(listed)}
-
-        yield from _work_on_days(context, fan, list_day, is_fresh=True)
+        yield from _report_days(context, lambda chosen: list_days(fan, chosen, config.afresh))
 
     return listing
 
@@ -96,30 +74,6 @@ def define_closing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def closing(context: dg.AssetExecutionContext) -> Results:
-        states = read_days(fan)
-
-        def close_day(store: FanOutStore, day: date) -> dict[str, Any]:
-            if day not in states:
-                raise DaylakeError(f"{day} has not been listed. Materialize {fan.name}/ids first.")
-            return _close(fan, store, states[day])
-
-        yield from _work_on_days(context, fan, close_day, is_fresh=False)
+        yield from _report_days(context, partial(close_days, fan))
 
     return closing
-
-
-def _close(fan: FanOut, store: FanOutStore, state: DayState) -> dict[str, Any]:
-    entries, last = list(store.read_entries("day", [state.day])), len(fan.steps) - 1
-    if left := [f"{entry.id} ({entry.error or 'not run yet'})" for entry in entries if entry.done <= last]:
-        raise DaylakeError(
-            f"{len(left):,} of the {len(entries):,} ids of {state.day} have not succeeded: "
-            + "; ".join(left[:10])
-            + f". Materialize {fan.name}/ids to run them."
-        )
-    more = None
-    if fan.close:
-        more = fan.close(
-            state.day, {entry.id: values.load(store.read_value(entry.key, last)) for entry in entries}
-        )
-    store.record_closing(state, list_outputs(fan, state.day))
-    return {"ids": len(entries), **(more or {})}

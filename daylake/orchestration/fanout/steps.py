@@ -1,7 +1,6 @@
 """The steps of a fan-out: an asset for each, over dynamic partitions, run as one batch."""
 
 import inspect
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,15 +8,13 @@ from typing import Any
 import dagster as dg
 
 from daylake.fanout import FanOut, values
+from daylake.fanout.running import Ran, explain_failures, run_steps
 from daylake.fanout.store import Entry, FanOutStore, open_store
 from daylake.orchestration import compat
+from daylake.orchestration.failures import fail
 from daylake.orchestration.fanout.days import PREVIEW_MB, UNMAPPED
 from daylake.orchestration.metadata import convert_metadata
 from daylake.storage.locks import lock
-
-NAMED_FAILURES = 20
-
-log = logging.getLogger(__name__)
 
 
 class StepsConfig(dg.Config):
@@ -65,12 +62,8 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
                     f"These ids are no longer listed. Materialize {fan.name}/ids.", allow_retries=False
                 )
             failures = _run(context, fan, store, entries, {at: keys[at] for at in chosen})
-        if failures:
-            more = "; the logs have the rest" if len(failures) > NAMED_FAILURES else ""
-            named = "; ".join(sorted(failures)[:NAMED_FAILURES])
-            raise dg.Failure(
-                f"{len(failures):,} of {len(entries):,} ids failed: {named}{more}", allow_retries=False
-            )
+        if errors := explain_failures(fan, failures, len(entries)):
+            raise fail(errors)
         yield from ()
 
     return steps
@@ -82,9 +75,7 @@ def _run(
     store: FanOutStore,
     entries: Sequence[Entry],
     chosen: dict[int, dg.AssetKey],
-) -> list[str]:
-    from daylake.fanout.workers import run_ids
-
+) -> list[Ran]:
     start, stop = min(chosen), max(chosen) + 1
     failures, events, reported = [], list[compat.AssetEvent](), time.monotonic()
 
@@ -102,28 +93,18 @@ def _run(
                     else compat.Plain(key, entry.key)
                 )
 
-    for entry in entries:
-        if entry.done < start:
-            failures.append(f"{entry.id} on {entry.day} needs the step {fan.step_names[entry.done]} first")
-    due = [entry for entry in entries if start <= entry.done < stop]
     try:
-        for count, (entry, fault) in enumerate(run_ids(fan, store, due, stop), 1):
-            done = next((now.done for now in store.read_entries("key", [entry.key])), 0)
-            note(entry, done)
-            if fault and done < stop:
-                error = f"{fan.step_names[done]}: {fault.cause[:300]}"
-                store.record_error(entry, error)
-                failures.append(f"{entry.id} on {entry.day} at {error}")
-                details: dict[str, Any] = {
-                    "failed": fault.cause,
-                    "traceback": dg.MetadataValue.md(f"````text\n{fault.trace}\n````"),
-                }
-                key = dg.AssetKey(fan.key(fan.step_names[done]))
-                events.append(dg.AssetObservation(key, f"❌ Failed: {fault.cause}", details, entry.key))
+        for ran in run_steps(fan, store, entries, range(start, stop)):
+            note(ran.entry, ran.done)
+            if ran.cause:
+                failures.append(ran)
+                trace = dg.MetadataValue.md(f"````text\n{ran.trace}\n````")
+                details: dict[str, Any] = {"failed": ran.cause, "traceback": trace}
+                key = dg.AssetKey(fan.key(fan.step_names[ran.done]))
+                events.append(dg.AssetObservation(key, f"❌ Failed: {ran.cause}", details, ran.entry.key))
             if time.monotonic() - reported > 2:
                 compat.report(context, events)
                 events.clear()
-                log.info("%s: %s of %s ids have run", fan.name, f"{count:,}", f"{len(due):,}")
                 reported = time.monotonic()
     finally:
         # Dagster takes every id of a failed run for failed, unless the run reports it.

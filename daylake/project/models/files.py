@@ -28,6 +28,8 @@ class Broken:
     cause: str
     audit: str | None = None
     """For an audit's file: its text, as far as it can be read."""
+    reads: tuple[str, ...] = ()
+    """The tables that it names, where those are known."""
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause.rstrip('.')}."

@@ -106,8 +106,9 @@ class _Resolver:
             yield
         except DaylakeError as error:
             self.models.pop(name, None)
+            broken = Broken(file, str(error), audit, tuple(sorted(self.reads.get(name, ()))))
             # A shipped table keeps its name, even if a file claims it.
-            self.broken[f"{name}_model" if name in self.declared else name] = Broken(file, str(error), audit)
+            self.broken[f"{name}_model" if name in self.declared else name] = broken
 
     def _admit(self, name: str, model: Model) -> None:
         schema = name.partition(".")[0]

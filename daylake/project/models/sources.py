@@ -40,8 +40,8 @@ def declare_source(name: str, model: Model, declared: OwnSource, rejected: Table
             from daylake.ingest.sql_source import SqlReader
 
             return SqlReader(name, declared, resolve_path(declared.url, folder))
-        from daylake.build.engines import find_cluster
         from daylake.ingest.file_source import FileReader
+        from daylake.transform.engines import find_cluster
 
         assert isinstance(declared, FileSource)
         path = resolve_path(declared.path, folder)

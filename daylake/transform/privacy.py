@@ -4,10 +4,10 @@ import re
 
 import duckdb
 
-from daylake.build.graph import Graph
 from daylake.engines.duckdb import explain_error
 from daylake.errors import DaylakeError, QuotingError
 from daylake.tables.declarations import Table
+from daylake.transform.graph import Graph
 
 _NOTE = "(the rest of the message is left out, as it may quote a personal value; {} shows it)"
 _WITHOUT_VALUES = (

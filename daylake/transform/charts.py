@@ -68,7 +68,9 @@ def draw_chart(chart: Chart, label: str) -> str:
 
     from jinja2 import Environment, PackageLoader
 
-    template = Environment(loader=PackageLoader("daylake.build"), autoescape=True).get_template("lines.svg")
+    template = Environment(loader=PackageLoader("daylake.transform"), autoescape=True).get_template(
+        "lines.svg"
+    )
     svg = template.render(
         title=title,
         left=LEFT,

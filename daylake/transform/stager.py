@@ -12,13 +12,8 @@ from uuid import uuid4
 
 import duckdb
 
-from daylake.build import planner
-from daylake.build.engines import find_cluster
-from daylake.build.graph import LakeState
-from daylake.build.privacy import explain_safely
-from daylake.build.spreading import compute_on
 from daylake.engines.duckdb import DuckDBEngine
-from daylake.errors import BadDaysError, DaylakeError
+from daylake.errors import BadDaysError, DaylakeError, MemoryLimitError
 from daylake.settings import Settings
 from daylake.storage.folder_interface import MAX_COPY_BYTES
 from daylake.storage.staging import Cluster, Engine
@@ -34,6 +29,11 @@ from daylake.tables.sql import (
     select_nothing,
     split_tokens,
 )
+from daylake.transform import planner
+from daylake.transform.engines import find_cluster
+from daylake.transform.graph import LakeState
+from daylake.transform.privacy import explain_safely
+from daylake.transform.spreading import compute_on
 
 ROWS_PER_MB = 1_000
 """Input rows in one batch, for each megabyte that the engine may use."""
@@ -89,7 +89,8 @@ class Stager:
                 ):
                     day = self._narrow_down(batch)
                     raise BadDaysError(f"{self.table.name} failed on {day}: {cause}", [day]) from None
-                raise DaylakeError(f"{self.table.name} failed on {what}: {cause}") from None
+                kind = MemoryLimitError if isinstance(error, duckdb.OutOfMemoryException) else DaylakeError
+                raise kind(f"{self.table.name} failed on {what}: {cause}") from None
         if self.table.is_whole:
             self.transaction.mark_empty(days)
 

@@ -1,141 +1,107 @@
-"""Building tables: for each, choose its days, stage them, audit them, and publish them in one commit."""
+"""Building one table: choose its days, stage them, audit them, and publish them in one commit."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
 import duckdb
 
-from daylake.build import planner
-from daylake.build.engines import find_cluster, open_engine
-from daylake.build.graph import Failed, Graph, LakeState
-from daylake.build.planner import Scope
-from daylake.build.privacy import explain_safely
-from daylake.build.stager import Stager
-from daylake.build.status import describe_last_change
-from daylake.build.window_check import WindowCheck
-from daylake.engines.duckdb import open_duckdb
-from daylake.errors import AuditError, BadDaysError, ConflictError, DaylakeError
+from daylake.errors import AuditError, BadDaysError, ConflictError, DaylakeError, MemoryLimitError
 from daylake.ingest.ingestion import CONFLICT_ATTEMPTS
 from daylake.ingest.state import write_span
-from daylake.settings import Settings
-from daylake.storage.ledger import Ledger
 from daylake.storage.transaction import Transaction, open_transaction
 from daylake.tables.audits import list_audits, require_working_audits
-from daylake.tables.days import UNDATED, Window, describe
+from daylake.tables.days import UNDATED, describe
 from daylake.tables.declarations import Table
+from daylake.transform import planner
+from daylake.transform.engines import Engines
+from daylake.transform.graph import Failed, Graph, LakeState
+from daylake.transform.planner import Goal, Scope
+from daylake.transform.privacy import explain_safely
+from daylake.transform.settled import Settled
+from daylake.transform.stager import Stager
+from daylake.transform.status import describe_last_change
+from daylake.transform.window_check import WindowCheck
 
 MAX_FAULTS = 10
-"""How many times one build sets failing days aside and goes on with the others."""
+"""How many times one attempt sets failing days aside and goes on with the others."""
+MAX_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
-class Work:
-    """What one run is asked to build."""
+class Outcome:
+    """How the building of one table ended."""
 
-    tables: Sequence[str]
-    """Of one schema."""
-    window: Window
-    forced: Collection[str] = ()
-    """The tables whose days in the window are rebuilt whatever their state, and then all or none."""
-    more: Sequence[Window] = ()
-    retry: bool = True
-    """Whether days that have failed before are tried again."""
-
-
-@dataclass(frozen=True)
-class Built:
-    table: Table
-    ledger: Ledger
-    days: Collection[date] = ()
-    """The days that were built."""
-    changed: Collection[date] = ()
-    """Those of them that are new or have other rows than before."""
+    days: frozenset[date] = frozenset()
+    changed: frozenset[date] = frozenset()
     errors: Sequence[DaylakeError] = ()
+    failed: frozenset[date] = frozenset()
+    is_waiting: bool = False
 
 
-def build_tables(load_graph: Callable[[], Graph], settings: Settings, work: Work) -> Iterator[Built]:
-    """Inputs first. A table that fails stops only the days that need it."""
-    graph, done, broken = load_graph(), set[str](), set[str]()
-    scopes: dict[str, Scope] = {}
-    while todo := [
-        table for table in graph.tables.values() if table.name in work.tables and table.name not in done
-    ]:
-        table = todo[0]
-        scopes = scopes or _plan(graph.read(), work)
-        done.add(table.name)
-        if work.forced and any(source.table in broken for source in table.inputs):
-            broken.add(table.name)
-            continue
-        built = _build_table(graph, settings, table, scopes[table.name], work)
-        if built.errors:
-            broken.add(table.name)
-        # The columns of a table that is computed in Python decide those of the models that read it.
-        if built.table.shape != table.shape:
-            graph, scopes = load_graph(), {}
-        yield built
+def build_table(
+    graph: Graph, engines: Engines, settled: Settled, table: Table, goal: Goal, scope: Scope | None
+) -> Outcome:
+    """Build the days that are due in `scope`, or with none all that are due.
 
+    Days that have failed before are tried last and apart, so that they hold up no others.
+    """
 
-def _plan(state: LakeState, work: Work) -> dict[str, Scope]:
-    tables = [table for table in state.graph.tables.values() if table.name in work.tables]
-    window = work.window & state.calendars[tables[0].schema].partitions
-    return planner.plan_scopes(state, tables, window, work.forced, work.more)
+    def attempt(retry: bool) -> Outcome:
+        for _ in range(CONFLICT_ATTEMPTS):
+            with open_transaction(graph.store, table) as transaction:
+                state = graph.read()
+                own = scope or planner.cover(state, table, goal.force)
+                outcome = _TableBuild(state, transaction, engines, own).run(retry)
+                if scope is None and not (
+                    outcome.errors or outcome.is_waiting or state.failed(table.name).days
+                ):
+                    settled.note(state, table)
+            if not any(isinstance(error, ConflictError) for error in outcome.errors):
+                break
+        return outcome
 
-
-def _build_table(graph: Graph, settings: Settings, table: Table, scope: Scope, work: Work) -> Built:
-    for _ in range(CONFLICT_ATTEMPTS):
-        with open_transaction(graph.store, table) as transaction:
-            state = graph.read()
-            built = _TableBuild(state, transaction, settings, scope, work).run()
-        if not any(isinstance(error, ConflictError) for error in built.errors):
-            break
-    return built
+    earlier, outcomes = graph.read().failed(table.name).days, [attempt(goal.force)]
+    while len(outcomes[-1].errors) == MAX_FAULTS and len(outcomes) < MAX_ATTEMPTS:
+        outcomes.append(attempt(retry=False))
+    if goal.retry and not goal.force and earlier.difference(*(one.days | one.failed for one in outcomes)):
+        outcomes.append(attempt(retry=True))
+    days = frozenset[date]().union(*(one.days for one in outcomes))
+    # What failed alone may have succeeded together with the days that were tried again.
+    errors = {
+        str(error): error for one in outcomes for error in one.errors if not one.failed or one.failed - days
+    }
+    changed = frozenset[date]().union(*(one.changed for one in outcomes))
+    return Outcome(days, changed, list(errors.values()), is_waiting=outcomes[-1].is_waiting)
 
 
 class _TableBuild:
-    def __init__(
-        self, state: LakeState, transaction: Transaction, settings: Settings, scope: Scope, work: Work
-    ) -> None:
-        self.state, self.transaction, self.settings, self.scope, self.work = (
-            state,
-            transaction,
-            settings,
-            scope,
-            work,
-        )
+    def __init__(self, state: LakeState, transaction: Transaction, engines: Engines, scope: Scope) -> None:
+        self.state, self.transaction, self.engines, self.scope = state, transaction, engines, scope
         self.table, self.old = transaction.table, transaction.base.ledger
         self.is_indivisible = self.table.is_whole or transaction.is_reshaped
 
-    def run(self) -> Built:
-        try:
-            days = self._choose_days()
-        except DaylakeError as error:
-            return Built(self.table, self.old, errors=[error])
-        errors, failed, built = list[DaylakeError](), set[date](), Built(self.table, self.old)
+    def run(self, retry: bool) -> Outcome:
+        due = planner.choose_days(self.state, self.table, self.scope, retry)
+        unready = planner.find_unready(self.state, self.table, due)
+        if self.scope.forced and (lacking := unready if self.is_indivisible else unready & self.scope.needed):
+            return Outcome(errors=[DaylakeError(self._explain_unready(lacking))])
+        days = set() if unready and self.is_indivisible else due - unready
+        errors, failed, outcome = list[DaylakeError](), set[date](), Outcome()
         while True:
             try:
-                built = self._build(days)
+                outcome = self._build(days)
                 break
             except DaylakeError as error:
                 errors.append(error)
                 bad = error.days & days if isinstance(error, BadDaysError) else set()
-                gives_up = (
-                    not bad or self.is_indivisible or bool(self.work.forced) or len(errors) == MAX_FAULTS
-                )
                 failed |= days if not bad or self.is_indivisible else bad
-                if gives_up:
+                if not bad or self.is_indivisible or self.scope.forced or len(errors) == MAX_FAULTS:
                     break
                 days -= bad
                 self.transaction.restart(self.table)
-        self._note_failures(failed, built.days, errors)
-        return replace(built, errors=errors)
-
-    def _choose_days(self) -> set[date]:
-        days = planner.choose_days(self.state, self.table, self.scope, self.work.retry)
-        unready = planner.find_unready(self.state, self.table, days)
-        if self.work.forced and (lacking := unready if self.is_indivisible else unready & self.scope.needed):
-            raise DaylakeError(self._explain_unready(lacking))
-        return set() if unready and self.is_indivisible else days - unready
+        self._note_failures(failed, outcome.days, errors)
+        return replace(outcome, errors=errors, failed=frozenset(failed), is_waiting=bool(unready))
 
     def _explain_unready(self, days: Collection[date]) -> str:
         for source in self.table.inputs:
@@ -150,19 +116,20 @@ class _TableBuild:
                 )
         raise AssertionError("Every input is built.")
 
-    def _build(self, days: set[date]) -> Built:
+    def _build(self, days: set[date]) -> Outcome:
         state, transaction = self.state, self.transaction
         expected = planner.list_expected(state, self.table)
         surplus = planner.list_surplus(state, self.table, expected)
         if not days and (self.is_indivisible or not surplus):
-            return Built(self.table, self.old)
+            return Outcome()
         transaction.drop(surplus)
         require_working_audits(self.table)
         try:
             self._stage(days)
         except duckdb.Error as error:
             cause = explain_safely(error, state.graph, self.table)
-            raise DaylakeError(f"{self.table.name} could not be checked: {cause}") from None
+            kind = MemoryLimitError if isinstance(error, duckdb.OutOfMemoryException) else DaylakeError
+            raise kind(f"{self.table.name} could not be checked: {cause}") from None
         except DaylakeError as error:
             cause = explain_safely(error, state.graph, self.table)
             raise (error if cause == str(error) else DaylakeError(cause)) from None
@@ -180,7 +147,7 @@ class _TableBuild:
         )
         if state.graph.sets_calendar(table):
             write_span(state.graph.store, table, ledger)
-        return Built(table, ledger, set(transaction.days), changed)
+        return Outcome(frozenset(transaction.days), frozenset(changed))
 
     def _keep_only_current_days(self) -> None:
         """A whole table's ledger has its calendar's days and those with rows, or else a mark of its build."""
@@ -192,13 +159,9 @@ class _TableBuild:
         transaction.drop(transaction.days.keys() - kept)
 
     def _stage(self, days: set[date]) -> None:
-        state, transaction, settings = self.state, self.transaction, self.settings
-        is_python = (
-            self.table.compute and not self.table.sql and not find_cluster(settings, state.graph.store)
-        )
-        local = settings.model_copy(update={"engine": "duckdb"})
-        with open_engine(local if is_python else settings, state.graph.store, transaction.scratch) as engine:
-            stager = Stager(state, transaction, engine, settings)
+        transaction = self.transaction
+        with self.engines.open(self.table) as engine:
+            stager = Stager(self.state, transaction, engine, self.engines.settings)
             if days:
                 stager.stage(days)
             transaction.stage_dropped(engine)
@@ -214,7 +177,7 @@ class _TableBuild:
         if table.checks_windows:
             recipe = planner.write_recipe(table, state.calendars[table.schema].partitions.first)
             is_new = not any(day.rows and day.inputs.startswith(recipe) for day in self.old.days.values())
-            with open_duckdb(self.settings.memory_mb, transaction.scratch / "check") as checker:
+            with self.engines.open_local() as checker:
                 WindowCheck(stager, checker, valid).run(is_new)
         others = {name: state.files(name) for audit in table.audits for name in audit.reads}
         transaction.audit_whole(
@@ -235,6 +198,8 @@ class _TableBuild:
         self, failed: set[date], built: Collection[date], errors: Sequence[DaylakeError]
     ) -> None:
         store, before = self.state.graph.store, self.state.failed(self.table.name)
+        if not errors and not before.days:
+            return
         possible = planner.list_expected(self.state, self.table) | self.old.days.keys()
         left = () if self.table.is_whole and built else before.days.intersection(possible).difference(built)
         days = frozenset(failed).union(left)

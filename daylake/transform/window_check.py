@@ -8,9 +8,6 @@ from collections.abc import Collection, Mapping
 from datetime import date
 from itertools import pairwise
 
-from daylake.build import planner
-from daylake.build.engines import find_cluster
-from daylake.build.stager import Stager
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import AuditError
 from daylake.storage.staging import Engine
@@ -19,6 +16,9 @@ from daylake.tables.audits import WINDOW_CHECK
 from daylake.tables.comparing import select_first_difference
 from daylake.tables.days import ALL_DAYS, Window, to_ranges
 from daylake.tables.declarations import Input, TableFiles
+from daylake.transform import planner
+from daylake.transform.engines import find_cluster
+from daylake.transform.stager import Stager
 
 LOCAL_ROWS = 5_000_000
 """A comparison that reads more runs on the table's own engine. For fewer, DuckDB is the quicker."""

@@ -1,14 +1,14 @@
-"""Which days are missing or stale, and which runs are due: for the command, the sensor and the schedule."""
+"""Which days are missing or stale, and which runs are due: for the status, the sensor and the schedule."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from hashlib import blake2b
 
-from daylake.build import planner
-from daylake.build.graph import LakeState
 from daylake.tables.days import Window, shift, to_ranges
 from daylake.tables.declarations import Table
+from daylake.transform import planner
+from daylake.transform.graph import LakeState
 
 RUN_GAP_DAYS = 60
 """Planning this many valid days costs about as much as starting another run."""
@@ -76,17 +76,14 @@ def _assess_table(state: LakeState, table: Table, above: Mapping[str, Staleness]
     )
 
 
-def find_due(
-    state: LakeState, schema: str, only_built: bool = False, max_days: int | None = None
-) -> list[DueRun]:
+def find_due(state: LakeState, schema: str, max_days: int) -> list[DueRun]:
     """The runs after which none of the schema's days is missing or stale, unless it waits or fails."""
     found, calendar = assess(state, schema), state.calendars[schema]
     days = calendar.data or Window(calendar.partitions.last, calendar.partitions.last)
     fresh, retried = set[date](), set[date]()
     for table in state.graph.list_built(schema):
         one = found[table.name]
-        due = (one.stale if only_built else one.pending) - one.waiting
-        for day in due:
+        for day in one.pending - one.waiting:
             # Any run builds a table with no day, and the days outside the partitions.
             is_partition = table.day and day in (calendar.partitions if day in one.stale else days)
             (retried if day in one.failed else fresh).add(day if is_partition else days.last)
@@ -97,11 +94,10 @@ def find_due(
     ]
 
 
-def _cut(days: Collection[date], gap: int, max_days: int | None) -> Iterator[Window]:
+def _cut(days: Collection[date], gap: int, max_days: int) -> Iterator[Window]:
     for window in to_ranges(days, gap):
-        size = max_days or len(window)
-        for start in range(0, len(window), size):
-            yield window & Window(shift(window.first, start), shift(window.first, start + size - 1))
+        for start in range(0, len(window), max_days):
+            yield window & Window(shift(window.first, start), shift(window.first, start + max_days - 1))
 
 
 def _describe_state(state: LakeState, schema: str, window: Window, found: Mapping[str, Staleness]) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from daylake.build.graph import LakeState
 from daylake.tables.audits import (
     WINDOW_CHECK,
     Findings,
@@ -15,6 +14,7 @@ from daylake.tables.audits import (
 from daylake.tables.days import UNDATED, describe
 from daylake.tables.declarations import Audit, Table
 from daylake.tables.sql import list_parameters
+from daylake.transform.graph import LakeState
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) ->
     """On all the published rows."""
     import duckdb
 
-    from daylake.build.privacy import explain_safely
     from daylake.engines.duckdb import connect
+    from daylake.transform.privacy import explain_safely
 
     if audit.fault:
         return Verdict(False, audit.fault)

@@ -1,21 +1,36 @@
 """Which days of which tables to build. These functions decide from a state, and change nothing."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from hashlib import blake2b
 from itertools import groupby
+from typing import Literal
 from zoneinfo import ZoneInfo
 
-from daylake.build.graph import Expired, LakeState
 from daylake.storage.ledger import EMPTY, Ledger
 from daylake.tables.days import UNDATED, Window, merge, month_of, shift, to_ranges
 from daylake.tables.declarations import Input, Table
 from daylake.tables.sql import list_parameters, render, split_tokens
+from daylake.transform.graph import Expired, LakeState
 
 RECIPE_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a run wants of one table."""
+
+    days: Literal["all", "window", "stale"] = "all"
+    """Every day that the table should have, those in the run's window, or only built days that are stale."""
+    force: bool = False
+    """Whether those days are built whatever their state, and then all or none."""
+    retry: bool = True
+    """Whether days that have failed before are tried again."""
+    is_asked: bool = False
+    """Whether the user named it, rather than a table that needs it."""
 
 
 @dataclass(frozen=True)
@@ -150,11 +165,13 @@ def find_unready(state: LakeState, table: Table, days: Collection[date]) -> set[
     return unready
 
 
-def find_needed(state: LakeState, tables: Sequence[Table], windows: Sequence[Window]) -> dict[str, set[date]]:
-    """The days that must be valid for these windows of `tables`, which come inputs first."""
-    needed = {table.name: {day for window in windows for day in window} for table in tables}
-    for table in reversed(tables):
+def find_needed(state: LakeState, wanted: Mapping[str, Iterable[date]]) -> dict[str, set[date]]:
+    """Return the days of these tables that must be valid for the wanted ones. Inputs come first."""
+    needed = {name: set(days) for name, days in wanted.items()}
+    for table in (state.graph.tables[name] for name in reversed(needed)):
         partitions, own = state.calendars[table.schema].partitions, needed[table.name]
+        if not own:
+            continue
         if not table.day:
             own.clear()
         if table.is_whole or state.snapshot(table.name).is_reshaped:
@@ -172,24 +189,33 @@ def find_needed(state: LakeState, tables: Sequence[Table], windows: Sequence[Win
     return needed
 
 
+def cover(state: LakeState, table: Table, force: bool) -> Scope:
+    """Return the scope of every day that the table should have, or has."""
+    expected = frozenset(list_expected(state, table))
+    days = expected.union(state.ledger(table.name).days)
+    return Scope(expected if force else frozenset(), expected, days)
+
+
 def plan_scopes(
-    state: LakeState,
-    tables: Sequence[Table],
-    window: Window,
-    force: Collection[str],
-    more: Sequence[Window] = (),
+    state: LakeState, goals: Mapping[str, Goal], window: Window | None, stale: Mapping[str, Iterable[date]]
 ) -> dict[str, Scope]:
-    """The scopes of a run that is asked for `window` of `tables`, and takes on `more` as well."""
-    asked, needed = frozenset(window), find_needed(state, tables, [window, *more])
+    """Return the scopes of the tables, inputs first, that want the days of `window` or their `stale` ones."""
+    tables, asked = [state.graph.tables[name] for name in goals], frozenset(window or ())
+    windows = {table.name: asked if table.day else [UNDATED] for table in tables}
+    needed = find_needed(
+        state, {n: stale[n] if goal.days == "stale" else windows[n] for n, goal in goals.items()}
+    )
     scopes: dict[str, Scope] = {}
     for table in tables:
-        own, calendar = needed[table.name], state.calendars[table.schema]
-        beyond = {day for day in list_expected(state, table) if day not in calendar.data}
-        others, touched = set(state.ledger(table.name).days) - own, own | beyond
+        goal, own, built = goals[table.name], needed[table.name], state.ledger(table.name).days
+        data = state.calendars[table.schema].data
+        beyond = {day for day in list_expected(state, table) if day not in data}
+        others, touched = built.keys() - own, own | beyond if built or own else set[date]()
         for source in table.inputs:
             above = scopes[source.table].touched if source.table in scopes else asked
-            touched |= others if table.moves_rows else find_readers(state, table, source, above, others)
-        forced = (asked if table.day and asked else frozenset(own)) if table.name in force else frozenset()
+            takes_all = table.moves_rows or goal.days == "stale"
+            touched |= others if takes_all else find_readers(state, table, source, above, others)
+        forced = (asked if table.day else frozenset(own)) if goal.force else frozenset()
         scopes[table.name] = Scope(forced, frozenset(own), frozenset(touched))
     return scopes
 

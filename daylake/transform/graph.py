@@ -1,24 +1,24 @@
 """One graph of tables across all schemas, and its state in the store at one moment."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from typing import ClassVar
 from zoneinfo import ZoneInfo
 
-from daylake.build.calendars import Calendar, join_calendars, lay_out
 from daylake.errors import DaylakeError
 from daylake.ingest.sources import Source
 from daylake.ingest.state import Ingested, find_span, read_span
 from daylake.settings import DailySection
 from daylake.storage.ledger import Ledger
-from daylake.storage.snapshots import Snapshot, read_snapshot
+from daylake.storage.snapshots import Snapshot, read_snapshot, read_stamp
 from daylake.storage.store import Store
 from daylake.tables.days import Window, enclose
 from daylake.tables.declarations import Table, TableFiles
+from daylake.transform.calendars import Calendar, join_calendars, lay_out
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,21 @@ class Graph:
             return source.sets_calendar and bool(table.day)
         return table.is_built and bool(table.day) and not any(self.tables[i.table].day for i in table.inputs)
 
+    @cached_property
+    def find_roots(self) -> Callable[[str], tuple[list[str], list[Table]]]:
+        """For a schema: the pipelines whose calendars it follows, and the tables whose days it takes."""
+
+        @cache
+        def find(schema: str) -> tuple[list[str], list[Table]]:
+            own = [table for table in self.tables.values() if table.schema == schema]
+            if days := self.days.get(schema):
+                return [], [t for t in own if not t.model_file and not days.fixed and self.sets_calendar(t)]
+            above = self.find_upstream(table.name for table in own)
+            followed = [name for name in self.days if any(table.schema == name for table in above)]
+            return followed, [table for table in above if table.model_file and self.sets_calendar(table)]
+
+        return find
+
     def expire(self, names: Iterable[str]) -> None:
         """Make stale those of the tables that each run computes again."""
         for name in names:
@@ -140,21 +155,15 @@ class Calendars:
 
     def _lay_out(self, schema: str) -> Calendar:
         graph = self._graph
-        own = [table for table in graph.tables.values() if table.schema == schema]
+        followed, roots = graph.find_roots(schema)
+        span = enclose(map(self._find_span, roots))
         if days := graph.days.get(schema):
-            roots = [table for table in own if not table.model_file and not days.fixed]
-            return self._lay_out_roots(days, roots)
-        above = graph.find_upstream(table.name for table in own)
-        calendars = [self[name] for name in graph.days if any(table.schema == name for table in above)]
-        roots = [table for table in above if table.model_file and graph.sets_calendar(table)]
+            return lay_out(days.options, span, read_clock(days.options.timezone).date(), days.fixed)
+        calendars = [self[name] for name in followed]
         if roots or not calendars:
             zone = calendars[0].timezone if calendars else "UTC"
-            calendars.append(self._lay_out_roots(Days(DailySection(timezone=zone)), roots))
+            calendars.append(lay_out(DailySection(timezone=zone), span, read_clock(zone).date()))
         return join_calendars(calendars)
-
-    def _lay_out_roots(self, days: Days, tables: Sequence[Table]) -> Calendar:
-        span = enclose(self._find_span(table) for table in tables if self._graph.sets_calendar(table))
-        return lay_out(days.options, span, read_clock(days.options.timezone).date(), days.fixed)
 
 
 def read_clock(timezone: str) -> datetime:
@@ -168,12 +177,19 @@ class LakeState:
     graph: Graph
     _ledgers: dict[str, Ledger]
     _snapshots: dict[str, Snapshot] = field(default_factory=dict)
+    _stamps: dict[str, str | None] = field(default_factory=dict)
     _failures: dict[str, Failed] = field(default_factory=dict)
     now: datetime = field(default_factory=lambda: read_clock("UTC"))
 
+    def stamp(self, name: str) -> str | None:
+        """It is read before the table is, so it is never newer than the snapshot."""
+        if name not in self._stamps:
+            self._stamps[name] = read_stamp(self.graph.store, self.graph.find(name))
+        return self._stamps[name]
+
     def snapshot(self, name: str) -> Snapshot:
         if name not in self._snapshots:
-            self._snapshots[name] = read_snapshot(self.graph.store, self.graph.find(name))
+            self._snapshots[name] = read_snapshot(self.graph.store, self.graph.find(name), self.stamp(name))
         return self._snapshots[name]
 
     def ledger(self, name: str) -> Ledger:

@@ -1,13 +1,7 @@
-"""What a pipeline has to do, and the steps that a run takes: ingest, then build."""
+"""Reading a project's sources into their landed tables, and taking rows out of those again."""
 
-from collections.abc import Collection, Iterator, Sequence
-from datetime import date
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
 
-from daylake.build import planner
-from daylake.build.calendars import Calendar
-from daylake.build.due import DueRun, assess, find_due
-from daylake.build.exports import Export, is_behind
 from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import forget, ingest_all
 from daylake.ingest.sources import Request, Source, Unwanted
@@ -15,31 +9,8 @@ from daylake.ingest.state import Ingested, Scrub
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.tables.days import Window, enclose
-
-if TYPE_CHECKING:
-    from daylake.build.builder import Built, Work
-
-
-def find_due_runs(
-    project: Project, pipeline: Pipeline, only_built: bool = False, max_days: int | None = None
-) -> list[DueRun]:
-    state = project.graph.read()
-    if pipeline.flow:
-        return [] if only_built else pipeline.flow.find_due(state.calendars[pipeline.name])
-    return find_due(state, pipeline.name, only_built, max_days)
-
-
-def find_due_exports(project: Project, pipeline: Pipeline, ask: bool) -> list[Export]:
-    return [
-        one for one in pipeline.exports if is_behind(project.store, one, project.graph.tables[one.table], ask)
-    ]
-
-
-def clip(pipeline: Pipeline, calendar: Calendar, window: Window) -> Window:
-    """The partitions in the window. An open end stops where the data does."""
-    if clipped := window & (calendar.data if window.last == date.max else calendar.partitions):
-        return clipped
-    raise DaylakeError(f"{pipeline.name} has no day in that range. Its days are {calendar.partitions}.")
+from daylake.transform import planner
+from daylake.transform.due import assess
 
 
 def ingest_sources(
@@ -47,15 +18,16 @@ def ingest_sources(
     sources: Sequence[Source],
     tables: Collection[str] = (),
     window: Window | None = None,
-    accepts_deletions: bool = False,
+    deleting: Collection[str] = (),
     is_quick: bool = False,
 ) -> dict[str, Ingested]:
-    """With a window of `tables`, a source may read only what that needs."""
-    project.prepare()
+    """Return how each reading ended. With a window of `tables`, a source may read only what that needs."""
     requests = {
-        one: Request(_find_days(project, one, tables, window), accepts_deletions, is_quick) for one in sources
+        one: Request(_find_days(project, one, tables, window), one.table.name in deleting, is_quick)
+        for one in sources
     }
     found = ingest_all(project.store, requests, project.settings.memory_mb)
+    project.follow_columns(found)
     finish_scrubs(project)
     return found
 
@@ -99,8 +71,8 @@ def _find_days(
     calendar = state.calendars[source.table.schema]
     if not calendar.data or window & calendar.partitions != window:
         return None
-    tables = [table for table in project.graph.tables.values() if table.name in names]
-    needed = planner.find_needed(state, tables, [window])
+    tables = [table for table in project.graph.tables.values() if table.name in names and table.is_built]
+    needed = planner.find_needed(state, {table.name: window for table in tables})
     return enclose(
         days
         for table in tables
@@ -108,11 +80,3 @@ def _find_days(
         if read.table == source.table.name
         for days in planner.find_windows(state, table, read, needed[table.name])
     )
-
-
-def build(project: Project, work: "Work") -> Iterator["Built"]:
-    from daylake.build.builder import build_tables
-
-    project.prepare()
-    yield from build_tables(lambda: project.reload().graph, project.settings, work)
-    finish_scrubs(project)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from daylake.build import planner
-from daylake.build.due import Staleness, assess
-from daylake.build.graph import Graph, LakeState
 from daylake.ingest.ingestion import read_ingested
 from daylake.tables.days import describe
 from daylake.tables.declarations import Table
+from daylake.transform import planner
+from daylake.transform.due import Staleness, assess
+from daylake.transform.graph import Graph, LakeState
 
 SAME_RUN_SECONDS = 600
 

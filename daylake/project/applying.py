@@ -1,0 +1,124 @@
+"""Carrying out a plan. The command, Dagster's assets and the tests all run through `apply`."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import date
+from itertools import groupby
+
+from daylake.errors import DaylakeError, TransientError
+from daylake.project.events import Checked, Copied, Event, Landed, Stepped
+from daylake.project.landing import finish_scrubs, ingest_sources
+from daylake.project.loading import Project
+from daylake.project.pipelines import Pipeline
+from daylake.project.plans import Plan
+from daylake.project.scheduling import build_tables, clip
+from daylake.tables.days import NO_DAYS, Window
+from daylake.transform.checks import recall_audits
+from daylake.transform.exports import is_behind, run_export
+from daylake.transform.planner import Goal
+
+
+def apply(project: Project, plan: Plan) -> Iterator[Event]:
+    """Land the sources, run the flows, build the tables, check them, and load their copies.
+
+    What fails becomes an event's errors, and stops only the work that needs it.
+    """
+    project.prepare()
+    tables, built = dict(plan.tables), set[str]()
+    for landed in _land(project, plan):
+        # A shipped pipeline is not built from a part of its sources.
+        if not landed.is_read and landed.name in project.shipped_tables:
+            tables = {name: goal for name, goal in tables.items() if not name.startswith(f"{landed.schema}.")}
+        yield landed
+    yield from _run_flows(project, plan)
+    for event in build_tables(project, tables, plan.window):
+        if event.days or event.errors or tables[event.name].force:
+            built.add(event.name)
+        yield event
+    finish_scrubs(project)
+    yield from _check(project, built, tables)
+    yield from _export(project, plan)
+
+
+def _land(project: Project, plan: Plan) -> Iterator[Landed]:
+    """The sources of one schema are read together, so that they can share a database's snapshot."""
+    for schema, names in groupby(sorted(plan.sources, key=_name_schema), _name_schema):
+        sources = [project.graph.sources[name] for name in names]
+        goals = {name: goal for name, goal in plan.tables.items() if _name_schema(name) == schema}
+        window = plan.window if all(goal.days == "window" for goal in goals.values()) else None
+        found = ingest_sources(project, sources, goals, window or None, plan.deleting, plan.is_quick)
+        for name, ingested in found.items():
+            kind = TransientError if ingested.is_transient else DaylakeError
+            yield Landed(name, [*map(kind, ingested.problems)], not ingested.error)
+
+
+def _name_schema(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _run_flows(project: Project, plan: Plan) -> Iterator[Stepped]:
+    for pipeline in list(project.pipelines.values()):
+        if goals := [plan.steps[name] for name in pipeline.step_names if name in plan.steps]:
+            try:
+                for window in _choose_windows(project, pipeline, goals[0], plan.window):
+                    yield from _run_steps(pipeline, plan.steps, window)
+            except DaylakeError as error:
+                yield Stepped(pipeline.step_names[0], [error])
+            project.follow_columns(table.name for table in pipeline.tables)
+
+
+def _choose_windows(project: Project, pipeline: Pipeline, goal: Goal, asked: Window | None) -> list[Window]:
+    assert pipeline.flow
+    calendar = project.graph.read().calendars[pipeline.name]
+    if not goal.force:
+        return [run.window for run in pipeline.flow.find_due(calendar)]
+    if not pipeline.days:
+        return [NO_DAYS]
+    return [clip(pipeline.name, calendar, asked) if asked else calendar.partitions]
+
+
+def _run_steps(pipeline: Pipeline, chosen: Mapping[str, Goal], window: Window) -> Iterator[Stepped]:
+    assert pipeline.flow
+    for name, step in zip(pipeline.step_names, pipeline.flow.steps, strict=True):
+        if name in chosen:
+            try:
+                yield Stepped(name, metadata=step.run(window))
+            except DaylakeError as error:
+                yield Stepped(name, [error])
+                return
+    # A refused file fails the run only after the other files have reached the end of the flow.
+    if pipeline.flow.list_refusals and chosen.keys() >= {*pipeline.step_names}:
+        yield Stepped(pipeline.step_names[-1], [*map(DaylakeError, pipeline.flow.list_refusals())])
+
+
+def _check(project: Project, built: Collection[str], planned: Collection[str]) -> Iterator[Checked]:
+    """Yield what the warning audits found, and run the checks across tables of each schema that changed."""
+    state, schemas = project.graph.read(), set(map(_name_schema, built))
+    for table in (table for name, table in project.graph.tables.items() if name in built):
+        if warns := [audit.name for audit in table.audits if not audit.blocking]:
+            verdicts = recall_audits(state, table)
+            yield from (Checked(table.name, (), name, verdicts[name]) for name in warns)
+    checks = [check for name, one in project.pipelines.items() if name in schemas for check in one.checks]
+    for check in (check for check in checks if check.table in planned):
+        verdict = check.judge(state)
+        errors = [DaylakeError(verdict.description)] if check.fails_run and not verdict.passed else []
+        yield Checked(check.table, errors, check.name, verdict)
+
+
+def _export(project: Project, plan: Plan) -> Iterator[Copied]:
+    """The days of a window that were built by force are loaded again too, whatever the copy says it holds."""
+    for export in (one for pipeline in project.pipelines.values() for one in pipeline.exports):
+        if export.name in plan.exports:
+            table = project.graph.tables[export.table]
+            is_forced = plan.tables.get(table.name, Goal(force=True)).force
+            again = _list_days(project, table.name, plan.window) if is_forced else []
+            try:
+                is_due = again or is_behind(project.store, export, table, ask=True)
+                yield Copied(
+                    export.name, days=run_export(project.store, export, table, again) if is_due else ()
+                )
+            except DaylakeError as error:
+                yield Copied(export.name, [error])
+
+
+def _list_days(project: Project, table: str, window: Window | None) -> Sequence[date]:
+    return [day for day in project.graph.read().ledger(table).days if day in window] if window else []

@@ -1,0 +1,81 @@
+"""The engines of one run. One that the settings do not name is never imported."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from daylake.settings import Settings
+from daylake.storage.folders import is_remote
+from daylake.storage.staging import Cluster, Engine
+from daylake.storage.store import Store
+from daylake.storage.transaction import claim_scratch
+from daylake.tables.declarations import Table
+
+if TYPE_CHECKING:
+    from daylake.engines.duckdb import DuckDBEngine
+
+
+class Engines(ExitStack):
+    """Hands each table its engine. All that use DuckDB share one database, and so one `memory_mb`."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        super().__init__()
+        self.settings, self.store, self._lock = settings, store, threading.Lock()
+        self._sessions: list[DuckDBEngine] = []
+        self._idle: list[DuckDBEngine] = []
+
+    @contextmanager
+    def open(self, table: Table) -> Iterator[Engine]:
+        """Yield the engine that the settings name. Python's rows stay here, unless it runs on a cluster."""
+        settings = self.settings
+        if settings.engine == "duckdb" or not (table.sql or find_cluster(settings, self.store)):
+            with self.open_local() as engine:
+                yield engine
+        elif settings.engine == "spark":
+            from daylake.engines.spark import SparkEngine
+
+            yield SparkEngine(settings.spark, self.store.url)
+        else:
+            from daylake.services.databricks.engine import DatabricksEngine
+            from daylake.services.databricks.workspace import Workspace
+
+            yield DatabricksEngine(Workspace(settings.databricks, self.store))
+
+    @contextmanager
+    def open_local(self) -> Iterator["DuckDBEngine"]:
+        """Yield a session of DuckDB that nobody else uses meanwhile."""
+        from daylake.engines.duckdb import open_duckdb
+
+        with self._lock:
+            if not self._sessions:
+                spill = self.enter_context(claim_scratch(self.store)) / "spill"
+                self._sessions.append(self.enter_context(open_duckdb(self.settings.memory_mb, spill)))
+                self._idle += self._sessions
+            if not self._idle:
+                self._idle.append(self._sessions[0].open_session(f"daylake {len(self._sessions)}"))
+                self._sessions += self._idle
+            session = self._idle.pop()
+        try:
+            yield session
+        finally:
+            self._idle.append(session)
+
+    def interrupt(self) -> None:
+        """Stop the queries that are under way, and refuse further ones."""
+        for session in self._sessions:
+            session.stop()
+
+
+def find_cluster(settings: Settings, store: Store, source: str | Path | None = None) -> Cluster | None:
+    """The engine, if it runs Python too, and its executors reach the store and the files of any `source`."""
+    if settings.engine != "spark" or not store.is_remote or (source is not None and not is_remote(source)):
+        return None
+    import pyarrow as pa
+
+    from daylake.engines.spark import SparkEngine
+
+    # The host then handles few rows, and Arrow's own allocator would keep what each thread has once used.
+    pa.set_memory_pool(pa.system_memory_pool())
+    return SparkEngine(settings.spark, store.url)
