@@ -174,13 +174,13 @@ def test_a_bad_file_is_refused_and_the_others_land(lake, logs, content, cause):
 def test_a_crash_before_the_commit_doubles_no_rejected_line(lake, logs, monkeypatch):
     logs(log=A + "{}\n" + B)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        keep = ingestion._replace_rejects
+        keep = ingestion.replace_rejects
 
         def crash(*arguments):
             keep(*arguments)
             raise KeyboardInterrupt
 
-        patch.setattr(ingestion, "_replace_rejects", crash)
+        patch.setattr(ingestion, "replace_rejects", crash)
         logs(log=A + "{}\n" + B + "{}\n" + C)
     assert logs() == "abc"
     assert lake.rows("select line from ikyu.rejected order by 1") == [(2,), (4,)]
