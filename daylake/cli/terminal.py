@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from daylake.cli import output
@@ -44,11 +45,13 @@ def print_error(message: str) -> None:
 
 def with_progress(work: Callable[[], T]) -> T:
     """A live line on a terminal. Elsewhere a line every few seconds, so that quick work prints none."""
-    from rich.console import Console
-    from rich.text import Text
+    logger, spinner = logging.getLogger("daylake"), None
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.status import Status as Spinner
+        from rich.text import Text
 
-    console = Console(stderr=True)
-    logger = logging.getLogger("daylake")
+        spinner = Spinner("Starting", console=Console(stderr=True, soft_wrap=True))
 
     class Progress(logging.Handler):
         shown, is_counting = time.monotonic(), False
@@ -59,17 +62,18 @@ def with_progress(work: Callable[[], T]) -> T:
             if self.is_counting and not hasattr(record, "is_count") and record.levelno < logging.WARNING:
                 return
             message = output.printable(record.getMessage())
-            spinner.update(Text(message))
-            overdue = not (console.is_terminal or self.is_counting) and time.monotonic() - self.shown > 3
+            if spinner:
+                spinner.update(Text(message))
+            overdue = not (spinner or self.is_counting) and time.monotonic() - self.shown > 3
             if overdue or record.levelno >= logging.WARNING:
                 self.shown = time.monotonic()
-                console.print(Text(message), soft_wrap=True)
+                print(message, file=sys.stderr)
 
     handler = Progress()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        with console.status("Starting") as spinner:
+        with spinner or nullcontext():
             return work()
     finally:
         logger.removeHandler(handler)

@@ -12,7 +12,7 @@ from daylake.errors import ConflictError, DaylakeError, TransientError
 from daylake.ingest.sources import Forgetful, Landing, Reader, Rejects, Request, Shared, Source, Unwanted
 from daylake.ingest.state import Ingested, write_span
 from daylake.storage.ledger import Ledger
-from daylake.storage.snapshots import open_snapshot
+from daylake.storage.snapshots import open_snapshot, read_stamp
 from daylake.storage.store import Store
 from daylake.storage.transaction import Transaction, open_transaction
 from daylake.tables.declarations import Table
@@ -58,6 +58,11 @@ def _probe(reader: Reader) -> str:
     return hashlib.sha256(found.encode(errors="replace")).hexdigest()[:16]
 
 
+def _note_seen(store: Store, source: Source, glance: object) -> str | None:
+    stamp = glance and read_stamp(store, source.table)
+    return hashlib.sha256(ascii([glance, stamp]).encode()).hexdigest()[:32] if stamp else None
+
+
 def ingest_all(store: Store, requests: Mapping[Source, Request], memory_mb: int) -> dict[str, Ingested]:
     """By landed table, how each source's ingestion ended."""
     sources: Sequence[Source] = list(requests)
@@ -76,7 +81,11 @@ def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> In
         try:
             if source.repair:
                 source.repair()
-            after = _read(store, source, request, memory_mb, publish=True).ingested
+            glance = source.glance and source.glance()
+            if before.seen and not before.problems and before.seen == _note_seen(store, source, glance):
+                after = replace(before, counts={**before.counts, "files read": 0})
+                break
+            after = _read(store, source, request, memory_mb, publish=True, glance=glance).ingested
             if source.repair:
                 source.repair()
             break
@@ -137,7 +146,9 @@ def _open(store: Store, source: Source, memory_mb: int) -> Iterator[tuple[Transa
         raise DaylakeError(f"{source.table.name} could not be written: {explain_error(error)}") from error
 
 
-def _read(store: Store, source: Source, request: Request, memory_mb: int, publish: bool) -> Forecast:
+def _read(
+    store: Store, source: Source, request: Request, memory_mb: int, publish: bool, glance: object = None
+) -> Forecast:
     reader = source.open()
     probe = None if request.days else _probe(reader)
     with _open(store, source, memory_mb) as (transaction, engine):
@@ -146,6 +157,7 @@ def _read(store: Store, source: Source, request: Request, memory_mb: int, publis
             ledger = publish_landing(transaction, engine, source, landing)
         else:
             ledger = transaction.write_ledger(notes=landing.notes)
+        seen = None if landing.problems else _note_seen(store, source, glance)
     ingested = Ingested(
         probe,
         tuple(landing.problems),
@@ -154,6 +166,7 @@ def _read(store: Store, source: Source, request: Request, memory_mb: int, publis
         changed_at=time.time(),
         warnings=tuple(landing.warnings),
         again_at=landing.again_at,
+        seen=seen,
     )
     return Forecast(transaction.table, ledger, ingested)
 

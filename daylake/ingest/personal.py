@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from daylake.engines.duckdb import open_duckdb
 from daylake.ingest.declarations import OwnSource
 from daylake.ingest.ingestion import replace_rejects
 from daylake.ingest.sources import Rejects
@@ -37,6 +36,8 @@ def _clean_reasons(
     transaction: Transaction, name: str, source: OwnSource, rejected: Table, memory_mb: int
 ) -> None:
     """Take the values out of the reasons of rows that were rejected before their column was personal."""
+    from daylake.engines.duckdb import open_duckdb
+
     store = transaction.base.store
     if not (snapshot := open_snapshot(store, rejected)).ledger.rows:
         return

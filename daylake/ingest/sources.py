@@ -111,6 +111,8 @@ class Source:
     """Whether it can read only some days."""
     repair: Callable[[], None] | None = None
     """Brings the landed rows in line with today's format, masking and erasures. It needs no file."""
+    glance: Callable[[], object] | None = None
+    """Gives all that a reading depends on besides the landed table, without loading the reader."""
 
 
 def name_some(names: Sequence[str], limit: int = 5) -> str:

@@ -31,6 +31,8 @@ class Ingested:
     changed_at: float = 0
     warnings: tuple[str, ...] = ()
     again_at: float | None = None
+    seen: str | None = None
+    """Stands for a glance at the source, and the landed table's commit, after a reading with no problem."""
 
     @property
     def problems(self) -> list[str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 
 from daylake.errors import DaylakeError
 from daylake.project.databases import list_configured, require_own_targets
-from daylake.project.models.files import Broken, ModelFiles, find_models, list_model_files
+from daylake.project.models.files import Broken, find_models, list_model_files
+from daylake.project.models.resolving import Models
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.services.databricks.access import uses_storage
 from daylake.settings import Settings
@@ -84,7 +85,7 @@ class Project:
     def follow_columns(self, names: Iterable[str]) -> None:
         """Resolve the models again if any of these tables is now stored with other columns than they saw."""
         state = self.graph.read()
-        if self._files and any(state.snapshot(name).is_reshaped for name in names):
+        if self._models and any(state.snapshot(name).is_reshaped for name in names):
             for cached in ("_joined", "reads"):
                 vars(self).pop(cached, None)
 
@@ -97,17 +98,13 @@ class Project:
         return {table.name: table for pipeline in self.shipped.values() for table in list_tables(pipeline)}
 
     @cached_property
-    def _files(self) -> ModelFiles:
-        return find_models(self.settings.models)
+    def _models(self) -> Models | None:
+        files = find_models(self.settings.models)
+        return Models(self.setup, self.shipped, files) if files else None
 
     @cached_property
     def _joined(self) -> _Joined:
-        files = self._files
-        pipelines, broken = dict(self.shipped), dict[str, Broken]()
-        if files:
-            from daylake.project.models.resolving import find_broken_by, join_models
-
-            pipelines, broken = join_models(self.setup, self.shipped, files)
+        pipelines, broken = self._models.join() if self._models else (self.shipped, {})
         tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
         graph = Graph.of(
             self.store,
@@ -115,8 +112,8 @@ class Project:
             (source for pipeline in pipelines.values() for source in pipeline.sources),
             {name: pipeline.days for name, pipeline in pipelines.items() if pipeline.days},
         )
-        if files:
-            graph = replace(graph, find_broken_by=partial(find_broken_by, self.setup, self.shipped, files))
+        if self._models:
+            graph = replace(graph, find_broken_by=self._models.find_broken_by)
         exports = list_configured(self.setup, graph.tables, broken)
         require_own_targets([*(one for pipeline in pipelines.values() for one in pipeline.exports), *exports])
         return _Joined(

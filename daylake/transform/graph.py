@@ -1,7 +1,7 @@
 """One graph of tables across all schemas, and its state in the store at one moment."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cache, cached_property
@@ -69,7 +69,7 @@ class Graph:
         ordered: dict[str, Table] = {}
         for name in named:
             if name not in ordered:
-                above = _find_above(named, [name]) - ordered.keys()
+                above = _find_above(named, [name], ordered)
                 edges = {one: [i.table for i in named[one].inputs] for one in sorted(above)}
                 ordered |= {one: named[one] for one in TopologicalSorter(edges).static_order()}
         return cls(store, ordered, {source.table.name: source for source in sources}, days)
@@ -89,8 +89,14 @@ class Graph:
 
     def find_upstream(self, names: Iterable[str]) -> list[Table]:
         """These tables and all that they read, inputs first."""
-        above = _find_above(self.tables, names)
-        return [table for name, table in self.tables.items() if name in above]
+        return [
+            self.tables[name]
+            for name in sorted(_find_above(self.tables, names), key=self._places.__getitem__)
+        ]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.tables)}
 
     def find_downstream(self, names: Iterable[str]) -> list[Table]:
         """These tables and all that read them, inputs first."""
@@ -135,10 +141,10 @@ class Graph:
         return Calendars(self, lambda table: read_span(self.store, table))
 
 
-def _find_above(tables: Mapping[str, Table], names: Iterable[str]) -> set[str]:
+def _find_above(tables: Mapping[str, Table], names: Iterable[str], known: Container[str] = ()) -> set[str]:
     above, due = set[str](), list(names)
     while due:
-        if (name := due.pop()) not in above:
+        if (name := due.pop()) not in above and name not in known:
             above.add(name)
             due += [source.table for source in tables[name].inputs]
     return above

@@ -1,21 +1,27 @@
 """A SQL file as an audit."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import DaylakeError
 from daylake.project.models.files import AUDITS, Broken
-from daylake.project.models.sql_models import SqlFile, describe_query
 from daylake.tables.audits import list_audits
-from daylake.tables.calls import inspect_query
-from daylake.tables.declarations import Audit, Table
+from daylake.tables.declarations import Audit, Column, Table
 from daylake.tables.headers import read_header
 from daylake.tables.sql import identifier, render
 
 
-def find_audited_table(name: str, audit: SqlFile) -> str:
+class AuditFile(NamedTuple):
+    """An audit's query, and the tables that it names."""
+
+    file: str
+    sql: str
+    reads: list[str]
+
+
+def find_audited_table(name: str, audit: AuditFile) -> str:
     """The table in its header, or else the only one of its own schema that it reads."""
     named = read_header(audit.sql, ("table", "severity")).get("table")
     own = [table for table in audit.reads if table.partition(".")[0] == name.partition(".")[0]]
@@ -25,14 +31,11 @@ def find_audited_table(name: str, audit: SqlFile) -> str:
     return found[0]
 
 
-def declare_audit(name: str, audit: SqlFile, table: Table, engine: DuckDBEngine | None) -> Audit:
-    """With no engine, the columns of what it reads are not known yet."""
+def declare_audit(name: str, audit: AuditFile, table: Table, columns: Sequence[Column]) -> Audit:
+    """Return the audit whose query has these columns. It has none until those of its tables are known."""
     header = read_header(audit.sql, ("table", "severity"))
     if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
         raise DaylakeError("its severity must be error or warn")
-    if engine:
-        inspect_query(render(audit.sql, {}), audit.reads, engine.fetch)
-    columns = describe_query(engine, audit.sql) if engine else []
     dates = [column.name for column in columns if column.type == "date" and column.name == table.day]
     day = identifier(dates[0]) if dates else "cast(null as date)"
     return Audit(

@@ -58,10 +58,11 @@ class ModelFiles:
 
 
 def _list_visible(folder: Path, pattern: str) -> list[Path]:
-    found = (path for path in folder.glob(pattern) if path.is_file())
-    return sorted(
-        path for path in found if not any(part[0] in "._#~" for part in path.relative_to(folder).parts)
+    depth = len(folder.parts)
+    visible = (
+        path for path in folder.glob(pattern) if all(part[0] not in "._#~" for part in path.parts[depth:])
     )
+    return sorted(filter(Path.is_file, visible), key=lambda path: path.parts)
 
 
 def list_model_files(folder: Path) -> list[Path]:
@@ -73,7 +74,8 @@ def list_model_files(folder: Path) -> list[Path]:
 def find_models(folder: Path) -> ModelFiles:
     found = ModelFiles()
     for path in list_model_files(folder):
-        parts, file = path.relative_to(folder).parts, path.relative_to(folder.parent).as_posix()
+        parts = path.parts[len(folder.parts) :]
+        file = "/".join([folder.name, *parts])
         schema = _make_name(parts[0] if len(parts) > 1 else folder.name)
         is_audit = len(parts) == 3 and parts[1] == AUDITS
         try:

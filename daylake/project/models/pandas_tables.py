@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from daylake.errors import DaylakeError, QuotingError
+from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import Model, explain_exception
-from daylake.project.models.sql_models import DAY_NAMES, find_column, inherit
 from daylake.tables.declarations import Column, Input, Origin, Table, TableFiles
 
 

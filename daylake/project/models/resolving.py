@@ -1,74 +1,80 @@
 """Joining the user's models to the shipped tables, inputs first. A broken one takes only its readers down."""
 
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 
-from daylake.engines.duckdb import DuckDBEngine, open_duckdb
 from daylake.errors import DaylakeError
 from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source
 from daylake.project.models import sources
-from daylake.project.models.audits import declare_audit, find_audited_table, hold_back
+from daylake.project.models.analyses import Analyses
+from daylake.project.models.audits import AuditFile, declare_audit, find_audited_table, hold_back
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.pandas_tables import PandasModel
-from daylake.project.models.sql_models import SqlFile, declare_sql_model
 from daylake.project.pipelines import Pipeline, Setup, list_tables
 from daylake.storage.snapshots import open_snapshot
 from daylake.tables.audits import list_audits
-from daylake.tables.declarations import Input, Table, TableFiles, choose_timezone
+from daylake.tables.declarations import Input, Table, choose_timezone
 
 
-def join_models(
-    setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles
-) -> tuple[dict[str, Pipeline], dict[str, Broken]]:
-    """The pipelines with the models in them, and what is broken."""
-    resolver = _resolve(setup, shipped, files)
-    pipelines = dict(shipped)
-    for name in sorted({name.partition(".")[0] for name in [*resolver.tables, *resolver.broken]}):
-        own = [source for source in resolver.sources.values() if source.table.schema == name]
-        tables = [table for table in resolver.tables.values() if table.schema == name]
-        last = next((table.name for table in reversed(tables) if table.is_built), None)
-        description = f"Builds the models in {setup.settings.models.name}/{name}."
-        found = shipped.get(name) or Pipeline(name, f"{name}_models", description, setup.is_free, result=last)
-        pipelines[name] = replace(found, tables=tables, sources=[*own, *found.sources])
-    return pipelines, resolver.broken
+class Models:
+    """A project's models. Resolving them again analyses only those whose inputs have changed."""
 
+    def __init__(self, setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles) -> None:
+        self.setup, self.shipped, self.files = setup, shipped, files
+        self._analyses, self._lock = Analyses(setup), threading.Lock()
+        self._reads: Mapping[str, set[str]] = {}
 
-def find_broken_by(setup: Setup, shipped: Mapping[str, Pipeline], files: ModelFiles, new: Table) -> list[str]:
-    """Say why each built model that works with the stored tables would break under this one's new columns."""
-    if not setup.store.has_table(new.name):
-        return []
-    after = _resolve(setup, shipped, files, lambda table: new if table.name == new.name else None)
-    below = {new.name}
-    while more := {name for name, read in after.reads.items() if read & below} - below:
-        below |= more
-    if not (suspects := [name for name in below & after.broken.keys() if setup.store.has_table(name)]):
-        return []
-    before = _resolve(setup, shipped, files, partial(_find_stored, setup))
-    return [str(after.broken[name]) for name in sorted(suspects) if name not in before.broken]
+    def join(self) -> tuple[dict[str, Pipeline], dict[str, Broken]]:
+        """Return the pipelines with the models in them, and what is broken."""
+        resolver, setup, pipelines = self._resolve(), self.setup, dict(self.shipped)
+        self._reads = resolver.reads
+        schemas: dict[str, list[Table]] = {name.partition(".")[0]: [] for name in resolver.broken}
+        for table in resolver.tables.values():
+            schemas.setdefault(table.schema, []).append(table)
+        for name, tables in sorted(schemas.items()):
+            own = [source for source in resolver.sources.values() if source.table.schema == name]
+            last = next((table.name for table in reversed(tables) if table.is_built), None)
+            description = f"Builds the models in {setup.settings.models.name}/{name}."
+            new = Pipeline(name, f"{name}_models", description, setup.is_free, result=last)
+            found = pipelines.get(name, new)
+            pipelines[name] = replace(found, tables=tables, sources=[*own, *found.sources])
+        return pipelines, resolver.broken
+
+    def find_broken_by(self, new: Table) -> list[str]:
+        """Say why each built model that works with the stored tables would break under these new columns."""
+        store, below = self.setup.store, {new.name}
+        if not store.has_table(new.name):
+            return []
+        while more := {name for name, read in self._reads.items() if read & below} - below:
+            below |= more
+        after = self._resolve(sorted(below), lambda table: new if table.name == new.name else None)
+        if not (suspects := sorted(name for name in below & after.broken.keys() if store.has_table(name))):
+            return []
+        before = self._resolve(suspects, partial(_find_stored, self.setup))
+        return [str(after.broken[name]) for name in suspects if name not in before.broken]
+
+    def _resolve(
+        self, names: Iterable[str] | None = None, assume: Callable[[Table], Table | None] = lambda table: None
+    ) -> "_Resolver":
+        """Resolve these models, or all. Where `assume` gives a table, readers see its columns instead."""
+        with self._lock, self._analyses:
+            resolver = _Resolver(self.setup, self.shipped, self.files, self._analyses, assume)
+            if names is None:
+                resolver.resolve_all()
+            for name in names or ():
+                resolver.resolve(name)
+        return resolver
 
 
 def _find_stored(setup: Setup, table: Table) -> Table | None:
     snapshot = open_snapshot(setup.store, table)
     return snapshot.stored if snapshot.ledger.declared else None
-
-
-def _resolve(
-    setup: Setup,
-    shipped: Mapping[str, Pipeline],
-    files: ModelFiles,
-    assume: Callable[[Table], Table | None] = lambda table: None,
-) -> "_Resolver":
-    """Resolve every model. Where `assume` gives a table, readers see that one's columns instead."""
-    with open_duckdb(setup.settings.memory_mb, None, threads=1) as engine:
-        engine.connection.execute("set enable_external_access = false")
-        resolver = _Resolver(setup, shipped, files, engine, assume)
-        resolver.resolve_all()
-    return resolver
 
 
 class _Resolver:
@@ -77,10 +83,10 @@ class _Resolver:
         setup: Setup,
         shipped: Mapping[str, Pipeline],
         files: ModelFiles,
-        engine: DuckDBEngine,
+        analyses: Analyses,
         assume: Callable[[Table], Table | None],
     ) -> None:
-        self.setup, self.shipped, self.engine, self.assume = setup, shipped, engine, assume
+        self.setup, self.shipped, self.analyses, self.assume = setup, shipped, analyses, assume
         self.reads: dict[str, set[str]] = {}
         """The tables that each one names, even if it is broken."""
         self.declared = {
@@ -89,15 +95,14 @@ class _Resolver:
         self.models, self.broken = dict(files.models), dict(files.broken)
         self.tables: dict[str, Table] = {}
         self.sources: dict[str, Source] = {}
-        self._audits: dict[str, dict[str, SqlFile]] = {}
-        self._bound: set[str] = set()
+        self._audits: dict[str, dict[str, AuditFile]] = {}
         self._path: list[str] = []
         for name, model in files.models.items():
             with self._blame(name, model.file):
                 self._admit(name, model)
         for name, model in files.audits.items():
-            with self._blame(_name_audit(name), model.file, str(model.declared)):
-                audit = SqlFile(model.file, str(model.declared))
+            with self._blame(_name_audit(name), model.file, sql := str(model.declared)):
+                audit = AuditFile(model.file, sql, analyses.list_reads(model.file, sql))
                 self._audits.setdefault(find_audited_table(name, audit), {})[name] = audit
 
     @contextmanager
@@ -131,7 +136,7 @@ class _Resolver:
 
     def resolve_all(self) -> None:
         for name in [*self.declared, *self.models]:
-            self._resolve(name)
+            self.resolve(name)
         for table, audits in self._audits.items():
             for name, audit in audits.items():
                 if table not in self.broken:
@@ -141,8 +146,8 @@ class _Resolver:
             if broken.audit is not None:
                 self.tables |= {held.name: held for held in hold_back(name, broken, self.tables)}
 
-    def _resolve(self, name: str) -> None:
-        if name in self.tables or name in self.broken:
+    def resolve(self, name: str) -> None:
+        if name in self.tables or name in self.broken or not (name in self.declared or name in self.models):
             return
         self._path.append(name)
         if name in self.declared:
@@ -164,9 +169,8 @@ class _Resolver:
             zone = self._choose_zone(name, inputs)
             pandas = PandasModel(name, model, declared, inputs, self.setup.settings.memory_mb, zone)
             return pandas.declare_as_stored(_find_stored(self.setup, Table(name, "", ())))
-        file = SqlFile(model.file, declared)
-        inputs = self._bind(self._read(file.reads))
-        table = declare_sql_model(name, file, inputs, self.engine)
+        inputs = self._read(self.analyses.list_reads(model.file, declared))
+        table = self.analyses.declare_model(name, model.file, declared, inputs)
         return replace(table, timezone=self._choose_zone(name, inputs))
 
     def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
@@ -185,8 +189,7 @@ class _Resolver:
                 raise DaylakeError(
                     f"it reads itself: {' reads '.join([*self._path[self._path.index(name) :], name])}"
                 )
-            if name in self.declared or name in self.models:
-                self._resolve(name)
+            self.resolve(name)
             if name not in self.tables:
                 raise DaylakeError(self._explain_absent(name))
             table = self.tables[name]
@@ -208,20 +211,16 @@ class _Resolver:
         close = get_close_matches(name, [*self.declared, *self.models], n=1)
         return f"it reads {name}, which does not exist" + (f"; did you mean {close[0]}?" if close else "")
 
-    def _bind(self, tables: dict[str, Table]) -> dict[str, Table]:
-        for name in tables.keys() - self._bound:
-            self.engine.bind(name, TableFiles(tables[name], ()))
-            self._bound.add(name)
-        return tables
-
     def _add_audits(self, table: Table) -> Table:
         for name, file in self._audits.get(table.name, {}).items():
             with self._blame(_name_audit(name), file.file, file.sql):
                 if not table.is_built:
                     raise DaylakeError(f"{table.name} is not built by daylake; audit a model that reads it")
                 others = self._read([other for other in file.reads if other != table.name])
-                is_known = all(one.columns for one in self._bind({table.name: table, **others}).values())
-                audit = declare_audit(name, file, table, self.engine if is_known else None)
+                read = {table.name: table, **others}
+                is_known = all(one.columns for one in read.values())
+                columns = self.analyses.describe_audit(file.file, file.sql, read) if is_known else []
+                audit = declare_audit(name, file, table, columns)
                 if any(other.name == audit.name for other in list_audits(table)):
                     raise DaylakeError(f"{table.name} has an audit {audit.name} already; rename the file")
                 unread = others.keys() - {source.table for source in table.inputs}

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource, SqlSource
+from daylake.ingest.listing import list_files
 from daylake.ingest.sources import Reader, Source
+from daylake.project.models.analyses import fingerprint_release
 from daylake.project.models.files import Model
 from daylake.project.pipelines import Setup
 from daylake.settings.sections import resolve_path
@@ -53,10 +55,16 @@ def declare_source(name: str, model: Model, declared: OwnSource, rejected: Table
 
         apply_personal(setup.store, name, declared, landed, rejected, settings.memory_mb)
 
+    def glance() -> object:
+        assert isinstance(declared, FileSource)
+        files = list_files(resolve_path(declared.path, folder), f"path of {name}", settings.home)
+        stamps = [(file.name, file.stamp()) for file in files]
+        return fingerprint_release(), replace(declared, parse=None), model.code, stamps
+
     if isinstance(declared, SqlSource):
         is_server = not declared.url.startswith("sqlite")
         return Source(landed, rejected, open_reader, "sql", hides_changes=is_server, repair=repair)
-    return Source(landed, rejected, open_reader, repair=repair)
+    return Source(landed, rejected, open_reader, repair=repair, glance=glance)
 
 
 def declare_source_table(name: str, model: Model, declared: OwnSource, landed: Table) -> Table:

@@ -9,23 +9,24 @@ from sqlglot import exp
 
 from daylake.engines.duckdb import DuckDBEngine, explain_error
 from daylake.errors import DaylakeError
+from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.storage.staging import PERIOD
 from daylake.tables import queries
 from daylake.tables.calls import READS_FILE, inspect_query
-from daylake.tables.declarations import Column, Input, Origin, Personal, Table
+from daylake.tables.declarations import Column, Input, Table
 from daylake.tables.headers import read_header, read_windows, split_names
 from daylake.tables.lineage import trace_columns
 from daylake.tables.proof.windows import choose_window, prove_windows
 from daylake.tables.sql import render
 
-DAY_NAMES = ("day", "date")
-_BY_SENSITIVITY: Sequence[Personal] = ("sensitive", "hashed", "coarsened")
 
-
-@dataclass(frozen=True)
+@dataclass
 class SqlFile:
+    """A query, with what its text alone decides."""
+
     file: str
     sql: str
+    _varies: bool | None = None
 
     @cached_property
     def query(self) -> exp.Query:
@@ -35,6 +36,29 @@ class SqlFile:
     def reads(self) -> list[str]:
         return queries.list_tables(self.query)
 
+    def inspect(self, engine: DuckDBEngine) -> bool:
+        """Refuse it if it reads anything but tables. Return whether it uses the clock or chance."""
+        if self._varies is None:
+            self._varies = inspect_query(render(self.sql, {}), self.reads, engine.fetch)
+        return self._varies
+
+    def describe(self, engine: DuckDBEngine) -> list[Column]:
+        """Return its columns. The engine has the tables that it reads."""
+        try:
+            columns = engine.describe(render(self.sql, {}))
+        except duckdb.PermissionException:
+            raise DaylakeError(READS_FILE) from None
+        except duckdb.CatalogException as error:
+            raise DaylakeError(
+                f"{explain_error(error)} A table is named with its schema, as stocks.silver"
+            ) from None
+        except duckdb.Error as error:
+            raise DaylakeError(explain_error(error)) from None
+        names = [column.name.lower() for column in columns]
+        if twice := next((name for name in names if names.count(name) > 1 or name == PERIOD), None):
+            raise DaylakeError(f"it has two columns named {twice}; rename one with AS")
+        return columns
+
 
 def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], engine: DuckDBEngine) -> Table:
     """The engine has every input whose columns are known."""
@@ -42,7 +66,7 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
     windows, day = read_windows(header), header.get("day")
     if unread := sorted(windows.keys() - inputs.keys()):
         raise DaylakeError(f"its header gives a window for {unread[0]}, which its SQL does not read")
-    varies = inspect_query(render(model.sql, {}), inputs, engine.fetch)
+    varies = model.inspect(engine)
     whole = tuple(map(Input.whole, inputs))
     table = Table(
         name,
@@ -60,12 +84,13 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
             key=split_names(header.get("key")),
             files_by="month",
         )
-    columns = describe_query(engine, model.sql)
+    columns = model.describe(engine)
     day = _find_day(columns, day)
     key = tuple(find_column(columns, part, "key").name for part in split_names(header.get("key")))
     is_summary = bool(model.query.find(exp.Group, exp.Distinct))
     names = {source: table.column_names for source, table in inputs.items()}
-    scope = queries.resolve_columns(model.query, names)
+    # Resolving changes the tree, and parsing the text again is quicker than copying it.
+    scope = queries.resolve_columns(vars(model).pop("query"), names)
     if scope and len(queries.list_outputs(scope)) != len(columns):
         scope = None
     traces = trace_columns(scope, len(columns), names)
@@ -93,30 +118,6 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
         inputs=read,
         lineage={column.name: trace.origins for column, trace in zip(columns, traces, strict=True)},
     )
-
-
-def describe_query(engine: DuckDBEngine, sql: str) -> list[Column]:
-    try:
-        columns = engine.describe(render(sql, {}))
-    except duckdb.PermissionException:
-        raise DaylakeError(READS_FILE) from None
-    except duckdb.CatalogException as error:
-        raise DaylakeError(
-            f"{explain_error(error)} A table is named with its schema, as stocks.silver"
-        ) from None
-    except duckdb.Error as error:
-        raise DaylakeError(explain_error(error)) from None
-    names = [column.name.lower() for column in columns]
-    if twice := next((name for name in names if names.count(name) > 1 or name == PERIOD), None):
-        raise DaylakeError(f"it has two columns named {twice}; rename one with AS")
-    return columns
-
-
-def find_column(columns: Sequence[Column], name: str, role: str) -> Column:
-    for column in columns:
-        if column.name.lower() == name.lower():
-            return column
-    raise DaylakeError(f"its {role} names {name}, but its columns are {', '.join(c.name for c in columns)}")
 
 
 def _find_day(columns: Sequence[Column], declared: str | None) -> str | None:
@@ -150,14 +151,3 @@ def _guess_day(query: exp.Query, declared: str | None, inputs: Mapping[str, Tabl
         return None if declared.lower() == "none" else declared
     passed = [source.day for source in inputs.values()] if query.is_star else []
     return next((name for name in DAY_NAMES if name in {*map(str.lower, query.named_selects), *passed}), None)
-
-
-def inherit(
-    column: Column, origins: Sequence[Origin], exposed: Sequence[Origin], inputs: Mapping[str, Table]
-) -> Column:
-    """A column is personal if it can show the value of one that is. One passed on keeps its description."""
-    found = {origin: inputs[origin[0]].pick(origin[1])[0] for origin in origins}
-    kinds = {found[origin].personal for origin in exposed}
-    passed = [one.description for one in found.values() if one.name == column.name and len(found) == 1]
-    personal = next((kind for kind in _BY_SENSITIVITY if kind in kinds), None)
-    return replace(column, description="".join(passed), personal=personal)
