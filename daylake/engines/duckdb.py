@@ -27,18 +27,21 @@ _TYPES = {
     **{"ubigint": "decimal(20,0)", "float": "double", "double": "double"},
     **{"boolean": "boolean", "date": "date", "blob": "binary"},
 }  # fmt: skip
+CELLS_PER_MB = 10_000
+"""Rows of this many values in all, for each megabyte that the engine may use, are audited in memory."""
+_HELD = "daylake_held"
 _QUIET = "set enable_progress_bar = false"
 
 
 class DuckDBEngine:
     writes_to_storage = False
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self.connection, self.is_stopped = connection, False
+    def __init__(self, connection: duckdb.DuckDBPyConnection, memory_mb: int) -> None:
+        self.connection, self.memory_mb, self.is_stopped = connection, memory_mb, False
 
     def open_session(self, name: str) -> "DuckDBEngine":
         """Return another connection to the same database, whose views are its own."""
-        session = DuckDBEngine(self.connection.cursor())
+        session = DuckDBEngine(self.connection.cursor(), self.memory_mb)
         session.fetch(f"attach ':memory:' as {identifier(name)}; use {identifier(name)}; {_QUIET}")
         return session
 
@@ -73,14 +76,36 @@ class DuckDBEngine:
         self.fetch(f"set timezone = {literal(request.timezone)}")
         for name, files in request.inputs.items():
             self.bind(name, files)
-        written: dict[str, dict[str, int]] = {}
-        if request.query:
-            options = f"format parquet, partition_by ({PERIOD}), write_bloom_filter false, return_stats"
-            for file in self._copy(f"copy ({request.query}) to {literal(folder)} ({options})", folder):
-                written.setdefault(file["partition_keys"][PERIOD], {})[file["filename"]] = file["count"]
+        query, table, written = request.query, request.table, dict[str, dict[str, int]]()
+        cells = (request.expected_rows or 0) * len(table.columns)
+        if query and request.expected_rows is not None and cells <= self.memory_mb * CELLS_PER_MB:
+            wanted = "true" if request.days is None else within(table.day_sql, request.days)
+            self.fetch(f"create or replace temp table {_HELD} as {query}")
+            self.fetch(
+                f"create or replace view staged as select * exclude ({PERIOD}) from {_HELD} where {wanted}"
+            )
+            results = self._audit(request)
+            unchanged = ", ".join(map(literal, ["", *request.find_unchanged(results)]))
+            return self._write(f"from {_HELD} where {PERIOD} not in ({unchanged})", folder), results
+        if query:
+            written = self._write(query, folder)
             paths = tuple(path for group in written.values() for path in group)
-            self.bind("staged", TableFiles(request.table, paths, request.days))
-        return written, {name: self.fetch(sql) for name, sql in request.audit_queries.items()}
+            self.bind("staged", TableFiles(table, paths, request.days))
+        return written, self._audit(request)
+
+    def release(self) -> None:
+        """Free the memory of the rows that were last staged."""
+        self.connection.execute(f"drop table if exists {_HELD}")
+
+    def _audit(self, request: StageRequest) -> Results:
+        return {name: self.fetch(sql) for name, sql in request.audit_queries.items()}
+
+    def _write(self, query: str, folder: str) -> dict[str, dict[str, int]]:
+        written: dict[str, dict[str, int]] = {}
+        options = f"format parquet, partition_by ({PERIOD}), write_bloom_filter false, return_stats"
+        for file in self._copy(f"copy ({query}) to {literal(folder)} ({options})", folder):
+            written.setdefault(file["partition_keys"][PERIOD], {})[file["filename"]] = file["count"]
+        return written
 
     def _copy(self, statement: str, folder: str) -> list[dict[str, Any]]:
         """Threads that each count on the same free memory can run out of it, where one alone would spill."""
@@ -103,9 +128,9 @@ def _select(files: TableFiles) -> str:
         return empty
     paths = ", ".join(map(literal, fetch_files(files)))
     if files.hive_keys is None:
-        instants = ", ".join(_read_column(column) for column in columns if column.type == "timestamp")
-        rows = f"read_parquet([{paths}], hive_partitioning = false)"
-        query = f"select * {instants and f'replace ({instants})'} from {rows}"
+        # A file that is shared with another table may have more columns.
+        named = ", ".join(map(_read_column, columns))
+        query = f"select {named} from read_parquet([{paths}], hive_partitioning = false)"
     else:
         hive = f"hive_partitioning = {bool(files.hive_keys)}, hive_types_autocast = false"
         typed = ", ".join(cast(identifier(column.name), column) for column in columns)
@@ -118,6 +143,8 @@ def _select(files: TableFiles) -> str:
 def _read_column(column: Column) -> str:
     """Select a column of a file. Spark's older timestamps carry no zone, and are in UTC."""
     name = identifier(column.name)
+    if column.type != "timestamp":
+        return name
     in_utc = f"timezone('UTC', cast({name} as timestamp))"
     return cast(f"if(typeof({name}) = 'TIMESTAMP WITH TIME ZONE', {name}, {in_utc})", column)
 
@@ -152,7 +179,7 @@ def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) 
         config["threads"] = threads
     with duckdb.connect(config=config) as connection:
         connection.execute(f"set global timezone = 'UTC'; {_QUIET}")
-        yield DuckDBEngine(connection)
+        yield DuckDBEngine(connection, memory_mb)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What a transaction asks of an engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -26,6 +26,10 @@ class StageRequest:
     days: tuple[Window, ...] | None = None
     """The days of the written rows that the audit queries see as `staged`."""
     audit_queries: Mapping[str, str] = field(default_factory=dict)
+    expected_rows: int | None = None
+    """About how many rows the query gives, if that is known. An engine may audit few enough in memory."""
+    find_unchanged: Callable[[Results], Collection[str]] = lambda results: ()
+    """Returns the periods whose rows need not be written, given the results of the audit queries."""
 
     @property
     def timezone(self) -> str:

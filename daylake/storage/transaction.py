@@ -41,6 +41,8 @@ class Transaction:
         self.base, self.scratch = base, scratch
         self.remote_scratch = f"{STAGING}/{uuid4().hex}"
         """Inside the store, for an engine that writes to object storage."""
+        self.rewritten: frozenset[date] = frozenset()
+        """The days whose files are replaced even if their rows are the same."""
         self._dropped: set[date] = set()
         self.restart(base.table)
 
@@ -71,6 +73,7 @@ class Transaction:
         parameters: Parameters | None = None,
         inputs: Mapping[str, TableFiles] | None = None,
         audited: bool = True,
+        expected_rows: int | None = None,
     ) -> None:
         """Stage and audit the query's rows in place of those of `days`, or of the whole table.
 
@@ -90,7 +93,18 @@ class Transaction:
             inputs["published"] = self.base.files(None if days is None else to_ranges(earlier))
             queries[_EQUAL] = select_equal_days(table, "staged", "published")
         windows = None if days is None else tuple(to_ranges(days))
-        request = StageRequest(table, self._add_period(query), inputs, windows, queries)
+        spared = (
+            periods - self._replaced - self._files.keys() - {*map(table.period_of, self.rewritten | dropped)}
+        )
+
+        def find_unchanged(results: Results) -> set[str]:
+            moved = covered.intersection(filled).union(day for day, *_ in results.get(_COUNTS, ()))
+            moved.difference_update(day for (day,) in results.get(_EQUAL, ()))
+            return spared.difference(map(table.period_of, moved)) if _EQUAL in results else set()
+
+        request = StageRequest(
+            table, self._add_period(query), inputs, windows, queries, expected_rows, find_unchanged
+        )
         files, results = engine.stage(request, self.name_folder(engine))
         if not all(re.fullmatch(r"\d{4}(-\d\d)+", period) for period in files):
             raise AuditError(
@@ -101,8 +115,9 @@ class Transaction:
             )
         counted = self._read(results, None if days is None else covered) if audited else {}
         self.days |= dict.fromkeys(covered | dropped, EMPTY) | counted
-        self._replaced |= periods
-        self._take(files)
+        unchanged = find_unchanged(results)
+        self._replaced |= periods - unchanged
+        self._take({period: found for period, found in files.items() if period not in unchanged})
 
     def append(self, engine: Engine, files: PeriodFiles) -> None:
         """Stage and audit files that a reader wrote, to go beside those that are there."""
@@ -112,7 +127,7 @@ class Transaction:
         self._take(files)
 
     def link(self, engine: Engine, source: Snapshot, days: Collection[date], parameters: Parameters) -> None:
-        """Stage and audit another table's days as its own files, which never change.
+        """Stage and audit whole files of another table, which has this one's columns and maybe more.
 
         On disk they become hard links. In object storage, the commit has the server copy them.
         """
@@ -125,10 +140,21 @@ class Transaction:
                     file = str(link)
                 links[file] = rows
         inputs = {"staged": self._gather(files), source.table.name: source.files(to_ranges(days))}
-        counted = self._read(self.ask(engine, inputs, self._write_queries(parameters)), set(days))
+        old, theirs = self._old.days, {day: source.ledger.days.get(day, EMPTY) for day in days}
+        # An exact copy takes its input's versions, so a day that still has that version needs no comparing.
+        is_copy, queries = self.table.shape == source.stored.shape, self._write_queries(parameters)
+        alike = [day for day in days if day in old and 0 < old[day].rows == theirs[day].rows]
+        if doubtful := to_ranges(
+            day for day in alike if not is_copy or old[day].content != theirs[day].content
+        ):
+            inputs["published"] = self.base.files(doubtful)
+            inputs["doubtful"] = replace(inputs["staged"], days=tuple(doubtful))
+            queries[_EQUAL] = select_equal_days(self.table, "doubtful", "published")
+        counted = self._read(self.ask(engine, inputs, queries), set(days))
         for day in days:
-            content = source.ledger.days.get(day, EMPTY).content
-            self.days[day] = counted.get(day, EMPTY)._replace(content=content)
+            found = counted.get(day, EMPTY)
+            is_new = is_copy and found.content != old.get(day, EMPTY).content
+            self.days[day] = found._replace(content=theirs[day].content) if is_new else found
         self._replaced |= files.keys()
         self._take(files)
 
@@ -202,15 +228,14 @@ class Transaction:
         self,
         fingerprints: Mapping[date, str] | None = None,
         notes: Mapping[str, Any] | None = None,
-        rewrite: Collection[date] = (),
         cause: str = "",
     ) -> Ledger:
-        """Commit the staged days. Files whose rows did not change stay, unless a day is in `rewrite`."""
+        """Commit the staged days. Files whose rows did not change stay, unless a day is `rewritten`."""
         from daylake.storage.commits import commit
 
         table, old, ledger = self.table, self._old, self.write_ledger(fingerprints, notes)
         changed = self.find_changed()
-        periods = {table.period_of(day) for day in changed.union(rewrite)}
+        periods = {table.period_of(day) for day in changed | self.rewritten}
         is_new = self.is_reshaped and bool(self.days or notes)
         # As they are stored, since a tuple in the notes comes back as a list.
         if not periods and not is_new and replace(ledger, declared=old.declared).dump() == old.dump():

@@ -79,6 +79,7 @@ class _TableBuild:
     def __init__(self, state: LakeState, transaction: Transaction, engines: Engines, scope: Scope) -> None:
         self.state, self.transaction, self.engines, self.scope = state, transaction, engines, scope
         self.table, self.old = transaction.table, transaction.base.ledger
+        transaction.rewritten = scope.forced
         self.is_indivisible = self.table.is_whole or transaction.is_reshaped
 
     def run(self, retry: bool) -> Outcome:
@@ -142,9 +143,7 @@ class _TableBuild:
             self._keep_only_current_days()
         fingerprints = planner.fingerprint(state, table, transaction.days)
         changed = transaction.find_changed() | (transaction.days.keys() - self.old.days.keys())
-        ledger = transaction.publish(
-            fingerprints, rewrite=self.scope.forced, cause=self._explain(fingerprints)
-        )
+        ledger = transaction.publish(fingerprints, cause=self._explain(fingerprints))
         if state.graph.sets_calendar(table):
             write_span(state.graph.store, table, ledger)
         return Outcome(frozenset(transaction.days), frozenset(changed))

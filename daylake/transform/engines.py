@@ -60,6 +60,7 @@ class Engines(ExitStack):
         try:
             yield session
         finally:
+            session.release()
             self._idle.append(session)
 
     def interrupt(self) -> None:

@@ -2,12 +2,10 @@
 
 import logging
 import sys
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import pairwise
-from pathlib import Path
 from uuid import uuid4
 
 import duckdb
@@ -15,7 +13,6 @@ import duckdb
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import BadDaysError, DaylakeError, MemoryLimitError
 from daylake.settings import Settings
-from daylake.storage.folder_interface import MAX_COPY_BYTES
 from daylake.storage.staging import Cluster, Engine
 from daylake.storage.transaction import Transaction, select_typed
 from daylake.tables.days import ALL_DAYS, Window, describe
@@ -27,12 +24,12 @@ from daylake.tables.sql import (
     literal,
     render,
     select_nothing,
-    split_tokens,
 )
 from daylake.transform import planner
 from daylake.transform.engines import find_cluster
 from daylake.transform.graph import LakeState
 from daylake.transform.privacy import explain_safely
+from daylake.transform.sharing import find_shared_days
 from daylake.transform.spreading import compute_on
 
 ROWS_PER_MB = 1_000
@@ -114,21 +111,29 @@ class Stager:
         return list(planner.split(self.state, self.table, days, *limits))
 
     def _stage_batch(self, batch: Batch, computed: TableFiles | None = None) -> None:
-        transaction, inputs = self.transaction, self.find_inputs(batch)
-        if batch and self._can_link():
-            original = self.state.snapshot(self.table.inputs[0].table)
-            transaction.link(self.engine, original, batch, self.list_parameters())
-        else:
-            sql, read = (
-                self._select_computed(computed, inputs) if computed else self.write_query(inputs, batch)
+        transaction, parameters = self.transaction, self.list_parameters()
+        if shared := find_shared_days(self.state, transaction, self.engine, self.settings, batch):
+            transaction.link(self.engine, self.state.snapshot(self.table.inputs[0].table), shared, parameters)
+            if not (batch := [day for day in batch or () if day not in shared]):
+                return
+        inputs = self.find_inputs(batch)
+        sql, read = self._select_computed(computed, inputs) if computed else self.write_query(inputs, batch)
+        try:
+            transaction.stage(
+                self.engine, sql, batch, parameters, read, expected_rows=self.count_rows(inputs)
             )
-            try:
-                transaction.stage(self.engine, sql, batch, self.list_parameters(), read)
-            except duckdb.OutOfMemoryException:
-                if "$from_key" not in (self.table.sql or ""):
-                    raise
-                parts = {"parts": self._compute_in_parts(batch)}
-                transaction.stage(self.engine, "from parts", batch, self.list_parameters(), {**read, **parts})
+        except duckdb.OutOfMemoryException:
+            if "$from_key" in (self.table.sql or ""):
+                sql, read = "from parts", {**read, "parts": self._compute_in_parts(batch)}
+            transaction.stage(self.engine, sql, batch, parameters, read)
+
+    def count_rows(self, inputs: Mapping[str, TableFiles]) -> int:
+        """Return how many rows these days of the inputs have."""
+        return sum(
+            self.state.ledger(name).rows_in(window)
+            for name, files in inputs.items()
+            for window in ([ALL_DAYS] if files.days is None else files.days)
+        )
 
     def _compute_in_parts(self, batch: Batch) -> TableFiles:
         """For a day that is too large for the memory, since DuckDB cannot spill every aggregate."""
@@ -151,22 +156,6 @@ class Stager:
             except duckdb.Error:
                 days = days[: len(days) // 2]
         return days[0]
-
-    def _can_link(self) -> bool:
-        """Whether the SQL passes its input on unchanged, and both keep a file for each day.
-
-        Databricks could not audit the links, since it reads a table's files only through that table.
-        """
-        table = self.table
-        if len(table.inputs) != 1 or table.files_by != "day" or self.settings.engine == "databricks":
-            return False
-        source = self.state.graph.tables[table.inputs[0].table]
-        copies = split_tokens(table.sql or "") == split_tokens(f"select * from {source.name}")
-        if not copies or table.shape != source.shape:
-            return False
-        if self.state.graph.store.is_remote:
-            return self.state.snapshot(source.name).largest_file_bytes <= MAX_COPY_BYTES
-        return _has_links(self.transaction.scratch)
 
     def _compute(self, inputs: Mapping[str, TableFiles], batch: Batch) -> TableFiles:
         table = self.table
@@ -222,14 +211,3 @@ def settle_columns(table: Table, parts: Sequence[TableFiles], keeps_columns: boo
         raise DaylakeError(f"{table.name} has no columns yet, since its inputs have no rows on these days.")
     columns = unite_columns([table.columns if keeps_columns else (), *(one.columns for one in found)])
     return replace(found[0], columns=columns)
-
-
-def _has_links(folder: Path) -> bool:
-    """Some file systems, such as exFAT, have no hard links."""
-    with tempfile.TemporaryDirectory(dir=folder) as trial:
-        Path(trial, "file").touch()
-        try:
-            Path(trial, "link").hardlink_to(Path(trial, "file"))
-        except OSError:
-            return False
-    return True

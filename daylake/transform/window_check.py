@@ -70,12 +70,7 @@ class WindowCheck:
     ) -> tuple[Engine, str, dict[str, TableFiles]]:
         """The engine that suits these inputs' size, and its SQL for the days' rows with all that it reads."""
         stager = self.stager
-        rows = sum(
-            self.state.ledger(name).rows_in(window)
-            for name, files in inputs.items()
-            for window in ([ALL_DAYS] if files.days is None else files.days)
-        )
-        is_large = rows > LOCAL_ROWS and not isinstance(stager.engine, DuckDBEngine)
+        is_large = stager.count_rows(inputs) > LOCAL_ROWS and not isinstance(stager.engine, DuckDBEngine)
         cluster = find_cluster(stager.settings, self.state.graph.store) if is_large else None
         sql, read = stager.write_query(inputs, cluster=cluster)
         return stager.engine if is_large else self.engine, select_typed(self.table, sql, [days]), read

@@ -1,0 +1,82 @@
+"""Finding the days for which a table can share its input's files, as it only selects columns of them."""
+
+import re
+import tempfile
+from datetime import date
+from pathlib import Path
+
+from daylake.settings import Settings
+from daylake.storage.folder_interface import MAX_COPY_BYTES
+from daylake.storage.staging import Engine
+from daylake.storage.transaction import Transaction
+from daylake.tables.days import UNDATED, to_ranges
+from daylake.tables.declarations import Table
+from daylake.tables.sql import identifier, split_tokens
+from daylake.transform.graph import LakeState
+
+_COMPARISON = re.compile(r"(\w+) = ('\w*')")
+
+
+def find_shared_days(
+    state: LakeState, transaction: Transaction, engine: Engine, settings: Settings, batch: list[date] | None
+) -> set[date]:
+    """Return those of the days whose files in the input hold just the rows that the table would get.
+
+    Databricks could not audit such files, since it reads a table's files only through that table.
+    """
+    table = transaction.table
+    if (
+        len(table.inputs) != 1
+        or table.compute
+        or settings.engine == "databricks"
+        or (table.day and not batch)
+    ):
+        return set()
+    snapshot = state.snapshot(table.inputs[0].table)
+    if snapshot.table.locate or (condition := _read_selection(table, snapshot.stored)) is None:
+        return set()
+    is_remote = snapshot.store.is_remote
+    if snapshot.largest_file_bytes > MAX_COPY_BYTES if is_remote else not _has_links(transaction.scratch):
+        return set()
+    days = set(batch or [UNDATED])
+    others = {*snapshot.ledger.filled, *transaction.base.ledger.filled} - days
+    mixed = set(map(table.period_of, others))
+    days = {day for day in days if table.period_of(day) not in mixed}
+    if days and condition:
+        dropped = f"select {table.day_sql} from given where ({condition}) is not true limit 1"
+        if transaction.ask(engine, {"given": snapshot.files(to_ranges(days))}, {"dropped": dropped})[
+            "dropped"
+        ]:
+            return set()
+    return days
+
+
+def _read_selection(table: Table, source: Table) -> str | None:
+    """Return the SQL's condition, which may be empty, or None unless it passes on columns as they are.
+
+    The only condition that it knows is that a column equals a word. No personal column may be left out.
+    """
+    kept = {(column.name, column.type) for column in table.columns}
+    offered = {(column.name, column.type): column for column in source.columns}
+    if (table.day, table.files_by) != (source.day, source.files_by) or not kept <= offered.keys():
+        return None
+    if any(column.personal for shape, column in offered.items() if shape not in kept):
+        return None
+    plain = {identifier(name): name.lower() for name in [*table.column_names, *source.name.split(".")]}
+    words = " ".join(plain.get(word, word) for word in split_tokens(table.sql or ""))
+    selection, _, condition = words.partition(" where ")
+    lists = ["*", " , ".join(table.column_names).lower()]
+    if selection not in [f"select {names} from {source.name.replace('.', ' . ')}" for names in lists]:
+        return None
+    return condition if not condition or _COMPARISON.fullmatch(condition) else None
+
+
+def _has_links(folder: Path) -> bool:
+    """Some file systems, such as exFAT, have no hard links."""
+    with tempfile.TemporaryDirectory(dir=folder) as trial:
+        Path(trial, "file").touch()
+        try:
+            Path(trial, "link").hardlink_to(Path(trial, "file"))
+        except OSError:
+            return False
+    return True
