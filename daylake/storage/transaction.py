@@ -1,7 +1,7 @@
 """Audit, then publish: a transaction gathers staged days of one table and commits them all or none."""
 
+import random
 import re
-import secrets
 import shutil
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -150,7 +150,10 @@ class Transaction:
             inputs["published"] = self.base.files(doubtful)
             inputs["doubtful"] = replace(inputs["staged"], days=tuple(doubtful))
             queries[_EQUAL] = select_equal_days(self.table, "doubtful", "published")
-        counted = self._read(self.ask(engine, inputs, queries), set(days))
+        # The input's own audit has shown that these rows have no key twice.
+        passed: Results = {"unique_key": []} if self.table.key == source.stored.key else {}
+        queries = {name: sql for name, sql in queries.items() if name not in passed}
+        counted = self._read({**passed, **self.ask(engine, inputs, queries)}, set(days))
         for day in days:
             found = counted.get(day, EMPTY)
             is_new = is_copy and found.content != old.get(day, EMPTY).content
@@ -212,7 +215,7 @@ class Transaction:
         """The ledger that the commit would have."""
         staged = self.days
         if fingerprints:
-            staged = {day: new._replace(inputs=fingerprints[day]) for day, new in staged.items()}
+            staged = {day: Day(*new[:2], fingerprints[day], *new[3:]) for day, new in staged.items()}
         return Ledger(
             {
                 day: found
@@ -301,13 +304,15 @@ class Transaction:
         audits = [audit for audit in list_audits(self.table) if not audit.whole]
         warnings = judge(self.table, audits, results, days)
         equal = {day for (day,) in results.get(_EQUAL, ())}
-        names = [*self.table.totals, *self.table.tallies]
+        # A generator of its own, since a user's Python may have seeded the shared one.
+        names, versions = [*self.table.totals, *self.table.tallies], random.Random()
         return {
             day: Day(
                 int(rows),
-                self._old.days[day].content if day in equal else secrets.randbits(64),
-                warnings={name: found[day] for name, found in warnings.items() if day in found} or None,
-                totals=dict(zip(names, map(str, sums), strict=True)) or None,
+                self._old.days[day].content if day in equal else versions.getrandbits(64),
+                "",
+                {name: found[day] for name, found in warnings.items() if day in found} or None,
+                dict(zip(names, map(str, sums), strict=True)) if names else None,
             )
             for day, rows, *sums in results[_COUNTS]
         }
