@@ -12,7 +12,10 @@ import psutil
 
 from benchmarks.measure import missed
 
-NAMES = ["stocks", "ikyu", "history", "ui", "glue", "models", "interfaces", "fanout", "layouts", "shapes"]
+NAMES = [
+    "project", "stocks", "ikyu", "history", "ui", "glue",
+    "models", "interfaces", "fanout", "layouts", "shapes",
+]  # fmt: skip
 """`scale` and `cluster` take long, and run only when they are named."""
 
 # A checkout would otherwise be compiled anew by each command, as no installed peer is.

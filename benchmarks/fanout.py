@@ -1,7 +1,6 @@
 """10,000 ids through three empty steps, from listing to closing, with a status for each id and step."""
 
 import sys
-from datetime import date
 from pathlib import Path
 
 from benchmarks.measure import measure, peer, show, target
@@ -16,8 +15,8 @@ def three(item: Item) -> None: ...
 
 
 def run_day(number: int) -> None:
+    """List a day, then launch what the sensor asks for, as the daemon would but in this process."""
     import dagster as dg
-    from daylake.orchestration.fanout.runs import run_fan_out
 
     from daylake.orchestration.instance import open_instance
     from daylake.project.loading import load_project
@@ -25,7 +24,17 @@ def run_day(number: int) -> None:
     fan = FanOut("empty", lambda _: range(IDS), [one, two, three])
     with open_instance(load_project()) as instance:
         definitions = fan.definitions(dg.DailyPartitionsDefinition("2024-01-01"))
-        assert run_fan_out(fan, definitions, instance, [date(2024, 1, number)]) == []
+        find_job = definitions.resolve_job_def
+        find_job("empty_list").execute_in_process(instance=instance, partition_key=f"2024-01-{number:02}")
+        while True:
+            with dg.build_sensor_context(instance, definitions=definitions) as context:
+                tick = definitions.resolve_sensor_def("empty_sensor").evaluate_tick(context)
+            if not tick.run_requests:
+                break
+            for added in tick.dynamic_partitions_requests:
+                instance.add_dynamic_partitions(added.partitions_def_name, added.partition_keys)
+            for request in tick.run_requests:
+                find_job(request.job_name).execute_in_process(request.run_config, instance, tags=request.tags)
         assert len(instance.get_materialized_partitions(dg.AssetKey(["empty", "three"]))) == IDS * number
 
 

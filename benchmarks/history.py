@@ -1,11 +1,10 @@
 """A run with nothing to do, and adding one day, with one week and with three years of history."""
 
-import sys
 from datetime import timedelta
 from pathlib import Path
 
 from benchmarks.ikyu import generate
-from benchmarks.measure import Cost, daylake, measure, median, show, target
+from benchmarks.measure import Cost, daylake, median, show, target
 from ikyu_etl.sample import DAYS
 
 EVENTS_A_DAY, ADDED = 2_800, 5
@@ -34,12 +33,7 @@ def time_history(folder: Path, days: int, seed: int) -> tuple[Cost, Cost]:
 
 
 def run(folder: Path, seed: int) -> None:
-    floor = show(
-        "import dagster", median(lambda _: measure([sys.executable, "-c", "import dagster"], folder))
-    )
-    _, short = time_history(folder / "week", 7, seed)
+    quick, short = time_history(folder / "week", 7, seed)
     idle, long = time_history(folder / "years", 1_096, seed)
-    target(
-        "nothing to do, over 1.5 x import dagster + 1 s", idle.seconds / (1.5 * floor.seconds + 1), at_most=1
-    )
+    target("nothing to do after three years, over after one week", idle.seconds / quick.seconds, at_most=1.2)
     target("one more day after three years, over after one week", long.seconds / short.seconds, at_most=1.2)

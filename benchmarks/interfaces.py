@@ -66,6 +66,10 @@ def time_commands(folder: Path, settings: dict[str, object]) -> Cost:
     if not settings:
         target("seconds of query above its floor", query.seconds - floor.seconds, at_most=0.15)
         target("seconds of read above its floor", read.seconds - plain.seconds, at_most=0.15)
+    # The command makes no Dagster instance, and this one should start out knowing what is built.
+    report = "from daylake.orchestration.sync import report_to_instance as report; "
+    report += "from daylake.project.loading import load_project; report(load_project())"
+    show("telling a new Dagster instance of the lake", measure([sys.executable, "-c", report], folder, env))
     selection = ["--select", "group:ikyu", "--partition-range", f"{DAYS.first}...{DAYS.last}"]
     command = [BIN / "dagster", "asset", "materialize", "-m", "daylake.definitions", *selection]
     show(

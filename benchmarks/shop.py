@@ -26,22 +26,22 @@ products = daylake.file_source("products.csv", types={"id": "bigint", "margin": 
 FILES = {"orders": "read_parquet('orders/*.parquet')", "products": "read_csv('products.csv')"}
 
 
-def write_orders(folder: Path, first: int, days: int, seed: int) -> None:
+def write_orders(folder: Path, first: int, days: int, seed: int, orders_a_day: int = ORDERS_A_DAY) -> None:
     """One file with the orders of these days, which count from the first."""
     (folder / "orders").mkdir(parents=True, exist_ok=True)
     duckdb.sql(f"""
         copy (
-            select i as id, date '{FIRST_DAY}' + (i // {ORDERS_A_DAY})::int as day,
+            select i as id, date '{FIRST_DAY}' + (i // {orders_a_day})::int as day,
                 (hash(i, {seed}, 1) % 50000)::bigint as customer,
                 (hash(i, {seed}, 2) % 1000)::bigint as product,
                 (hash(i, {seed}, 3) % 20000)::bigint as cents
-            from range({first * ORDERS_A_DAY}, {(first + days) * ORDERS_A_DAY}) as t (i)
+            from range({first * orders_a_day}, {(first + days) * orders_a_day}) as t (i)
         ) to '{folder}/orders/{FIRST_DAY + timedelta(first)}.parquet'
     """)
 
 
-def write_data(folder: Path, seed: int) -> None:
-    write_orders(folder, 0, DAYS, seed)
+def write_data(folder: Path, seed: int, orders_a_day: int = ORDERS_A_DAY) -> None:
+    write_orders(folder, 0, DAYS, seed, orders_a_day)
     products = (f"{id},kind {id // 125},{1 + (id + seed) % 7}\n" for id in range(1000))
     (folder / "products.csv").write_text("id,category,margin\n" + "".join(products))
 

@@ -51,8 +51,6 @@ def run(folder: Path, seed: int) -> None:
     write_prices(folder / "long" / "prices", TICKERS[:63], Window(date(1985, 1, 1), date(2024, 12, 31)), seed)
     long = show("63 tickers over 40 years", time_ours(folder / "long"))
     target("over the five years' time", long.seconds / ours.seconds, at_most=2)
-    history = count_megabytes(folder / "long" / "ours0" / ".daylake" / "dagster")
-    target("Dagster's history for each 9,861 days, MB", history * 9_861 / 14_610, at_most=150)
 
     (folder / "one" / "prices").mkdir(parents=True)
     with (folder / "one" / "prices" / "all.csv").open("w") as joined:

@@ -57,7 +57,7 @@ def main() -> None:
 
 
 def run_program() -> None:
-    """`main`, without the half second in which Python would take apart all that it has imported."""
+    """`main`, without the fifth of a second in which Python would take apart all that it has imported."""
     status: list[int] = []
 
     # Registered first, so it runs after every other exit handler.
