@@ -1,5 +1,6 @@
 """The default engine: DuckDB in memory, with no database file and no downloaded extension."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -187,7 +188,11 @@ def connect(
     tables: Mapping[str, TableFiles], memory_mb: int, timezone: str | None = None
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection that can read these rows and no other file."""
-    with tempfile.TemporaryDirectory() as spill, open_duckdb(memory_mb, Path(spill)) as engine:
+    # In the home's cache, erasure and upkeep find what a killed query has spilled.
+    cache = next((files.cache for files in tables.values() if files.cache), None)
+    if cache := cache if cache and os.access(cache.parent, os.W_OK) else None:
+        cache.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as spill, open_duckdb(memory_mb, Path(spill)) as engine:
         for name, files in tables.items():
             engine.bind(name, files)
         paths = ", ".join(literal(path) for files in tables.values() for path in fetch_files(files))

@@ -5,7 +5,7 @@ from datetime import date
 from itertools import groupby
 
 from daylake.errors import DaylakeError, TransientError
-from daylake.project.events import Checked, Copied, Event, Landed, Stepped
+from daylake.project.events import Built, Checked, Copied, Event, Landed, Stepped
 from daylake.project.landing import finish_scrubs, ingest_sources
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
@@ -23,7 +23,7 @@ def apply(project: Project, plan: Plan) -> Iterator[Event]:
     What fails becomes an event's errors, and stops only the work that needs it.
     """
     project.prepare()
-    tables, built = dict(plan.tables), set[str]()
+    tables, built, broken = dict(plan.tables), set[str](), set(project.broken)
     for landed in _land(project, plan):
         # A shipped pipeline is not built from a part of its sources.
         if not landed.is_read and landed.name in project.shipped_tables:
@@ -34,6 +34,9 @@ def apply(project: Project, plan: Plan) -> Iterator[Event]:
         if event.days or event.errors or tables[event.name].force:
             built.add(event.name)
         yield event
+    # An audit shows that it is broken only once the columns of its table are known.
+    for name in sorted(project.broken.keys() - broken - plan.tables.keys()):
+        yield Built(name, [DaylakeError(str(project.broken[name]))])
     finish_scrubs(project)
     yield from _check(project, built, tables)
     yield from _export(project, plan)

@@ -70,7 +70,7 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: Cle
     remains += [
         *unreached,
         "the source database and log files, backups, your own sources, and any Glue input or output",
-        "alerts that were sent, files from `daylake export`, and what a killed query left in the temp folder",
+        "alerts that were sent, and files from `daylake export`",
         *(_IN_A_BUCKET if store.is_remote else []),
         *(["the warehouses' own history and backups"] if copies or emptied else []),
     ]

@@ -1,0 +1,177 @@
+"""A run: what its plan holds, and what applying it does."""
+
+import os
+import signal
+import threading
+import time
+from datetime import date
+
+import pytest
+from deltalake import DeltaTable
+
+from daylake.project.applying import apply
+from daylake.project.events import Built, Landed
+from daylake.project.plans import Plan, Selection, plan
+from daylake.transform import builder
+from daylake.transform.planner import Goal
+from tests.support.workspace import days
+
+ORDERS = "day,id,v,note\n2024-01-30,a,1,x\n2024-01-31,b,2,y\n2024-02-01,c,3,z\n"
+SOURCE = "import daylake\norders = daylake.file_source('in', day='day', types={'v': 'int'}%s)"
+
+
+@pytest.fixture
+def shop(lake):
+    lake.write("in/a.csv", ORDERS)
+    lake.write("models/m/s.py", SOURCE % "")
+    lake.write("models/m/twice.sql", "select day, id, v * 2 as v from m.orders")
+    lake.write("models/m/daily.sql", "select day, sum(v) as v from m.twice group by day")
+    lake.write("models/m/thrice.sql", "select day, v * 3 as v from m.orders")
+
+
+def list_changed(events):
+    found = (event for event in events if isinstance(event, Built) and event.changed)
+    return {event.name: sorted(map(str, event.changed)) for event in found}
+
+
+def test_a_plan_of_one_table_has_its_inputs_and_corrections_and_opens_no_lake(lake, shop):
+    found = plan(lake.project, Selection(("m.twice",), force=True))
+    assert found.sources == ("m.landed_orders",) and not lake.home.exists()
+    assert [found.tables[f"m.{name}"] for name in ("orders", "twice", "daily", "thrice")] == [
+        Goal(),
+        Goal(force=True, is_asked=True),
+        Goal("stale"),
+        Goal("stale"),
+    ]
+
+
+def test_a_plan_written_by_hand_is_applied(lake, shop):
+    goals = dict.fromkeys(["m.orders", "m.twice"], Goal("window"))
+    landed, *built = apply(lake.project, Plan(("m.landed_orders",), tables=goals, window=days("2024-01-31")))
+    assert landed == Landed("m.landed_orders", [])
+    assert list_changed(built) == {"m.orders": ["2024-01-31"], "m.twice": ["2024-01-31"]}
+
+
+def test_one_table_is_built_without_its_readers_and_then_corrects_the_built_ones(lake, shop):
+    lake.ok("run", "m.twice")
+    assert [lake.one(f"select count(*) from m.{name}") for name in ("twice", "daily", "thrice")] == [3, 0, 0]
+    lake.ok("run", "m.daily")
+    lake.write("in/a.csv", ORDERS.replace("b,2", "b,5") + "2024-02-02,d,4,z\n")
+    assert list_changed(lake.apply("m.twice")) == {
+        "m.orders": ["2024-01-31", "2024-02-02"],
+        "m.twice": ["2024-01-31", "2024-02-02"],
+        "m.daily": ["2024-01-31"],
+    }
+
+
+def test_force_builds_only_the_named_table_again(lake, shop):
+    lake.ok("run")
+    before = lake.versions("m")
+    lake.ok("run", "m.twice", "--force")
+    assert {name for name, version in lake.versions("m").items() if version != before[name]} == {"m.twice"}
+
+
+def test_a_misspelt_table_is_refused(lake, shop):
+    assert "Did you mean m.twice?" in lake.fails("run", "m.twise")
+
+
+def test_a_run_of_many_tables_shows_only_what_changed_or_failed(lake, shop):
+    for number in range(30):
+        lake.write(f"models/m/n{number}.sql", f"select {number} as n")
+    lake.ok("run")
+    lake.write("models/m/n7.sql", "select 70 as n")
+    lake.write("models/m/n8.sql", "select error('no') as n")
+    result = lake.call("run")
+    assert [line.split() for line in result.out.splitlines() if line.startswith("m.")] == [
+        ["m.n7", "all"],
+        ["m.n8", "failed"],
+    ]
+    assert result.code == 1 and "1 tables changed, 1 failed and 32 stayed the same" in result.out
+
+
+def test_tables_that_do_not_read_each_other_are_built_at_the_same_time(lake, shop, monkeypatch):
+    meeting, build = threading.Barrier(2, timeout=60), builder.build_table
+
+    def meet(*given):
+        if given[3].name in ("m.twice", "m.thrice"):
+            meeting.wait()
+        return build(*given)
+
+    monkeypatch.setattr(builder, "build_table", meet)
+    lake.ok("run")
+    assert lake.rows("select sum(v) from m.twice union all select sum(v) from m.thrice order by 1") == [
+        (12,),
+        (18,),
+    ]
+
+
+def test_a_table_with_nothing_due_is_not_opened_until_anything_moves(lake, shop, monkeypatch):
+    lake.ok("run")
+    opened, build = [], builder.build_table
+    monkeypatch.setattr(builder, "build_table", lambda *given: opened.append(given[3].name) or build(*given))
+    lake.ok("run")
+    assert opened == []
+    lake.write("models/m/twice.sql", "select day, id, v * 4 as v from m.orders")
+    lake.ok("run")
+    assert opened == ["m.twice", "m.daily"] and lake.one("select sum(v) from m.daily") == 24
+
+
+def test_a_table_whose_folder_was_deleted_is_built_again(lake, shop):
+    lake.ok("run")
+    lake.project.store.folder.clear("tables/m/twice")
+    lake.ok("run")
+    assert lake.one("select sum(v) from m.twice") == 12
+
+
+def list_inodes(lake, table):
+    return {os.stat(path).st_ino for path in lake.snapshot(table).files().paths}  # noqa: PTH116
+
+
+def test_a_table_that_only_selects_columns_shares_its_inputs_files(lake, shop):
+    lake.write("models/m/some.sql", "select v, day from m.orders")
+    lake.ok("run")
+    assert list_inodes(lake, "m.some") == list_inodes(lake, "m.landed_orders")
+    stored = DeltaTable(lake.snapshot("m.some").url).to_pyarrow_dataset().to_table()
+    assert stored.column_names[:-1] == ["v", "day"] and sorted(stored["v"].to_pylist()) == [1, 2, 3]
+    lake.write("in/a.csv", ORDERS.replace(",z", ",other").replace("a,1", "a,7"))
+    assert list_changed(lake.apply())["m.some"] == ["2024-01-30"]
+    assert lake.rows("from m.some order by day") == [(7, "2024-01-30"), (2, "2024-01-31"), (3, "2024-02-01")]
+
+
+def test_a_table_that_drops_a_personal_column_shares_no_file(lake, shop):
+    lake.write("models/m/s.py", SOURCE % ", personal=['note']")
+    lake.write("models/m/some.sql", "select v, day from m.orders")
+    lake.ok("run")
+    assert not list_inodes(lake, "m.some") & list_inodes(lake, "m.orders")
+
+
+def test_a_filter_or_a_part_of_a_month_takes_no_other_rows_from_shared_files(lake, shop):
+    lake.write("models/m/some.sql", "select v, day from m.orders where note = 'x'")
+    lake.write("models/m/every.sql", "select * from m.orders")
+    lake.ok("run", "m.some")
+    lake.ok("run", "m.every", "--from", "2024-01-31")
+    assert lake.rows("select v from m.some") == [(1,)]
+    assert lake.rows("select v from m.every order by v") == [(2,), (3,)]
+
+
+def test_one_more_day_of_a_running_total_writes_only_its_month(lake, shop):
+    lake.write("models/m/total.sql", "select day, sum(v) over (order by day) as v from m.orders")
+    lake.ok("run")
+    before = lake.snapshot("m.total").periods
+    lake.write("in/b.csv", "day,id,v,note\n2024-02-02,d,4,z\n")
+    assert lake.apply("m.total") and lake.snapshot("m.total").periods["2024-01"] == before["2024-01"]
+    assert lake.snapshot("m.total").ledger.filled[-1] == date(2024, 2, 2)
+    assert lake.one("select max(v) from m.total") == 10
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_the_tables_that_are_building_side_by_side(lake):
+    for name in "ab":
+        lake.write(f"models/m/{name}.sql", "select sum(i % 7) as n from range(1000000000000) as t (i)")
+    process = lake.spawn("daylake", "run")
+    while len(list((lake.home / "staging").glob("m.*"))) < 2:
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert process.returncode == 130 and not list((lake.home / "staging").iterdir())
