@@ -31,8 +31,6 @@ def run_day(number: int) -> None:
                 tick = definitions.resolve_sensor_def("empty_sensor").evaluate_tick(context)
             if not tick.run_requests:
                 break
-            for added in tick.dynamic_partitions_requests:
-                instance.add_dynamic_partitions(added.partitions_def_name, added.partition_keys)
             for request in tick.run_requests:
                 find_job(request.job_name).execute_in_process(request.run_config, instance, tags=request.tags)
         assert len(instance.get_materialized_partitions(dg.AssetKey(["empty", "three"]))) == IDS * number

@@ -1,6 +1,7 @@
 import contextvars
 import dataclasses
 import json
+import logging
 import signal
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ from daylake.storage.folders import fetch_files
 from daylake.storage.staging import StageRequest
 from daylake.tables.declarations import TableFiles
 from stock_pipeline.tables import GOLD
+from tests.support.dagster import open_instance
 from tests.support.databricks import SECRET, TOKEN, use_databricks
 from tests.support.leaks import find_leaks
 from tests.support.prices import FEBRUARY, JANUARY
@@ -60,10 +62,6 @@ def existing(lake, workspace):
         {2},
     )
     return lake
-
-
-def open_instance(lake):
-    return dg.DagsterInstance.from_config(str(lake.home / "dagster"))
 
 
 def count_materialized(lake):
@@ -188,12 +186,13 @@ def test_the_engine_copies_through_the_volume_and_with_storage_works_in_place(
     lake.write("prices/A.csv", JANUARY)
     lake.set(stocks__source=lake.folder / "prices", engine="databricks", databricks__max_views=2)
     workspace.quota = 10
-    lake.ok("run", "stocks")
+    with mock.patch.object(
+        logging.Handler, "handle", autospec=True, side_effect=logging.Handler.handle
+    ) as logged:
+        lake.ok("run", "stocks")
+    assert any("wrote 3 rows" in call.args[1].getMessage() for call in logged.call_args_list)
     assert read_view("gold_A_data") == [["2021-01-05", "12.25"]] and describe_gold()[0] == "MANAGED"
     assert lake.rows("select date, open from stocks.gold") == [("2021-01-05", 12.25)]
-    with open_instance(lake) as instance:
-        events = instance.all_logs(instance.get_runs()[-1].run_id)
-        assert any("wrote 3 rows" in event.user_message for event in events)
 
     workspace.moved.clear()
     monkeypatch.setattr("daylake.services.databricks.workspace.fetch_files", None)

@@ -14,9 +14,12 @@ from dagster._daemon.backfill import execute_backfill_iteration_loop
 
 from daylake.orchestration import history
 from daylake.orchestration.compat import OWN_DAEMON
+from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.event_log import FastEventLog
 from daylake.orchestration.instance import find_dagster_home
+from daylake.orchestration.location import range_tags
 from tests.support import eventful
+from tests.support.dagster import QUIET, open_instance
 from tests.support.prices import JANUARY
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT
@@ -134,7 +137,8 @@ def test_a_users_own_dagster_home_is_used_and_not_rewritten(lake):
     lake.ok("run", "stocks")
     assert config.read_text() == STOCK and not (lake.home / "dagster").exists()
     with dg.DagsterInstance.get() as instance:
-        assert [run.job_name for run in instance.get_runs()] == ["monthly_highest_stock_price"]
+        assert {day[:7] for day in instance.get_materialized_partitions(SILVER)} == {"2021-01"}
+        assert not instance.get_runs()
 
 
 def test_the_checkout_and_the_home_configure_dagster_alike(lake):
@@ -169,7 +173,9 @@ def test_a_long_range_is_stored_as_stock_dagster_would_read_it_and_old_runs_are_
 
     lake.set(stocks__source=lake.write("A.csv", JANUARY + "2021-06-01,1,1\n"), stocks__end="2021-06-01")
     lake.ok("run")
-    lake.ok("run", "--from", "2021-01-04")
+    with open_instance(lake) as instance:
+        job = load_code_location().resolve_job_def("monthly_highest_stock_price")
+        job.execute_in_process(QUIET, instance, tags=range_tags("2021-01-04", "2021-06-01"))
     ledger, home = lake.snapshot("stocks.silver").ledger, find_dagster_home(lake.project)
     days = {
         str(day): ({"dagster/data_version": f"{one.content:016x}"}, one.rows)
@@ -182,7 +188,7 @@ def test_a_long_range_is_stored_as_stock_dagster_would_read_it_and_old_runs_are_
         )
     assert "removed 0 runs" in lake.ok("upkeep").out
     monkeypatch.setattr(history, "timedelta", lambda days: timedelta(seconds=-1))
-    assert "removed 2 runs" in lake.ok("upkeep").out
+    assert "removed 1 runs" in lake.ok("upkeep").out
     with as_stock(home) as instance:
         assert read(instance) == (days, 149) and not instance.get_runs()
         assert instance.get_latest_asset_check_evaluation_record(

@@ -6,13 +6,13 @@ import dagster as dg
 import pandas as pd
 import psutil
 import pytest
-from daylake.orchestration.fanout.runs import run_fan_out
 from hypothesis import given
 from hypothesis import strategies as st
 
 from daylake.fanout import FanOut, planning
 from daylake.fanout.names import file_name, partition_key
 from daylake.fanout.progress import read_progress
+from daylake.fanout.running import finish_days
 from daylake.fanout.store import open_store
 from daylake.orchestration import retries
 from daylake.orchestration.instance import find_dagster_home
@@ -36,7 +36,10 @@ class Rig:
         self.fan = dataclasses.replace(self.fan, **options)
 
     def run(self, *days):
-        return run_fan_out(self.fan, self.fan.definitions(DAYS), self.instance, days)
+        """As the command does, and then the sensor tells Dagster."""
+        _, errors = finish_days(self.fan, days, afresh=False)
+        tick(self, self.instance)
+        return [*map(str, errors)]
 
     def job(self, stage, key, **options):
         job = self.fan.definitions(DAYS).resolve_job_def(f"fan_{stage}")
@@ -81,6 +84,8 @@ def test_a_failing_id_stops_only_its_own_later_steps_and_only_it_runs_again(lake
         {"a": "M", "b": "M", "c": "M"},
         {"a": "M", "b": "F", "c": "M"},
     )
+    (observed,) = rig.instance.fetch_observations(dg.AssetKey(["fan", "two"]), 5).records
+    assert observed.partition_key.endswith("_b") and "no luck for b" in observed.asset_observation.description
     (failure,) = rig.job("close", str(DAY)).get_step_failure_events()
     assert (
         "1 of the 3 ids of 2024-01-01 have not succeeded: b (two" in failure.step_failure_data.error.message
@@ -280,12 +285,12 @@ def test_a_new_instance_learns_the_days_and_a_later_failure_turns_the_summary_re
         )
     lake.write("faults/two-a", "always")
     assert not rig.job("steps", f"{DAY}_a").success
-    definitions, cursor = rig.fan.definitions(DAYS), tick(rig, rig.instance).cursor
-    with dg.build_sensor_context(rig.instance, cursor, definitions=definitions) as context:
-        sensor = definitions.resolve_sensor_def("fan_sensor")
-        assert [one.job_name for one in sensor.evaluate_tick(context).run_requests] == ["fan_close"]
-        assert not rig.job("close", str(DAY)).success
-        assert not sensor.evaluate_tick(context).run_requests
+    tick(rig, rig.instance)
+    summary = rig.instance.get_status_by_partition(dg.AssetKey(["fan", "summary"]), [str(DAY)], DAYS)
+    assert summary[str(DAY)].name == "FAILED"
+    runs = rig.instance.get_runs_count()
+    tick(rig, rig.instance)
+    assert rig.instance.get_runs_count() == runs
 
 
 def test_old_results_are_pruned_and_their_day_runs_anew_when_listed(lake, rig):

@@ -14,6 +14,7 @@ from daylake.orchestration.instance import find_dagster_home
 from glue_flow import converter, csv_file, partitions, staging
 from glue_flow.output import Output
 from glue_flow.request import Request
+from tests.support.dagster import open_instance
 from tests.support.workspace import ROOT
 
 ARTICLE = (ROOT / "glue_flow" / "csvlog.csv").read_text()
@@ -33,7 +34,7 @@ def read_as_athena(lake):
 
 
 def last_metadata(lake, asset):
-    with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
+    with open_instance(lake) as instance:
         found = instance.get_latest_materialization_event(dg.AssetKey(["glue", asset])).asset_materialization
     return {name: value.value for name, value in found.metadata.items()}
 

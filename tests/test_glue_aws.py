@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 
-import dagster as dg
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -17,6 +16,7 @@ from glue_flow.aws.deployment import LIBRARIES
 from glue_flow.inputs import list_inputs
 from glue_flow.request import Request
 from glue_flow.staging import CsvStager
+from tests.support.dagster import materialize, open_instance
 from tests.support.webserver import wait_for
 from tests.test_glue import APPS, ARTICLE, NINETEEN, PIECE, make_large
 
@@ -41,7 +41,9 @@ def in_s3(lake, aws):
 
 
 def read_log(lake):
-    with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
+    """That of a run in Dagster."""
+    with open_instance(lake) as instance:
+        materialize("demo_etl_job", None, instance=instance)
         return "\n".join(event.user_message for event in instance.all_logs(instance.get_runs()[0].run_id))
 
 

@@ -262,7 +262,7 @@ def test_automation_starts_on_unless_it_would_cost_money(lake, settings, off):
 
 def test_a_new_instance_learns_the_built_days_and_never_the_samples(lake):
     lake.build("stocks")
-    sample = Daemon(lake)
+    sample = Daemon(lake, catches_up=False)
     assert sample.tick("lake_sync") == "Reported 1,087 built days." and len(sample.days("stocks.gold")) == 362
     assert sample.tick("lake_sync") == "Dagster knows every built day."
     lake.set(stocks__source=lake.write("A.csv", JANUARY))

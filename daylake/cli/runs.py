@@ -10,6 +10,7 @@ from typing import Any
 
 from daylake.cli import output, terminal
 from daylake.errors import DaylakeError
+from daylake.orchestration.instance import find_dagster_home, protect_own_history
 from daylake.project.applying import apply
 from daylake.project.events import Built, Checked, Event
 from daylake.project.loading import Project
@@ -57,13 +58,13 @@ def carry_out(project: Project, planned: Plan) -> Outcome:
                 log.info("%d of %d tables", len(done), total, extra={"is_count": True})
 
     if is_reported := bool(os.environ.get("DAGSTER_HOME")) and not project.is_sample:
-        from daylake.orchestration.instance import find_dagster_home
-        from daylake.orchestration.sync import report_to_instance
-
         find_dagster_home(project)
+    protect_own_history(project)
     PIPES.set(_run_with_pipes)
     terminal.with_progress(work)
     if is_reported:
+        from daylake.orchestration.sync import report_to_instance
+
         report_to_instance(project)
     return outcome
 

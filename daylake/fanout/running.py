@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from daylake.errors import DaylakeError
 from daylake.fanout import values
 from daylake.fanout.declaration import FanOut
-from daylake.fanout.store import Entry, FanOutStore, list_outputs, open_store
+from daylake.fanout.store import Entry, FanOutStore, Outcome, Stage, list_outputs, open_store
 from daylake.storage.locks import lock
 
 NAMED_FAILURES = 20
@@ -56,7 +56,7 @@ def list_days(fan: FanOut, days: Sequence[date], afresh: bool) -> DayResults:
         return {"ids": len(listed)}
 
     with open_store(fan, is_fresh=True) as store:
-        return _work_on_days(fan, store, days, partial(list_day, store))
+        return _work_on_days(fan, store, "list", days, partial(list_day, store))
 
 
 def run_steps(fan: FanOut, store: FanOutStore, entries: Sequence[Entry], steps: range) -> Iterator[Ran]:
@@ -111,11 +111,15 @@ def close_days(fan: FanOut, days: Sequence[date]) -> DayResults:
 
     with open_store(fan) as store:
         states = store.read_days()
-        return _work_on_days(fan, store, days, close_day)
+        return _work_on_days(fan, store, "close", days, close_day)
 
 
 def _work_on_days(
-    fan: FanOut, store: FanOutStore, days: Sequence[date], work: Callable[[date], Mapping[str, Any]]
+    fan: FanOut,
+    store: FanOutStore,
+    stage: Stage,
+    days: Sequence[date],
+    work: Callable[[date], Mapping[str, Any]],
 ) -> DayResults:
     """A day that fails spoils no other."""
     results, errors = {}, []
@@ -127,5 +131,7 @@ def _work_on_days(
         except Exception as error:
             log.info("%s failed.", day, exc_info=True)
             errors.append(DaylakeError(f"{day}: {type(error).__name__}: {error}"))
+        outcome = Outcome(results[day]) if day in results else Outcome({}, str(errors[-1]))
+        store.record_outcome(stage, day, outcome)
     store.prune(max(fan.kept_results, fan.kept_keys))
     return results, errors[:NAMED_FAILURES]

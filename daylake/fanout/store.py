@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from daylake.fanout.declaration import FanOut
 from daylake.fanout.mirror import Mirror
@@ -16,6 +17,7 @@ from daylake.fanout.names import file_name, partition_key
 from daylake.storage.folders import open_folder
 from daylake.storage.home import create_home
 from daylake.storage.locks import lock
+from daylake.storage.metadata import dump_metadata
 
 # `done` counts the steps finished under `code`. A day's `revision` grows with every change to its ids.
 SCHEMA = """
@@ -30,11 +32,22 @@ SCHEMA = """
     create table if not exists results (key text, step integer, value blob, primary key (key, step));
     create table if not exists code (digest text);
     create table if not exists outputs (day text primary key, names text);
+    create table if not exists outcomes (
+        stage text, day text, metadata text, error text, primary key (stage, day)
+    );
     create table if not exists merged (name text primary key, day text, state text);
     create table if not exists sent (day text primary key, at real);
 """
 LISTING = -1
 """The step under which an id's listed data is kept."""
+Stage = Literal["list", "close"]
+
+
+class Outcome(NamedTuple):
+    """How the last attempt to list or close a day ended on this host."""
+
+    metadata: Mapping[str, Any]
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +133,17 @@ class FanOutStore:
             self.connection.execute(
                 "update days set closed_revision = ? where day = ?", [state.revision, str(state.day)]
             )
+
+    def record_outcome(self, stage: Stage, day: date, outcome: Outcome) -> None:
+        """Keep the plain values of the metadata, or the error, for the UI."""
+        row = [stage, str(day), json.dumps(dump_metadata(outcome.metadata)), outcome.error]
+        with self.connection:
+            self.connection.execute("insert or replace into outcomes values (?, ?, ?, ?)", row)
+
+    def read_outcomes(self, stage: Stage) -> dict[date, Outcome]:
+        """Return the outcome of each day that has been through the stage."""
+        found = self.connection.execute("select day, metadata, error from outcomes where stage = ?", [stage])
+        return {date.fromisoformat(day): Outcome(json.loads(kept), error) for day, kept, error in found}
 
     def prune(self, kept_ids: int) -> None:
         """Drop the results of the closed days listed longest ago. Listing one again runs its ids anew."""

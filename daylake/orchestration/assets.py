@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import dagster as dg
 
 from daylake.errors import DaylakeError
-from daylake.orchestration.events import SOURCE_CHECK
 from daylake.orchestration.failures import fail, run_step
+from daylake.orchestration.holdings import SOURCE_CHECK, version_export
 from daylake.orchestration.lake import Lake
 from daylake.orchestration.location import Location, read_window
+from daylake.orchestration.materializing import BuildConfig, Materializer, Results
 from daylake.orchestration.metadata import convert_metadata, describe_columns
-from daylake.orchestration.table_runs import BuildConfig, Results, TableRun
 from daylake.project.applying import apply
 from daylake.project.events import Copied, Event, Stepped
 from daylake.project.loading import Project
@@ -79,7 +79,7 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
     )
     def build(context: dg.AssetExecutionContext, config: BuildConfig, lake: Lake) -> Results:
         with run_step(context):
-            yield from TableRun(context, config, location, lake.open(), pipeline.name).run()
+            yield from Materializer(context, config, location, lake.open(), pipeline.name).run()
 
     return [build]
 
@@ -152,7 +152,8 @@ def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
             event = _apply_one(project := lake.open(), Plan(exports=(export.name,), window=window), Copied)
         is_dated = project.graph.find(export.table).day
         loaded = (describe(event.days) if is_dated else "all") if event.days else "none: all were up to date"
-        return dg.MaterializeResult(metadata={"days loaded": loaded})
+        version = dg.DataVersion(version_export(project, export))
+        return dg.MaterializeResult(metadata={"days loaded": loaded}, data_version=version)
 
     return load
 
@@ -177,7 +178,8 @@ def define_flow(location: Location, pipeline: Pipeline, flow: Flow) -> list[dg.A
                 planned = Plan(steps={f"{pipeline.name}.{step.name}": goal}, window=window or None)
                 event = _apply_one(project := lake.open(), planned, Stepped)
                 return dg.MaterializeResult(
-                    metadata=convert_metadata(event.metadata, project.settings.memory_mb)
+                    metadata=convert_metadata(event.metadata, project.settings.memory_mb),
+                    data_version=dg.DataVersion(event.version),
                 )
 
         return run

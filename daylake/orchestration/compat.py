@@ -1,4 +1,4 @@
-"""Every use of a private part of Dagster but the event log. Each has a public way that is only slower."""
+"""Every use of a private part of Dagster but the event log. Most have a public way that is only slower."""
 
 import logging
 import multiprocessing
@@ -23,11 +23,24 @@ class Plain(NamedTuple):
     partition: str | None
     metadata: Mapping[str, int | float] = {}
     tags: Mapping[str, str] = {}
+    description: str | None = None
+
+
+class FailedAsset(NamedTuple):
+    """An asset with the cause for each of its partitions that failed."""
+
+    key: dg.AssetKey
+    partitions: dg.PartitionsDefinition | None
+    causes: Mapping[str, str]
 
 
 Materialization = dg.AssetMaterialization | Plain
 AssetEvent = Materialization | dg.AssetObservation
-MANY = 50
+MANY = 20
+WHOLE = ""
+"""Stands for the partition key of an asset that has no partitions."""
+FAILED_JOB = "daylake_failures"
+NAMED_CAUSES = 20
 
 OWN_DAEMON = "_DAYLAKE_DEV"
 """The variable by which `daylake dev` marks the processes that it starts."""
@@ -49,10 +62,17 @@ def find_private(module: str, name: str) -> Any:
         return None
 
 
+def has_own_event_log(instance: dg.DagsterInstance) -> bool:
+    """Whether the instance uses daylake's event log, which stores a range of partitions at once."""
+    return hasattr(instance.event_log_storage, "store_partitions")
+
+
 def _complete(event: Materialization) -> dg.AssetMaterialization:
     if not isinstance(event, Plain):
         return event
-    return dg.AssetMaterialization(event.asset_key, None, event.metadata, event.partition, event.tags or None)
+    return dg.AssetMaterialization(
+        event.asset_key, event.description, event.metadata, event.partition, event.tags or None
+    )
 
 
 def _wrap(event: Materialization, run: str, job: str, step: str | None) -> dg.EventLogEntry:
@@ -66,14 +86,15 @@ def _store_plain(
     instance: dg.DagsterInstance, events: Sequence[Materialization], run: str, job: str, step: str | None
 ) -> Sequence[Materialization]:
     """Of one asset's events, store all at once those that daylake's event log can. Return the others."""
-    if len(events) < MANY or not (store := getattr(instance.event_log_storage, "store_partitions", None)):
+    if len(events) < MANY or not has_own_event_log(instance):
         return events
+    storage: Any = instance.event_log_storage
     alike: dict[object, list[Plain]] = {}
     for event in events[:-1]:
         if isinstance(event, Plain):
-            alike.setdefault((*event.metadata, None, *event.tags), []).append(event)
+            alike.setdefault((*event.metadata, None, *event.tags, event.description), []).append(event)
     for group in alike.values():
-        store(_wrap(group[0], run, job, step), group)
+        storage.store_partitions(_wrap(group[0], run, job, step), group)
     return [*(event for event in events[:-1] if not isinstance(event, Plain)), events[-1]]
 
 
@@ -107,6 +128,54 @@ def report_without_run(instance: dg.DagsterInstance, materializations: Sequence[
     events = [_wrap(one, run, job, None) for one in _store_plain(instance, materializations, run, job, None)]
     for start in range(0, len(events), 1000):
         instance.event_log_storage.store_event_batch(events[start : start + 1000])
+
+
+def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, results: Mapping[str, Any]) -> None:
+    """Report each check's result, by its name, as one of the asset's latest materialization."""
+    module = "_core.definitions.asset_checks.asset_check_evaluation"
+    describe, target = find_private(module, "AssetCheckEvaluationTargetMaterializationData"), None
+    for latest in instance.fetch_materializations(key, 1).records if describe else ():
+        target = describe(storage_id=latest.storage_id, run_id=latest.run_id, timestamp=latest.timestamp)
+    for name, fields in results.items():
+        instance.report_runless_asset_event(
+            dg.AssetCheckEvaluation(key, name, target_materialization_data=target, **fields)
+        )
+
+
+def record_failed_run(instance: dg.DagsterInstance, failures: Sequence[FailedAsset]) -> None:
+    """Turn partitions red, which in Dagster only a failed run that planned them can do.
+
+    The run is stored as failed from the start. No event says that it failed, so it wakes no failure sensor.
+    """
+    plan = find_private("_core.events", "AssetMaterializationPlannedData")
+    failure = find_private("_core.execution.plan.objects", "StepFailureData")
+    error = find_private("_utils.error", "SerializableErrorInfo")
+    if not (plan and failure and error):
+        return
+    keys, kinds = {one.key for one in failures}, dg.DagsterEventType
+    run = instance.add_run(
+        dg.DagsterRun(FAILED_JOB, asset_selection=keys, status=dg.DagsterRunStatus.FAILURE)
+    )
+    for key, partitions, causes in failures:
+        step = key.to_python_identifier()
+        if partitions and len(causes) >= MANY and has_own_event_log(instance):
+            subset = partitions.subset_with_partition_keys(causes).to_serializable_subset()
+            planned = [plan(key, None, subset)]
+        else:
+            planned = [plan(key, name or None) for name in causes]
+        for data in planned:
+            kind = kinds.ASSET_MATERIALIZATION_PLANNED.value
+            event = dg.DagsterEvent(kind, FAILED_JOB, event_specific_data=data, step_key=step)
+            instance.report_dagster_event(event, run.run_id, logging.DEBUG)
+        text = "\n\n".join(list(dict.fromkeys(causes.values()))[:NAMED_CAUSES])
+        data = failure(error(text, [], None), None)
+        event = dg.DagsterEvent(
+            kinds.STEP_FAILURE.value, FAILED_JOB, event_specific_data=data, message=text, step_key=step
+        )
+        instance.report_dagster_event(event, run.run_id, logging.ERROR)
+        # Ids fail each for a reason of their own, which the partition's page then shows.
+        for name, cause in causes.items() if isinstance(partitions, dg.DynamicPartitionsDefinition) else ():
+            instance.report_runless_asset_event(dg.AssetObservation(key, f"❌ Failed: {cause}", None, name))
 
 
 def release(context: dg.AssetExecutionContext, key: dg.AssetKey) -> Iterator[dg.MaterializeResult[None]]:

@@ -2,8 +2,10 @@
 
 import io
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -15,7 +17,9 @@ def run_with_pipes(
     extras: Mapping[str, Any],
     poll_seconds: float,
     run: Callable[[list[str]], object],
+    context: dg.OpExecutionContext | None = None,
 ) -> Sequence[Any]:
+    """Call `run` with the arguments that connect the task, and return the task's messages."""
     # Importing this imports PySpark.
     from dagster_databricks import pipes
 
@@ -35,29 +39,13 @@ def run_with_pipes(
 
     injector = Injector(client=client, volume_path=folder)
     reader = Reader(client=client, volume_path=folder, interval=poll_seconds)
-    with dg.open_pipes_session(dg.OpExecutionContext.get(), injector, reader, extras) as session:
+    with dg.open_pipes_session(context or dg.OpExecutionContext.get(), injector, reader, extras) as session:
         run([part for pair in session.get_bootstrap_cli_arguments().items() for part in pair])
     return session.get_custom_messages()
 
 
 def run_without_asset(*arguments: Any, **named: Any) -> Sequence[Any]:
-    """Call `run_with_pipes` for the command, in an op of its own that no instance records."""
-    ended: list[Any] = []
-
-    @dg.op
-    def databricks_task() -> None:
-        try:
-            ended.append(run_with_pipes(*arguments, **named))
-        except dg.DagsterExecutionInterruptedError:
-            ended.append(KeyboardInterrupt())
-        except Exception as error:
-            ended.append(error)
-
-    job = dg.GraphDefinition("daylake", node_defs=[databricks_task]).to_job()
-    job.execute_in_process(
-        {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}, raise_on_error=False
-    )
-    found = ended[0] if ended else KeyboardInterrupt()
-    if isinstance(found, BaseException):
-        raise found
-    return list(found)
+    """Call `run_with_pipes` for the command, outside any run. The task's log becomes its progress."""
+    with dg.build_op_context() as context:
+        context.log.handlers[:] = logging.getLogger("daylake").handlers
+        return partial(run_with_pipes, context=context)(*arguments, **named)

@@ -34,6 +34,11 @@ _INSERT = f"insert into event_logs ({_COLUMNS}) values (?, ?, ?, ?, ?, ?, ?)"
 _INSERT_TAG = (
     "insert into asset_event_tags (asset_key, event_timestamp, event_id, key, value) values (?, ?, ?, ?, ?)"
 )
+_DELETE_PLANNED = """
+    delete from event_logs where asset_key = ? and dagster_event_type = 'ASSET_MATERIALIZATION_PLANNED'
+    and partition in (select value from json_each(?)) and +run_id = ?
+"""
+"""The plus keeps SQLite from searching by the run, which has the events of every asset."""
 _PRAGMAS = "pragma synchronous = normal; pragma cache_size = -30000"
 """A power cut may then lose the last events, and still leaves the file whole."""
 _BLANK = "\0"
@@ -157,7 +162,9 @@ class FastEventLog(SqliteEventLogStorage):
     def store_partitions(self, like: EventLogEntry, partitions: Sequence[Plain]) -> None:
         """Materializations that differ from `like` only in their partition, data version and numbers.
 
-        The caller reports one more in the usual way, which becomes the asset's latest.
+        They go only to the index, which is what asset pages, backfills and automation read. There they take
+        the place of their planned events. The caller reports one more in the usual way, which the run's page
+        shows, and which becomes the asset's latest.
         """
         columns, fields = self._describe(like)
         stored = fields["dagster_event"]["event_specific_data"]["materialization"]
@@ -173,9 +180,10 @@ class FastEventLog(SqliteEventLogStorage):
             rows.append(
                 (*columns, template % (*(one.metadata[label] for label in labels), *texts), one.partition)
             )
-        with self.run_connection(like.run_id) as connection:
-            connection.exec_driver_sql(_INSERT, rows)
         with self.index_connection() as connection:
+            if like.run_id:
+                keys = json.dumps([one.partition for one in partitions])
+                connection.exec_driver_sql(_DELETE_PLANNED, (columns[4], keys, like.run_id))
             placed = list(zip(self._insert(connection, rows), partitions, strict=True))
             for name in tags:
                 tagged = [(columns[4], columns[2], at, name, one.tags[name]) for at, one in placed]

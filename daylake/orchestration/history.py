@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dagster as dg
+if TYPE_CHECKING:
+    from dagster import DagsterInstance
 
-_ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _EVENTS = [
     ("event_logs", "event"),
     ("asset_keys", "last_materialization"),
@@ -20,19 +20,23 @@ _EVENTS = [
 ]
 _PREVIEWS = ("preview", "latest rows", "rejected rows", "days with rows")
 _TEXTS = ("message", "user_message", "description")
-_MARKS = ("ErrorInfo", "FAILURE", '"passed": false', '"level": 40', *_PREVIEWS)
+_MARKS = ("ErrorInfo", "FAILURE", "Failed: ", '"passed": false', '"level": 40', *_PREVIEWS)
 """Only an event that has one of these is parsed."""
 _CLEAN_TICKS = """
     update job_ticks set tick_body = json_set(tick_body, '$.skip_reason', null)
     where json_extract(tick_body, '$.skip_reason') is not null
 """
 _PRUNE = """
-    delete from event_logs where run_id in (select id from pruned) and id not in (
+    delete from event_logs where (
+        run_id in (select id from pruned) or (run_id = '' and timestamp < (select at from cutoff))
+    ) and id not in (
         select max(id) from event_logs where dagster_event_type = 'ASSET_MATERIALIZATION'
         group by asset_key, partition
     );
     delete from asset_event_tags where event_id not in (select id from event_logs);
-    delete from asset_check_executions where run_id in (select id from pruned) and id not in (
+    delete from asset_check_executions where (
+        run_id in (select id from pruned) or (run_id = '' and create_timestamp < (select at from cutoff))
+    ) and id not in (
         select max(id) from asset_check_executions where execution_status <> 'PLANNED'
         group by asset_key, check_name
     );
@@ -49,21 +53,30 @@ def _open(shard: Path, always_vacuums: bool = False) -> Iterator[sqlite3.Connect
             database.executescript("vacuum; pragma wal_checkpoint(truncate)")
 
 
-def prune_runs(instance: dg.DagsterInstance, keep_days: int) -> int:
-    """Return their number. Each partition's latest materialization stays, and each check's result."""
+def prune_runs(instance: "DagsterInstance", keep_days: int) -> int:
+    """Remove old runs and old events of no run, and return the number of runs.
+
+    Each partition's latest materialization stays, and each check's result.
+    """
+    import dagster as dg
+
+    ended = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
     cutoff, root = datetime.now(UTC) - timedelta(days=keep_days), Path(instance.root_directory)
-    runs = instance.get_run_ids(dg.RunsFilter(statuses=_ENDED, updated_before=cutoff))
-    if not runs:
-        return 0
+    runs = instance.get_run_ids(dg.RunsFilter(statuses=ended, updated_before=cutoff))
     with _open(root / "history/runs/index.db") as index:
         index.execute("create temp table pruned (id text primary key)")
         index.executemany("insert into pruned values (?)", zip(runs))
+        index.execute("create temp table cutoff as select ? as at", [f"{cutoff:%Y-%m-%d %H:%M:%S.%f}"])
         index.executescript(_PRUNE)
+    # What the reconciler reports belongs to no run, and Dagster keeps a copy of it in a file with no name.
+    for shard in root.glob("history/runs/.db"):
+        with _open(shard) as database:
+            database.execute("delete from event_logs")
     _remove_runs(instance, runs)
     return len(runs)
 
 
-def _remove_runs(instance: dg.DagsterInstance, runs: Collection[str]) -> None:
+def _remove_runs(instance: "DagsterInstance", runs: Collection[str]) -> None:
     root = Path(instance.root_directory)
     for run in runs:
         for path in root.glob(f"history/runs/{run}.db*"):
@@ -72,7 +85,7 @@ def _remove_runs(instance: dg.DagsterInstance, runs: Collection[str]) -> None:
         instance.run_storage.delete_run(run)
 
 
-def forget_table(instance: dg.DagsterInstance, name: str) -> None:
+def forget_table(instance: "DagsterInstance", name: str) -> None:
     """Remove all that is recorded of a table and its exports, with the runs that built or loaded it."""
     root, key = Path(instance.root_directory), json.dumps(name.split("."))
     is_its, values = "(asset_key = ? or instr(asset_key, ?) = 1)", [key, f"{key[:-2]}_in_"]
@@ -130,6 +143,7 @@ def _is_error(fields: dict[str, Any]) -> bool:
     return (
         fields.get("__class__") in ("SerializableErrorInfo", "UserFailureData")
         or fields.get("passed") is False
+        or (fields.get("__class__") == "AssetObservation" and "Failed: " in (fields.get("description") or ""))
         or fields.get("event_type_value", "").endswith(("FAILURE", "RETRY"))
         or (fields.get("__class__") == "EventLogEntry" and fields["level"] >= logging.ERROR)
     )

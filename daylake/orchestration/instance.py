@@ -1,12 +1,11 @@
-"""Where Dagster keeps its history."""
+"""Where Dagster keeps its history. Dagster is imported only to create or open an instance."""
 
 import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import dagster as dg
+from typing import TYPE_CHECKING
 
 from daylake.errors import REDACTED, DaylakeError
 from daylake.orchestration.history import forget_table, prune_runs, redact
@@ -14,6 +13,15 @@ from daylake.project.loading import Project
 from daylake.storage.home import FORMAT, write_atomically
 from daylake.storage.locks import lock
 from daylake.storage.migrations import drop_sample_days, upgrade_instance
+
+if TYPE_CHECKING:
+    from dagster import DagsterInstance
+
+
+def _open(folder: Path) -> "DagsterInstance":
+    import dagster as dg
+
+    return dg.DagsterInstance.from_config(str(folder))
 
 
 def find_dagster_home(project: Project) -> Path:
@@ -33,13 +41,20 @@ def find_dagster_home(project: Project) -> Path:
             write_atomically(
                 unfinished / "dagster.yaml", Path(__file__).with_name("dagster.yaml").read_bytes()
             )
-            with dg.DagsterInstance.from_config(str(unfinished)) as instance:
+            with _open(unfinished) as instance:
                 instance.all_instigator_state()
             (unfinished / "format").write_text(f"{FORMAT}\n")
             unfinished.rename(folder)
-        upgrade_instance(folder, project.shipped_tables.values())
-        _hide_newly_personal(folder, project)
+    protect_own_history(project)
     return folder
+
+
+def protect_own_history(project: Project) -> None:
+    """Take out of daylake's own instance, if there is one, the previews that may show personal values."""
+    if (folder := project.store.root / "dagster").exists():
+        with lock(project.store.root, "dagster"):
+            upgrade_instance(folder, project.shipped_tables.values())
+            _hide_newly_personal(folder, project)
 
 
 def _hide_newly_personal(folder: Path, project: Project) -> None:
@@ -59,22 +74,22 @@ def clean_own_history(project: Project, forgotten: Collection[str]) -> list[str]
     if (folder := project.store.root / "dagster").exists():
         redact(folder, REDACTED)
         for name in forgotten:
-            with dg.DagsterInstance.from_config(str(folder)) as instance:
+            with _open(folder) as instance:
                 forget_table(instance, name)
     is_elsewhere = Path(os.environ.get("DAGSTER_HOME") or folder) != folder and not project.is_sample
     return ["the errors of earlier runs in your own Dagster instance (DAGSTER_HOME)"] if is_elsewhere else []
 
 
 @contextmanager
-def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
+def open_instance(project: Project) -> Iterator["DagsterInstance"]:
     folder = find_dagster_home(project)
-    with dg.DagsterInstance.from_config(str(folder)) as instance:
+    with _open(folder) as instance:
         if folder == project.store.root / "dagster" and not project.is_sample:
             drop_sample_days(instance, project.shipped)
         yield instance
 
 
-def prune_own_runs(instance: dg.DagsterInstance, project: Project) -> list[str]:
+def prune_own_runs(instance: "DagsterInstance", project: Project) -> list[str]:
     """Return what was done, which is nothing in anyone else's instance."""
     if instance.is_ephemeral or Path(instance.root_directory) != project.store.root / "dagster":
         return []

@@ -17,10 +17,10 @@ START_SECONDS = 120
 """A run that has not started after this long holds nothing back."""
 
 
-def _list_active(
+def list_under_way(
     instance: dg.DagsterInstance, jobs: Collection[str], assets: Collection[str]
 ) -> list[dg.RunRecord]:
-    """The runs of these jobs, and those launched from the pages of these assets."""
+    """Return the unfinished runs of these jobs, and those launched from the pages of these assets."""
     statuses = [dg.DagsterRunStatus.QUEUED, *_STARTING, *_WORKING]
     return [
         record
@@ -52,7 +52,7 @@ def _close_if_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, in_code_ser
 def close_dead_runs(
     instance: dg.DagsterInstance, jobs: Collection[str], assets: Collection[str] = ()
 ) -> None:
-    for record in _list_active(instance, jobs, assets):
+    for record in list_under_way(instance, jobs, assets):
         _close_if_dead(instance, record.dagster_run, in_code_server=False)
 
 
@@ -60,7 +60,7 @@ def is_running(instance: dg.DagsterInstance, jobs: Collection[str], assets: Coll
     """For sensors and schedules. It also marks the runs that have died as failed."""
     alive = [
         record
-        for record in _list_active(instance, jobs, assets)
+        for record in list_under_way(instance, jobs, assets)
         if not _close_if_dead(instance, record.dagster_run, in_code_server=True)
     ]
     return any(

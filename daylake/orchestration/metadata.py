@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 from typing import Any, ClassVar
 
 import dagster as dg
@@ -10,14 +11,13 @@ import dagster as dg
 from daylake.orchestration.location import Location
 from daylake.storage.ledger import Day
 from daylake.storage.snapshots import Snapshot
-from daylake.tables.days import ALL_DAYS
+from daylake.tables.days import ALL_DAYS, Window
 from daylake.tables.declarations import Origin, Table, TableFiles
 from daylake.tables.values import to_text
 from daylake.transform.charts import Chart, draw_chart, sketch_chart
 from daylake.transform.graph import Graph, LakeState
 from daylake.transform.planner import write_recipe
 
-DATA_VERSION = "dagster/data_version"
 INLINE_CHARACTERS = 1000
 """The UI hides longer Markdown behind a link."""
 
@@ -98,7 +98,27 @@ def convert_metadata(metadata: Mapping[str, Any], memory_mb: int) -> dict[str, A
     return converted
 
 
-def describe_table(location: Location, state: LakeState, table: Table, day: date) -> dict[str, Any]:
+def recall_metadata(kept: Mapping[str, Any], state: LakeState | None, memory_mb: int) -> dict[str, Any]:
+    """Return what `dump_metadata` kept as Dagster's values, with previews of the tables as they are now."""
+    from daylake.transform.reading import find_latest
+
+    found: dict[str, Any] = {}
+    for name, value in kept.items():
+        if not isinstance(value, dict):
+            found[name] = value
+        elif "path" in value:
+            found[name] = Path(value["path"])
+        elif state and value["table"] in state.graph.tables:
+            snapshot = state.snapshot(value["table"])
+            if value.get("is_rejected"):
+                found[name] = snapshot
+            elif snapshot.ledger.rows:
+                days = [Window(*map(date.fromisoformat, ends)) for ends in value["days"]]
+                found[name] = snapshot.files(days) if days else find_latest(snapshot)
+    return convert_metadata(found, memory_mb)
+
+
+def describe_table(location: Location, state: LakeState, table: Table, day: date | None) -> dict[str, Any]:
     """For the event of `day`. The table's latest rows are a preview only of their own day."""
     from daylake.transform.reading import find_latest
 

@@ -1,4 +1,4 @@
-"""The runs that the command, sensors and schedules ask for."""
+"""The runs that sensors and schedules ask for."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -11,6 +11,7 @@ from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.project.plans import Plan
 from daylake.project.scheduling import build_tables, clip
+from daylake.project.steps import run_step
 from daylake.tables.days import NO_DAYS, Window
 from daylake.transform.checks import recall_audits
 from daylake.transform.exports import is_behind, run_export
@@ -63,7 +64,7 @@ def _run_flows(project: Project, plan: Plan) -> Iterator[Stepped]:
         if goals := [plan.steps[name] for name in pipeline.step_names if name in plan.steps]:
             try:
                 for window in _choose_windows(project, pipeline, goals[0], plan.window):
-                    yield from _run_steps(pipeline, plan.steps, window)
+                    yield from _run_steps(project, pipeline, plan.steps, window)
             except DaylakeError as error:
                 yield Stepped(pipeline.step_names[0], [error])
             project.follow_columns(table.name for table in pipeline.tables)
@@ -79,14 +80,14 @@ def _choose_windows(project: Project, pipeline: Pipeline, goal: Goal, asked: Win
     return [clip(pipeline.name, calendar, asked) if asked else calendar.partitions]
 
 
-def _run_steps(pipeline: Pipeline, chosen: Mapping[str, Goal], window: Window) -> Iterator[Stepped]:
+def _run_steps(
+    project: Project, pipeline: Pipeline, chosen: Mapping[str, Goal], window: Window
+) -> Iterator[Stepped]:
     assert pipeline.flow
     for name, step in zip(pipeline.step_names, pipeline.flow.steps, strict=True):
         if name in chosen:
-            try:
-                yield Stepped(name, metadata=step.run(window))
-            except DaylakeError as error:
-                yield Stepped(name, [error])
+            yield (event := run_step(project.store, name, step, window))
+            if event.errors:
                 return
     # A refused file fails the run only after the other files have reached the end of the flow.
     if pipeline.flow.list_refusals and chosen.keys() >= {*pipeline.step_names}:

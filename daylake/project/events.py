@@ -35,6 +35,8 @@ class Stepped(Event):
     """A step of a flow ran."""
 
     metadata: Metadata = field(default_factory=dict)
+    version: str = ""
+    """The data version that the step's days have now."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -15,7 +15,7 @@ from daylake.storage.home import FORMAT
 from daylake.storage.migrations import upgrade_ledger
 from daylake.storage.records import dump_records, load_records
 from daylake.tables.audits import Findings
-from daylake.tables.days import Window
+from daylake.tables.days import Window, to_ranges
 from daylake.tables.declarations import Column, Input, Table
 
 
@@ -38,6 +38,14 @@ class Day(NamedTuple):
 
 
 EMPTY = Day(0, 0)
+KEPT_CHANGES, CAUSE_CHARACTERS = 20, 160
+
+
+class Change(NamedTuple):
+    """The days whose rows one commit changed, and why."""
+
+    days: Sequence[Window]
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,18 @@ class Ledger:
     """The table as it was declared, so that it can be read when its declaration has changed or gone."""
     warnings: Mapping[str, Findings] = field(default_factory=dict)
     """What the audits of the whole table found."""
+    changes: Sequence[Change] = ()
+    """The latest commits that changed rows, the oldest first."""
+
+    def list_changes(self, days: Collection[date], cause: str) -> Sequence[Change]:
+        """Return the changes of the next ledger, in whose commit these days change."""
+        added = [Change(to_ranges(days), cause[:CAUSE_CHARACTERS])] if days else []
+        return [*self.changes, *added][-KEPT_CHANGES:]
+
+    @cached_property
+    def causes(self) -> dict[date, str]:
+        """Why each day last changed, as far back as the changes are kept."""
+        return {day: change.cause for change in self.changes for window in change.days for day in window}
 
     @property
     def rows(self) -> int:
@@ -97,6 +117,10 @@ class Ledger:
                 audit: {str(day): rows for day, rows in found.items()}
                 for audit, found in self.warnings.items()
             },
+            "changes": [
+                {"days": [[str(one.first), str(one.last)] for one in days], "cause": cause}
+                for days, cause in self.changes
+            ],
         }
         return json.dumps(stored, separators=(",", ":")).encode()
 
@@ -113,6 +137,10 @@ class Ledger:
                 audit: {date.fromisoformat(day): rows for day, rows in found.items()}
                 for audit, found in stored["warnings"].items()
             },
+            [
+                Change([Window(*map(date.fromisoformat, ends)) for ends in change["days"]], change["cause"])
+                for change in stored.get("changes", ())
+            ],
         )
 
 

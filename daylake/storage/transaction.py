@@ -225,6 +225,7 @@ class Transaction:
             self.base.ledger.notes if notes is None else notes,
             dump_declaration(self.table),
             self._old.warnings if self._warnings is None else self._warnings,
+            self._old.changes,
         )
 
     def publish(
@@ -243,6 +244,7 @@ class Transaction:
         # As they are stored, since a tuple in the notes comes back as a list.
         if not periods and not is_new and replace(ledger, declared=old.declared).dump() == old.dump():
             return self.base.ledger
+        ledger = replace(ledger, changes=old.list_changes(changed, cause))
         added = {period: self._files.get(period, {}) for period in periods}
         replaced = periods & self._replaced
         removed = sum(day.rows for at, day in old.days.items() if table.period_of(at) in replaced)

@@ -4,11 +4,15 @@ import dagster as dg
 
 from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
+from daylake.orchestration.sync import report_to_instance
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def open_instance(lake):
+def open_instance(lake, catches_up=True):
+    """The instance as `daylake dev` would show it."""
+    if catches_up:
+        report_to_instance(lake.project)
     return dg.DagsterInstance.from_config(str(find_dagster_home(lake.project)))
 
 
@@ -30,8 +34,8 @@ def materialize(job, day, *names, instance=None):
 class Daemon:
     """Evaluates a sensor or schedule, and executes what it asks for."""
 
-    def __init__(self, lake):
-        self.instance, self.cursors = open_instance(lake), {}
+    def __init__(self, lake, catches_up=True):
+        self.instance, self.cursors = open_instance(lake, catches_up), {}
 
     def tick(self, name, definitions=None):
         definitions = definitions or load_code_location()

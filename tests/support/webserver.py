@@ -103,6 +103,19 @@ class Webserver:
             ... on Sensor { sensorState { ticks(limit: 1, statuses: [SKIPPED, SUCCESS]) { id } } } } }"""
         return self.ask(query, sensor={**REPOSITORY, "sensorName": sensor})["sensorState"]["ticks"]
 
+    def start_sensor(self, sensor, location):
+        query = "mutation ($sensor: SensorSelector!) { startSensor(sensorSelector: $sensor) { __typename } }"
+        selector = {**REPOSITORY, "repositoryLocationName": location, "sensorName": sensor}
+        assert self.ask(query, sensor=selector) == {"__typename": "Sensor"}
+
+    def read_failures(self, run):
+        """The errors on the run's page."""
+        query = """query ($id: ID!) { runOrError(runId: $id) { ... on Run {
+            canTerminate startTime endTime runConfigYaml pipeline { name } assets { id } stepStats { status }
+            executionPlan { artifactsPersisted }
+            eventConnection { events { ... on ExecutionStepFailureEvent { error { message } } } } } } }"""
+        return str(self.ask(query, id=run)["eventConnection"])
+
     def asset(self, name, fields):
         query = f"query ($key: AssetKeyInput!) {{ assetNodeOrError(assetKey: $key) {{ ... on AssetNode {{ {fields} }} }} }}"
         return self.ask(query, key=path(name))

@@ -8,16 +8,18 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.fanout import FanOut
+from daylake.fanout import FanOut, read_days
 from daylake.fanout.running import DayResults, close_days, list_days
+from daylake.fanout.store import Stage
 from daylake.orchestration import compat
 from daylake.orchestration.failures import fail, run_step
+from daylake.orchestration.fanout.holdings import PREVIEW_MB, version_day
 from daylake.orchestration.metadata import convert_metadata
+from daylake.orchestration.reconciler import DATA_VERSION
 
 # Days and ids cannot be mapped onto each other. Mapping to nothing draws the edge, and keeps Dagster
 # from reading every key's history at each run.
 UNMAPPED = dg.SpecificPartitionsPartitionMapping([])
-PREVIEW_MB = 500
 
 Results = Iterator[dg.MaterializeResult[None]]
 
@@ -27,13 +29,18 @@ class ListingConfig(dg.Config):
     """Make all the listed ids due again."""
 
 
-def _report_days(context: dg.AssetExecutionContext, work: Callable[[list[date]], DayResults]) -> Results:
+def _report_days(
+    context: dg.AssetExecutionContext, fan: FanOut, stage: Stage, work: Callable[[list[date]], DayResults]
+) -> Results:
     with run_step():
         results, errors = work([*map(date.fromisoformat, context.partition_keys)])
-        events = [
-            dg.AssetMaterialization(context.asset_key, None, convert_metadata(shown, PREVIEW_MB), str(day))
-            for day, shown in results.items()
-        ]
+        events, states = [], read_days(fan)
+        for day, shown in results.items():
+            metadata, tags = (
+                convert_metadata(shown, PREVIEW_MB),
+                {DATA_VERSION: version_day(stage, states[day])},
+            )
+            events.append(dg.AssetMaterialization(context.asset_key, None, metadata, str(day), tags))
     compat.report(context, events)
     if errors:
         raise fail(errors)
@@ -54,7 +61,7 @@ def define_listing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def listing(context: dg.AssetExecutionContext, config: ListingConfig) -> Results:
-        yield from _report_days(context, lambda chosen: list_days(fan, chosen, config.afresh))
+        yield from _report_days(context, fan, "list", lambda chosen: list_days(fan, chosen, config.afresh))
 
     return listing
 
@@ -74,6 +81,6 @@ def define_closing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def closing(context: dg.AssetExecutionContext) -> Results:
-        yield from _report_days(context, partial(close_days, fan))
+        yield from _report_days(context, fan, "close", partial(close_days, fan))
 
     return closing

@@ -7,23 +7,19 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.fanout import FanOut, values
+from daylake.fanout import FanOut
 from daylake.fanout.running import Ran, explain_failures, run_steps
 from daylake.fanout.store import Entry, FanOutStore, open_store
 from daylake.orchestration import compat
 from daylake.orchestration.failures import fail
-from daylake.orchestration.fanout.days import PREVIEW_MB, UNMAPPED
-from daylake.orchestration.metadata import convert_metadata
+from daylake.orchestration.fanout.days import UNMAPPED
+from daylake.orchestration.fanout.holdings import announce_id, partitions_name
 from daylake.storage.locks import lock
 
 
 class StepsConfig(dg.Config):
     only_stale: bool = False
     """Leave the ids that are done as they are."""
-
-
-def partitions_name(fan: FanOut) -> str:
-    return "_".join(fan.key("ids"))
 
 
 def define_steps(fan: FanOut) -> dg.AssetsDefinition:
@@ -61,7 +57,7 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
                 raise dg.Failure(
                     f"These ids are no longer listed. Materialize {fan.name}/ids.", allow_retries=False
                 )
-            failures = _run(context, fan, store, entries, {at: keys[at] for at in chosen})
+            failures = _run(context, fan, store, entries, chosen)
         if errors := explain_failures(fan, failures, len(entries)):
             raise fail(errors)
         yield from ()
@@ -74,24 +70,13 @@ def _run(
     fan: FanOut,
     store: FanOutStore,
     entries: Sequence[Entry],
-    chosen: dict[int, dg.AssetKey],
+    chosen: Sequence[int],
 ) -> list[Ran]:
     start, stop = min(chosen), max(chosen) + 1
     failures, events, reported = [], list[compat.AssetEvent](), time.monotonic()
 
     def note(entry: Entry, done: int) -> None:
-        for at, key in chosen.items():
-            if at < done:
-                shown = (
-                    _describe(fan, entry, store.read_value(entry.key, at))
-                    if at == len(fan.steps) - 1
-                    else None
-                )
-                events.append(
-                    dg.AssetMaterialization(key, None, shown, entry.key)
-                    if shown
-                    else compat.Plain(key, entry.key)
-                )
+        events.extend(announce_id(fan, store, entry, at) for at in chosen if at < done)
 
     try:
         for ran in run_steps(fan, store, entries, range(start, stop)):
@@ -113,10 +98,3 @@ def _run(
                 note(entry, stop)
         compat.report(context, events)
     return failures
-
-
-def _describe(fan: FanOut, entry: Entry, stored: bytes) -> dict[str, Any] | None:
-    if fan.describe:
-        return convert_metadata(fan.describe(entry.day, values.load(stored)), PREVIEW_MB)
-    is_plain = stored != b"null" and stored[:1].isascii()
-    return {"result": stored[:500].decode(errors="ignore")} if is_plain else None

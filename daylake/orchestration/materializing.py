@@ -1,9 +1,8 @@
-"""One run's work on a schema: ingest, plan and build, then report."""
+"""Materializing a schema's assets in a Dagster run: the selection becomes a plan, which is applied."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import date
 from typing import Any
 
 import dagster as dg
@@ -11,19 +10,20 @@ import dagster as dg
 from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import read_ingested
 from daylake.ingest.sources import Source
-from daylake.orchestration import compat, events
+from daylake.orchestration import compat
+from daylake.orchestration.compat import WHOLE
 from daylake.orchestration.failures import fail
+from daylake.orchestration.holdings import SOURCE_CHECK, Holdings, judge_refusals
 from daylake.orchestration.location import Location, read_window
+from daylake.orchestration.reconciler import LOCK, Holding, Judged, find_unreported
 from daylake.project.applying import apply
 from daylake.project.events import Built, Checked, Landed
 from daylake.project.loading import Project
 from daylake.project.plans import Plan
 from daylake.project.status import FRESHNESS_CHECK, list_freshness_checks
-from daylake.tables.days import describe
+from daylake.storage.locks import lock
 from daylake.transform.checks import Verdict, list_checks, recall_audits, rerun_audit
-from daylake.transform.due import assess
 from daylake.transform.planner import Goal
-from daylake.transform.status import list_spare_days
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
@@ -43,7 +43,7 @@ class BuildConfig(dg.Config):
     """Let through a loss of rows that was refused."""
 
 
-class TableRun:
+class Materializer:
     """Holds what one step has done so far, so make one for each."""
 
     def __init__(
@@ -82,7 +82,7 @@ class TableRun:
             if location.key(t.name) in allowed and t.schema == schema
         ]
         self.errors: list[DaylakeError] = []
-        self.reported: dict[str, set[date]] = {}
+        self.reported: dict[str, set[str]] = {}
         self.unfinished: set[str] = set()
         self.unread: set[str] = set()
         self.verdicts: dict[tuple[str, str], Verdict] = {}
@@ -127,49 +127,51 @@ class TableRun:
         deleting = landed if config.accept_deletions else ()
         return Plan(landed, {}, goals, (), None if catches_up else self.window, deleting, config.quick)
 
+    def _report(self, name: str, holding: Holding, asked: Collection[str]) -> None:
+        """Report the partitions that were asked for, and the others if Dagster lacks their version.
+
+        Readers run again for each one that is reported, so no other is.
+        """
+        versions = {one: version for one, version in holding.versions.items() if one not in asked}
+        with lock(self.project.store.root, LOCK):
+            due = find_unreported(self.context.instance, self.location.key(name), versions).union(asked)
+            if due:
+                compat.report(self.context, holding.announce(sorted(due)))
+        self.reported.setdefault(name, set()).update(due)
+
     def _report_sources(self) -> None:
-        state = self.project.graph.read()
-        for source in self.sources:
-            name, ingested = source.table.name, read_ingested(self.project.store, source)
-            if name not in self.reported and not ingested.error:
-                event = events.announce_source(self.location, state, source, ingested)
-                was_asked = self.config.read_sources and name in self.selected
-                if was_asked or not events.is_announced(self.context.instance, event):
-                    compat.report(self.context, [event])
-                self.reported[name] = set()
+        for source in (one for one in self.sources if one.table.name not in self.reported):
+            name, holding = source.table.name, Holdings(self.location, self.project).read_source(source)
+            if not holding.failed:
+                self._report(
+                    name, holding, [WHOLE] if self.config.read_sources and name in self.selected else []
+                )
 
     def _report_table(self, built: Built) -> None:
-        """Only days that were asked for, are new, or have other rows: readers rerun for each one reported."""
-        state, table = self.project.graph.read(), self.project.graph.tables[built.name]
         if not built.errors and not (built.is_waiting and built.name in self.forced):
             self.unfinished.discard(built.name)
-        days = set(built.changed)
-        if self.location.is_partitioned(table.name):
-            partitions = state.calendars[self.schema].partitions
-            days = {day for day in days - list_spare_days(state, table) if day in partitions and table.day}
-        if table.name in self.forced and built.days and not built.errors:
-            days |= set(self.window if self.location.is_partitioned(table.name) else ()) or set(built.days)
-        more = {"days built": describe(built.days) or "none"} if table.day else {}
-        compat.report(self.context, events.announce_table(self.location, state, table, days, more))
-        self.reported.setdefault(table.name, set()).update(days)
+        self.reported.setdefault(built.name, set())
+        if built.days or built.changed:
+            table, asked = self.project.graph.tables[built.name], list[str]()
+            if built.name in self.forced and not built.errors:
+                is_partitioned = self.location.is_partitioned(built.name)
+                asked = [*map(str, self.window or built.days)] if is_partitioned else [WHOLE]
+            self._report(
+                built.name, Holdings(self.location, self.project).read_table(table, built.changed), asked
+            )
 
     def _report_valid_days(self) -> None:
         """Dagster takes each day of a failed run for failed, unless the run has reported it."""
-        state = self.project.graph.read()
-        found = assess(state, self.schema)
+        holdings = Holdings(self.location, self.project)
+        state, found = holdings.state, holdings.assess(self.schema)
         for name in self.selected:
             if name in found and self.location.is_partitioned(name):
-                valid = {day for day in self.window if day in state.ledger(name).days}
-                valid -= (
-                    found[name].pending
-                    | found[name].downstream
-                    | state.failed(name).days
-                    | self.reported.get(name, set())
-                )
-                compat.report(
-                    self.context,
-                    events.announce_table(self.location, state, state.graph.tables[name], valid, {}),
-                )
+                invalid = found[name].pending | found[name].downstream | state.failed(name).days
+                valid = {
+                    str(day) for day in self.window if day in state.ledger(name).days and day not in invalid
+                }
+                holding = holdings.read_table(state.graph.tables[name], among=())
+                self._report(name, holding, valid - self.reported.get(name, set()))
 
     def _release(self) -> Results:
         for name in self.selected:
@@ -178,25 +180,20 @@ class TableRun:
 
     def _check(self) -> Results:
         wanted = self.context.selected_asset_check_keys
-        for table, name, verdict, is_error in self._judge([key.asset_key for key in wanted]):
+        for table, name, judged in self._judge({key.asset_key for key in wanted}):
             if dg.AssetCheckKey(self.location.key(table), name) in wanted:
-                if not verdict.passed and not is_error and name != FRESHNESS_CHECK:
-                    log.warning(f"Warning: {verdict.description}")
+                if not judged.verdict.passed and not judged.is_error and name != FRESHNESS_CHECK:
+                    log.warning("Warning: %s", judged.verdict.description)
                 yield dg.AssetCheckResult(
-                    passed=verdict.passed,
-                    asset_key=self.location.key(table),
-                    check_name=name,
-                    description=verdict.description,
-                    metadata=dict(verdict.figures),
-                    severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+                    asset_key=self.location.key(table), check_name=name, **judged.fields
                 )
 
-    def _judge(self, keys: Sequence[dg.AssetKey]) -> Iterator[tuple[str, str, Verdict, bool]]:
+    def _judge(self, keys: Collection[dg.AssetKey]) -> Iterator[tuple[str, str, Judged]]:
         """A table that the run has not built is audited anew."""
         project, state = self.project, self.project.graph.read()
         for source in project.graph.list_sources(self.schema):
-            verdict = events.judge_source(read_ingested(project.store, source))
-            yield source.table.name, events.SOURCE_CHECK, verdict, True
+            ingested = read_ingested(project.store, source)
+            yield source.table.name, SOURCE_CHECK, judge_refusals(ingested.problems, ingested.counts)
         for table in project.graph.list_built(self.schema):
             if self.location.key(table.name) in keys:
                 recalled = recall_audits(state, table)
@@ -206,7 +203,11 @@ class TableRun:
                         verdict = rerun_audit(state, table, audit, project.settings.memory_mb)
                     # Days that failed in another run do not fail this one.
                     is_ours = table.name in self.unfinished or table.name not in self.selected
-                    yield table.name, audit.name, verdict, audit.blocking and (is_ours or verdict.passed)
+                    yield (
+                        table.name,
+                        audit.name,
+                        Judged(verdict, audit.blocking and (is_ours or verdict.passed)),
+                    )
         pipeline = project.pipelines[self.schema]
         for check in [*pipeline.checks, *list_freshness_checks(project, pipeline)]:
             if self.location.key(check.table) in keys:
@@ -214,4 +215,4 @@ class TableRun:
                 verdict = known or check.judge(state)
                 if check.fails_run and not verdict.passed and not known:
                     self.errors.append(DaylakeError(verdict.description))
-                yield check.table, check.name, verdict, check.fails_run
+                yield check.table, check.name, Judged(verdict, check.fails_run)
