@@ -40,7 +40,7 @@ for layer in (
     ".engines",
     ".services",
     ".ingest",
-    ".build",
+    ".transform",
     ".fanout",
     ".project",
 ):
