@@ -16,7 +16,6 @@ from glue_flow.aws.deployment import LIBRARIES
 from glue_flow.inputs import list_inputs
 from glue_flow.request import Request
 from glue_flow.staging import CsvStager
-from tests.support.dagster import materialize, open_instance
 from tests.support.webserver import wait_for
 from tests.test_glue import APPS, ARTICLE, NINETEEN, PIECE, make_large
 
@@ -40,19 +39,12 @@ def in_s3(lake, aws):
     return lake
 
 
-def read_log(lake):
-    """That of a run in Dagster."""
-    with open_instance(lake) as instance:
-        materialize("demo_etl_job", None, instance=instance)
-        return "\n".join(event.user_message for event in instance.all_logs(instance.get_runs()[0].run_id))
-
-
 @pytest.mark.parametrize("state", ["FAILED", "STOPPED", "TIMEOUT", "ERROR", "EXPIRED"])
-def test_every_bad_end_fails_the_run_with_glues_message_and_logs(named, aws, state):
+def test_every_bad_end_fails_the_run_with_glues_message_and_logs(named, aws, caplog, state):
     aws.job_states = [["RUNNING", f"{state}: out of luck"]]
     error = named.fails("run", "glue")
     assert f"ended as {state}. out of luck See https://us-east-1.console.aws.amazon.com/gluestudio" in error
-    assert "the script's last words" in read_log(named)
+    assert "the script's last words" in caplog.text
     assert (aws.calls["GetJobRun"], aws.calls["StartCrawler"]) == (2, 0)
 
 
@@ -77,13 +69,13 @@ def test_a_run_that_glue_fails_for_concurrency_is_started_again(named, aws):
 
 
 @pytest.mark.parametrize(("last", "error"), [("SUCCEEDED", ""), ("FAILED: third", "ended as FAILED. third")])
-def test_glues_own_retries_are_followed_to_the_last(named, aws, last, error):
+def test_glues_own_retries_are_followed_to_the_last(named, aws, caplog, last, error):
     aws.max_retries, aws.stream_suffix = 2, "-driver"
     aws.job_states = [["FAILED: first"], ["RUNNING", "FAILED: second"], ["RUNNING", last]]
     result = named.call("run", "glue")
     assert result.code == bool(error) and error in result.err
     assert (aws.calls["StartJobRun"], len(aws.runs)) == (1, 3)
-    assert "the script's last words" in read_log(named)
+    assert "the script's last words" in caplog.text
 
 
 def test_the_deadline_stops_glues_own_retry(named, aws):
@@ -132,7 +124,7 @@ def test_the_crawl_that_counts_is_ours_and_not_an_earlier_or_running_one(named, 
 
 
 @pytest.mark.slow
-def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in_s3, aws, java):
+def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in_s3, aws, caplog, java):
     in_s3.set(
         glue__job="ours",
         glue__crawler="ours",
@@ -143,7 +135,7 @@ def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in
     aws.put("in/bad.csv", "<html>")
     assert "bad.csv was refused: it is a web page" in in_s3.fails("run", "glue")
     assert in_s3.rows(APPS) == NINETEEN and len(aws.crawls) == 1
-    assert "has the rows of 1 files" in read_log(in_s3)
+    assert "has the rows of 1 files" in caplog.text
     files = aws.list_keys("out/logs/")
     aws.s3.delete_object(Bucket="lake", Key="in/bad.csv")
     aws.job_parameters = {"--daylake_piece_bytes": str(PIECE)}

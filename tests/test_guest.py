@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 import daylake
-from tests.support.dagster import key
+from tests.support.dagster import QUIET, key
 from tests.support.prices import JANUARY
 from tests.support.webserver import serve, wait_for
 
@@ -92,6 +92,23 @@ def test_only_pipelines_with_a_source_are_defined_and_no_executor_is_set(lake):
     assert {found.path[0] for found in definitions.resolve_all_asset_keys()} == {"stocks"}
     assert definitions.executor is None
     assert {sensor.default_status.name for sensor in definitions.sensors} == {"STOPPED"}
+
+
+def test_a_users_asset_and_check_run_after_the_table_in_the_same_run(lake):
+    @dg.asset(deps=[key("stocks.gold")])
+    def theirs(): ...
+
+    @dg.asset_check(asset=key("stocks.silver"))
+    def looks_right():
+        return dg.AssetCheckResult(passed=True)
+
+    lake.set(stocks__source=lake.write("A.csv", JANUARY))
+    lake.ok("run")
+    own = dg.Definitions([theirs], asset_checks=[looks_right], jobs=[dg.define_asset_job("everything")])
+    job = dg.Definitions.merge(own, daylake.load_definitions()).resolve_job_def("everything")
+    result = job.execute_in_process(QUIET, partition_key="2021-01-05")
+    assert result.asset_materializations_for_node("theirs")
+    assert "looks_right" in {check.check_name for check in result.get_asset_check_evaluations()}
 
 
 def test_loading_changes_nothing_in_the_process(lake):

@@ -55,7 +55,7 @@ class DuckDBEngine:
         """Make the rows readable under this name."""
         parts = [identifier(part) for part in name.split(".")]
         schema = f"create schema if not exists {parts[0]}; " if len(parts) > 1 else ""
-        self.connection.execute(f"{schema}create or replace view {'.'.join(parts)} as {_select(files)}")
+        self.connection.execute(f"{schema}create or replace view {'.'.join(parts)} as {select_rows(files)}")
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         try:
@@ -123,7 +123,8 @@ class DuckDBEngine:
         return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def _select(files: TableFiles) -> str:
+def select_rows(files: TableFiles) -> str:
+    """Return the query that reads these files."""
     columns, empty = files.table.columns, select_nothing(files.table)
     if not files.paths:
         return empty

@@ -181,16 +181,17 @@ def record_failed_run(instance: dg.DagsterInstance, failures: Sequence[FailedAss
 def release(context: dg.AssetExecutionContext, key: dg.AssetKey) -> Iterator[dg.MaterializeResult[None]]:
     """Let the run's later steps go on from an asset whose materializations were reported one by one.
 
-    A plain result would stamp every day of the run once more, so it is given only where a step waits.
+    A result costs several events, and a plain one stamps every day of the run once more. So it is given only
+    where a step waits.
     """
-    if silent := find_private(
-        "_core.definitions.source_asset", "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION"
-    ):
-        yield dg.MaterializeResult(asset_key=key, metadata={silent: True})
-        return
     layer = context.job_def.asset_layer
-    if layer.get(key).child_keys & (layer.executable_asset_keys - context.selected_asset_keys):
-        yield dg.MaterializeResult(asset_key=key)
+    readers = layer.get(key).child_keys & (layer.executable_asset_keys - context.selected_asset_keys)
+    checks = layer.get(key).check_keys & ({*layer.asset_check_keys} - context.selected_asset_check_keys)
+    if readers or checks:
+        silent = find_private(
+            "_core.definitions.source_asset", "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION"
+        )
+        yield dg.MaterializeResult(asset_key=key, metadata={silent: True} if silent else None)
 
 
 def reload_location(context: dg.OpExecutionContext | dg.AssetExecutionContext) -> bool:

@@ -145,7 +145,9 @@ class FastEventLog(SqliteEventLogStorage):
         row["timestamp"] = f"{row['timestamp']:%Y-%m-%d %H:%M:%S.%f}"
         fields = json.loads(row["event"])
         # Dagster fills in the empty ones again, and without them a fourth row fits on SQLite's page.
-        fields["dagster_event"] = {name: value for name, value in fields["dagster_event"].items() if value}
+        fields["dagster_event"] = {
+            name: value for name, value in fields["dagster_event"].items() if value or name == "pipeline_name"
+        }
         return tuple(row[name] for name in _COLUMNS.split(", ")[:5]), fields
 
     def _store_planned_range(self, event: EventLogEntry) -> None:

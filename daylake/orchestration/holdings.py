@@ -117,12 +117,13 @@ class Holdings:
         if not self.location.is_partitioned(table.name):
             return Holding({WHOLE: f"{ledger.content:016x}"} if ledger.days else {}, announce)
         # A day that has lost its rows may have left the ledger, and its readers must still hear of it.
-        days = (ledger.days.keys() - list_spare_days(self.state, table)) | ledger.causes.keys()
+        days = ledger.days.keys() | ledger.causes.keys()
+        days = days if among is None else days.intersection(among)
+        if empty := {day for day in days if not ledger.days.get(day, EMPTY).rows} - ledger.causes.keys():
+            days -= empty & list_spare_days(self.state, table)
         partitions = self.state.calendars[table.schema].partitions
         versions = {
-            str(day): f"{ledger.days.get(day, EMPTY).content:016x}"
-            for day in (days if among is None else days.intersection(among))
-            if day in partitions
+            str(day): f"{ledger.days.get(day, EMPTY).content:016x}" for day in days if day in partitions
         }
         return Holding(versions, announce)
 

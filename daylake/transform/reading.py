@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 
 import duckdb
 
-from daylake.engines.duckdb import connect, explain_error
+from daylake.engines.duckdb import connect, explain_error, open_duckdb, select_rows
 from daylake.errors import DaylakeError
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import to_ranges
@@ -17,6 +18,7 @@ from daylake.tables.sql import identifier, literal
 
 LATEST_FILES, LATEST_ROWS = 5, 200_000
 """A preview reads no further file once it has this many, as it may have to download them."""
+_KEPT_OPEN = ExitStack()
 
 
 @contextmanager
@@ -55,6 +57,14 @@ def find_latest(snapshot: Snapshot) -> TableFiles:
     return replace(files, paths=files.paths[-1 - sum(total < LATEST_ROWS for total in totals) :])
 
 
+@cache
+def _open_previewer(memory_mb: int) -> duckdb.DuckDBPyConnection:
+    """Starting DuckDB costs more than a preview does, so a process keeps one that remembers no file."""
+    engine = _KEPT_OPEN.enter_context(open_duckdb(memory_mb, None, threads=1))
+    engine.fetch("set global enable_external_file_cache = false")
+    return engine.connection
+
+
 def preview(files: TableFiles, memory_mb: int, limit: int = 10) -> tuple[list[str], list[tuple[object, ...]]]:
     """The names of the columns that are not personal, and the first rows of the latest days."""
     table = files.table
@@ -63,6 +73,7 @@ def preview(files: TableFiles, memory_mb: int, limit: int = 10) -> tuple[list[st
     order = [f"{table.day_sql} desc"] if table.day else []
     order += map(identifier, table.key or table.shown_names[:3])
     shown = ", ".join(map(identifier, table.shown_names))
-    with connect({"wanted": files}, memory_mb) as connection:
-        found = connection.execute(f"select {shown} from wanted order by {', '.join(order)} limit {limit}")
+    with _open_previewer(memory_mb).cursor() as connection:
+        rows = select_rows(files)
+        found = connection.execute(f"select {shown} from ({rows}) order by {', '.join(order)} limit {limit}")
         return [column[0] for column in found.description], found.fetchall()
