@@ -24,7 +24,7 @@ from daylake.storage.folders import fetch_files
 from daylake.storage.staging import StageRequest
 from daylake.tables.declarations import TableFiles
 from stock_pipeline.tables import GOLD
-from tests.support.dagster import open_instance
+from tests.support.dagster import materialize, open_instance
 from tests.support.databricks import SECRET, TOKEN, use_databricks
 from tests.support.leaks import find_leaks
 from tests.support.prices import FEBRUARY, JANUARY
@@ -150,8 +150,10 @@ def test_both_ways_of_signing_in_work_and_show_no_secret(existing, workspace, mo
         databricks__azure_client_secret="wrong-secret",
     )
     errors += existing.fails(*RANGE)
+    open_instance(existing).dispose()
     existing.set(databricks__azure_client_secret=SECRET)
     output = existing.ok(*RANGE).out
+    assert materialize("monthly_highest_stock_price", "2021-01-05", instance=open_instance(existing)).success
     assert (
         find_leaks(
             existing.home,

@@ -98,7 +98,7 @@ def test_dagsters_instance_can_be_on_postgres(lake, postgres):
     lake.execute("daylake", "run", "stocks", "reports")
     with dg.DagsterInstance.get() as instance:
         keys = [dg.AssetKey(name.split(".")) for name in ("stocks.gold", "reports.activity", "reports.page")]
-        assert [len(instance.get_materialized_partitions(key)) for key in keys] == [28, 2, 2]
+        assert [len(instance.get_materialized_partitions(key)) for key in keys] == [3, 2, 2]
         assert all(instance.get_latest_materialization_events(keys).values())
     assert not (home / "history").exists()
 

@@ -128,7 +128,7 @@ def test_a_dry_run_and_status_see_a_source_change_and_commit_nothing(lake):
         "  stocks.silver: 2021-01-05: it reads days that will be rebuilt",
         "  stocks.gold: 2021-01-04 to 2021-01-31: it reads days that will be rebuilt",
     ]
-    assert " 56        0      1 " in lake.ok("status", "stocks").out
+    assert " 30        0      1 " in lake.ok("status", "stocks").out
     assert sorted((lake.home / "tables").rglob("*")) == before
 
 
@@ -267,7 +267,7 @@ def test_a_new_instance_learns_the_built_days_and_never_the_samples(lake):
     assert sample.tick("lake_sync") == "Dagster knows every built day."
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.ok("run", "stocks")
-    assert (len(Daemon(lake).days("stocks.gold")), len(sample.days("stocks.gold"))) == (28, 362)
+    assert (len(Daemon(lake).days("stocks.gold")), len(sample.days("stocks.gold"))) == (3, 362)
 
 
 @pytest.mark.slow

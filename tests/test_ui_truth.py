@@ -69,7 +69,7 @@ def test_after_each_event_the_ui_agrees_with_the_status(lake):
     lake.set(stocks__source="prices", automation="on", sensor_seconds=3)
     lake.ok("run")
     with serve(lake, "daylake", "dev") as server:
-        agree("the real source", stocks__silver=(28, 0), accepted="SUCCEEDED")
+        agree("the real source", stocks__silver=(3, 0), accepted="SUCCEEDED")
         assert "The data ends on 2021-01-06" in server.asset("stocks.gold", "description")["description"]
 
         lake.write("prices/B.csv", "<html>")

@@ -186,7 +186,9 @@ def release(context: dg.AssetExecutionContext, key: dg.AssetKey) -> Iterator[dg.
     """
     layer = context.job_def.asset_layer
     readers = layer.get(key).child_keys & (layer.executable_asset_keys - context.selected_asset_keys)
-    checks = layer.get(key).check_keys & ({*layer.asset_check_keys} - context.selected_asset_check_keys)
+    checks = layer.get(key).check_keys & (
+        {*layer.asset_graph.asset_check_keys} - context.selected_asset_check_keys
+    )
     if readers or checks:
         silent = find_private(
             "_core.definitions.source_asset", "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION"
