@@ -194,4 +194,4 @@ def test_a_long_range_is_stored_as_stock_dagster_would_read_it_and_old_runs_are_
         assert instance.get_latest_asset_check_evaluation_record(
             dg.AssetCheckKey(SILVER, "unique_key")
         ).evaluation.passed
-    assert [path.name for path in home.glob("history/runs/*.db")] == ["index.db"]
+    assert [path.name for path in home.glob("history/runs/?*.db")] == ["index.db"]

@@ -86,6 +86,7 @@ def test_a_deleted_report_is_made_again_and_its_link_opens_nothing_else(lake):
     lake.set(reports__port=(port := free_port()))
     lake.ok("run", "reports")
     first, second = sorted(lake.home.glob("reports/*/h*.html"))
+    Daemon(lake).instance.dispose()
     written = second.stat().st_mtime_ns
     first.unlink()
     lake.ok("run", "reports")

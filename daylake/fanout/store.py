@@ -168,6 +168,8 @@ class FanOutStore:
                 stems = {name[: end + 1] for name in gone for end in range(len(name))}
                 for entry in self.read_entries("day", [day]):
                     if file_name(entry.id) in stems:
+                        # As if it were listed anew, so that its next results are a new version.
+                        execute("update items set listed_at = listed_at + 1 where key = ?", [entry.key])
                         self.reopen(entry.key, 0)
                 with self.connection:
                     execute(

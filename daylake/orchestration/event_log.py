@@ -128,8 +128,9 @@ class FastEventLog(SqliteEventLogStorage):
 
     def _store_asset_events(self, run_id: str, events: list[EventLogEntry]) -> None:
         table, rows = SqlEventLogStorageTable, [self._event_to_row(event) for event in events]
-        with self.run_connection(run_id) as connection:
-            connection.execute(table.insert(), rows)
+        if run_id:
+            with self.run_connection(run_id) as connection:
+                connection.execute(table.insert(), rows)
         with self.index_transaction() as connection:
             connection.execute(table.insert(), rows)
             ids = _find_ids(connection, len(rows))

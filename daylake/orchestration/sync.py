@@ -32,9 +32,8 @@ def follow_lake(instance: dg.DagsterInstance, location: Location) -> Progress:
         if pipeline.fan_out and not list_under_way(instance, list_job_names(pipeline), _name_steps(pipeline)):
             fan = replace(pipeline.fan_out, key_prefix=location.prefix)
             with open_store(fan) as store:
-                states, days = store.read_days(), location.define_partitions(name)
-                working = {day for day, state in states.items() if state.unfinished}
-                held = FanOutHoldings(fan, store, days, states, working, holdings.state)
+                days = location.define_partitions(name)
+                held = FanOutHoldings(fan, store, days, store.read_days(), lake=holdings.state)
                 has_keys = held.follow_keys(instance) is not None
                 passes.append(held.follow(instance) if has_keys else Progress(0, is_done=False))
     return Progress(sum(one.reported for one in passes), all(one.is_done for one in passes))

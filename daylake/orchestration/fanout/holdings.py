@@ -59,7 +59,7 @@ class FanOutHoldings:
     store: FanOutStore
     days: dg.DailyPartitionsDefinition
     states: Mapping[date, DayState]
-    working: Collection[date]
+    working: Collection[date] = ()
     """The days whose ids have the first claim on the keys that are kept."""
     lake: LakeState | None = None
     """With it, a closed day shows the previews that its closing gave."""
