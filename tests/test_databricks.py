@@ -296,3 +296,18 @@ def test_the_bundle_versions_its_wheel_and_has_only_fields_that_the_jobs_api_kno
         bundle["targets"][target]["resources"]["jobs"]["engine"],
     ):
         assert jobs.JobSettings.from_dict(job).as_dict() == job
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
+def test_a_signal_cancels_the_engines_run_and_stops_the_command(lake, workspace, how):
+    workspace.states = ["RUNNING"]
+    lake.set(stocks__source=lake.write("A.csv", JANUARY), engine="databricks")
+    process = lake.spawn("daylake", "run")
+    wait_for(lambda: workspace.calls["runs/get"] or process.poll() is not None, "the run")
+    process.send_signal(how)
+    output = process.communicate(timeout=120)[0]
+    assert (process.returncode, workspace.calls["runs/cancel"], len(workspace.runs)) == (128 + how, 1, 1), (
+        output
+    )
+    assert "Traceback" not in output and "DEBUG" not in output

@@ -10,6 +10,8 @@ from typing import Any
 
 import dagster as dg
 
+from daylake.orchestration.compat import hide_notices
+
 
 def run_with_pipes(
     client: Any,
@@ -46,6 +48,12 @@ def run_with_pipes(
 
 def run_without_asset(*arguments: Any, **named: Any) -> Sequence[Any]:
     """Call `run_with_pipes` for the command, outside any run. The task's log becomes its progress."""
-    with dg.build_op_context() as context:
+
+    # An op that is called like a function has a context, and leaves errors and signals as they are.
+    @dg.op
+    def databricks_task(context: dg.OpExecutionContext) -> Any:
         context.log.handlers[:] = logging.getLogger("daylake").handlers
         return partial(run_with_pipes, context=context)(*arguments, **named)
+
+    with hide_notices(), dg.build_op_context() as context:
+        return list(databricks_task(context))
