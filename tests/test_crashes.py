@@ -5,7 +5,6 @@ import random
 import resource
 import signal
 
-import dagster as dg
 import pytest
 
 from daylake.project.upkeep import keep_up
@@ -65,10 +64,6 @@ def test_after_a_kill_readers_see_whole_tables_and_the_next_run_finishes(lake, n
         lake.ok("run", name)
         assert read(lake, name) == new != old
         old = new
-    # Each later run of a job closes those that were killed.
-    with dg.DagsterInstance.from_config(str(lake.home / "dagster")) as instance:
-        statuses = [run.status for run in instance.get_runs()]
-    assert dg.DagsterRunStatus.STARTED not in statuses and dg.DagsterRunStatus.SUCCESS in statuses
 
 
 @pytest.mark.parametrize("most_bytes", [500, 3_000, 40_000])

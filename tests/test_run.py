@@ -1,10 +1,11 @@
 """A run: what its plan holds, and what applying it does."""
 
 import os
+import random
 import signal
 import threading
 import time
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 from deltalake import DeltaTable
@@ -12,7 +13,8 @@ from deltalake import DeltaTable
 from daylake.project.applying import apply
 from daylake.project.events import Built, Landed
 from daylake.project.plans import Plan, Selection, plan
-from daylake.transform import builder
+from daylake.storage import periods
+from daylake.transform import builder, stager
 from daylake.transform.planner import Goal
 from tests.support.workspace import days
 
@@ -154,14 +156,40 @@ def test_a_filter_or_a_part_of_a_month_takes_no_other_rows_from_shared_files(lak
     assert lake.rows("select v from m.every order by v") == [(2,), (3,)]
 
 
-def test_one_more_day_of_a_running_total_writes_only_its_month(lake, shop):
+def test_one_more_day_of_a_running_total_writes_only_its_year(lake, shop):
+    lake.write("in/old.csv", "day,id,v,note\n2023-12-31,o,0,z\n")
     lake.write("models/m/total.sql", "select day, sum(v) over (order by day) as v from m.orders")
     lake.ok("run")
     before = lake.snapshot("m.total").periods
     lake.write("in/b.csv", "day,id,v,note\n2024-02-02,d,4,z\n")
-    assert lake.apply("m.total") and lake.snapshot("m.total").periods["2024-01"] == before["2024-01"]
+    assert lake.apply("m.total") and lake.snapshot("m.total").periods["2023"] == before["2023"]
     assert lake.snapshot("m.total").ledger.filled[-1] == date(2024, 2, 2)
     assert lake.one("select max(v) from m.total") == 10
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_years_that_are_joined_built_in_batches_and_outgrown_keep_their_rows(lake, monkeypatch, seed):
+    monkeypatch.setattr(periods, "YEAR_ROWS", 400)
+    monkeypatch.setattr(stager, "BATCH_FILES", 2)
+    rng, counts, seen = random.Random(seed), {}, set()
+    lake.write(
+        "models/m/s.py", "import daylake\nn = daylake.file_source('in', day='day', types={'n': 'int'})"
+    )
+    sql = "select day, i from m.n, range(1000) as t (i) where i < n"
+    lake.write("models/m/rows.sql", sql)
+    lake.write("models/m/all_rows.sql", "select * from m.rows")
+    for most in (1, 1, 1, 300, 300, 1, 1):
+        picked = [date(2023, 6, 1) + timedelta(rng.randrange(400)) for _ in range(8)]
+        counts |= {
+            day: rng.randint(0, most) for day in [*picked, *rng.sample(sorted(counts), len(counts) // 4)]
+        }
+        lake.write("in/n.csv", "day,n\n" + "".join(f"{day},{n}\n" for day, n in counts.items()))
+        lake.ok("run", "m", "--from", min(picked), "--to", picked[0])
+        lake.ok("run")
+        expected = sorted((str(day), i) for day, n in counts.items() for i in range(n))
+        assert lake.rows("from m.rows order by all") == lake.rows("from m.all_rows order by all") == expected
+        seen |= {len(period) for period in lake.snapshot("m.rows").periods}
+    assert seen == {4, 7}
 
 
 @pytest.mark.slow

@@ -96,7 +96,8 @@ def test_a_run_with_nothing_to_do_commits_nothing(prices):
     assert prices.versions("stocks") == before
 
 
-def test_a_correction_moves_its_months_gold_row_and_leaves_other_months_files(prices):
+def test_a_correction_moves_its_months_gold_row_and_leaves_other_months_files(prices, monkeypatch):
+    monkeypatch.setattr("daylake.storage.periods.YEAR_ROWS", 0)
     prices.ok("run", "stocks")
     files = [prices.snapshot(table).periods["2021-02"] for table in ASSETS]
     prices.write("prices/ACME.csv", JANUARY.replace("12.25", "1.25") + FEBRUARY)

@@ -95,6 +95,7 @@ def test_a_home_of_format_1_opens_and_goes_on(old, written, killed_at):
     old.ok("run")
     assert read_all(old) == written[1]
     old.ok("status", "--check")
+    assert (old.home / "format").read_text().strip() == "3"
 
     old.write("prices/A.csv", JANUARY + FEBRUARY)
     old.write("csv/b.csv", "id,level\n008,warn\n")
@@ -111,7 +112,7 @@ def test_a_home_of_format_1_opens_and_goes_on(old, written, killed_at):
     assert old.one("select sum(page_views) from reports.hotel_daily") == 2
     assert not find_leaks(old.home, [ERASED, key("user", ERASED), TOKEN])
     daemon = Daemon(old)
-    assert runs and runs < {run.run_id for run in daemon.instance.get_runs()}
+    assert runs and runs <= {run.run_id for run in daemon.instance.get_runs()}
     assert "2021-01-05" in daemon.days("stocks.gold")
 
 

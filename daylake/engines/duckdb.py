@@ -86,8 +86,10 @@ class DuckDBEngine:
                 f"create or replace view staged as select * exclude ({PERIOD}) from {_HELD} where {wanted}"
             )
             results = self._audit(request)
-            unchanged = ", ".join(map(literal, ["", *request.find_unchanged(results)]))
-            return self._write(f"from {_HELD} where {PERIOD} not in ({unchanged})", folder), results
+            years, unchanged = (", ".join(map(literal, ["", *one])) for one in request.arrange(results))
+            period = f"if({PERIOD}[:4] in ({years}) and {PERIOD}[5] = '-', {PERIOD}[:4], {PERIOD})"
+            rows = f"select * replace ({period} as {PERIOD}) from {_HELD} where {period} not in ({unchanged})"
+            return self._write(rows, folder), results
         if query:
             written = self._write(query, folder)
             paths = tuple(path for group in written.values() for path in group)

@@ -66,7 +66,9 @@ def add_batch(parsed: Parsed[Part], task: Task, source: OwnSource, file: str, ba
             rejects += [Reject(line, f"has no {name}") for line in rows[LINE].filter(empty).to_pylist()]
             rows = rows.filter(pc.invert(empty))
     parsed.count(len(rows), rejects, batch.last_line)
-    pyarrow.parquet.write_table(rows, path := task.name_file())
+    pyarrow.parquet.write_table(
+        rows, path := task.name_file(), 120_000, use_dictionary=[FILE], compression="none"
+    )
     parsed.parts.append(Part(task.keep(path), rows.schema, len(rows)))
 
 

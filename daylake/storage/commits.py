@@ -146,7 +146,7 @@ def _declare_schema(table: Table, period_column: str) -> Schema:
         return kind
 
     columns = [(column.name, column.type, column.description) for column in table.columns]
-    columns.append((period_column, "string", "The day or month of the file that holds the row."))
+    columns.append((period_column, "string", "The day, month or year of the file that holds the row."))
     fields = [
         {
             "name": name,

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from daylake.errors import DaylakeError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def read_format(home: Path) -> int | None:

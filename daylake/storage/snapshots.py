@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 APPLICATION = "daylake"
 
 PeriodFiles = Mapping[str, Mapping[str, int]]
-"""By the day or month that they hold, each file's path or URL with its row count."""
+"""By the day, month or year that they hold, each file's path or URL with its row count."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class Snapshot:
         days = None if windows is None or not table.day else tuple(merge(windows))
         periods, url = sorted(self.periods), self.url
         if days is not None:
-            spans = [(table.period_of(w.first), table.period_of(w.last)) for w in days]
-            periods = [period for period in periods if any(low <= period <= high for low, high in spans)]
+            spans = [(str(window.first), str(window.last)) for window in days]
+            periods = [p for p in periods if any(low[: len(p)] <= p <= high[: len(p)] for low, high in spans)]
         paths = tuple(f"{url}/{path}" for period in periods for path in self.periods[period])
         return TableFiles(table, paths, days, cache=self.store.cache)
 

@@ -1,8 +1,8 @@
 """What a transaction asks of an engine."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from daylake.storage.snapshots import PeriodFiles
 from daylake.tables.audits import Results
@@ -13,6 +13,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 PERIOD = "daylake_period"
 """The last column of a staged query: the day or month of the file that a row goes into."""
+
+
+class Arrangement(NamedTuple):
+    """Which files a query's rows need."""
+
+    years: Set[str]
+    """The years whose months may share one file."""
+    unchanged: Set[str]
+    """The periods, such years among them, whose rows need not be written."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +37,8 @@ class StageRequest:
     audit_queries: Mapping[str, str] = field(default_factory=dict)
     expected_rows: int | None = None
     """About how many rows the query gives, if that is known. An engine may audit few enough in memory."""
-    find_unchanged: Callable[[Results], Collection[str]] = lambda results: ()
-    """Returns the periods whose rows need not be written, given the results of the audit queries."""
+    arrange: Callable[[Results], Arrangement] = lambda results: Arrangement(set(), set())
+    """Given the results of the audit queries, says which files are wanted. An engine need not ask."""
 
     @property
     def timezone(self) -> str:

@@ -15,8 +15,9 @@ from daylake.errors import AuditError
 from daylake.storage.folder_interface import STAGING
 from daylake.storage.ledger import EMPTY, Day, Ledger, dump_declaration
 from daylake.storage.locks import lock, lock_free
+from daylake.storage.periods import Periods
 from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
-from daylake.storage.staging import PERIOD, Engine, StageRequest
+from daylake.storage.staging import PERIOD, Arrangement, Engine, StageRequest
 from daylake.storage.store import Store
 from daylake.tables.audits import Findings, Results, judge, list_audits, write_audit_query
 from daylake.tables.comparing import select_equal_days
@@ -52,9 +53,15 @@ class Transaction:
         self.is_reshaped = self.table.shape != self.base.stored.shape
         self.days: dict[date, Day] = {}
         self._old = Ledger() if self.is_reshaped else self.base.ledger
+        self._periods = Periods(self.table, () if self.is_reshaped else self.base.periods, self._old)
         self._files: dict[str, dict[str, int]] = {}
         self._replaced: set[str] = set()
         self._warnings: Mapping[str, Findings] | None = None
+
+    @property
+    def has_years(self) -> bool:
+        """Whether any of the table's files, stored or staged, holds a whole year."""
+        return bool(self._periods.years or self._periods.outgrown)
 
     @property
     def staged(self) -> Staged:
@@ -74,16 +81,20 @@ class Transaction:
         inputs: Mapping[str, TableFiles] | None = None,
         audited: bool = True,
         expected_rows: int | None = None,
+        later: Collection[date] | None = None,
     ) -> None:
         """Stage and audit the query's rows in place of those of `days`, or of the whole table.
 
-        Days that share a file must be staged in the same call.
+        Days that share a file must be staged in the same call, or be named in `later` until their turn.
+        Only with `later` may a year of few rows get one file.
         """
-        table, inputs, filled = self.table, dict(inputs or {}), self._old.filled
+        table, inputs, filled, periods = self.table, dict(inputs or {}), self._old.filled, self._periods
         covered = set(filled if days is None else days)
-        periods = {table.period_of(day) for day in covered}
+        self.rewritten |= periods.split_outgrown(covered)
+        touched = set(map(periods.find, covered | periods.split_days))
         query = select_typed(table, sql, None if days is None else to_ranges(days))
-        others = {day for day in filled if table.period_of(day) in periods} - covered
+        fresh = touched - self._replaced
+        others = {day for day in filled if periods.find(day) in fresh}.difference(covered, later or ())
         dropped = others & self._dropped
         if others := others - dropped:
             inputs["carried"] = self.base.files(to_ranges(others))
@@ -92,21 +103,22 @@ class Transaction:
         if audited and (earlier := covered.intersection(filled)):
             inputs["published"] = self.base.files(None if days is None else to_ranges(earlier))
             queries[_EQUAL] = select_equal_days(table, "staged", "published")
+        spared = fresh.difference(self._files, map(periods.find, [*self.rewritten, *dropped, *(later or ())]))
+
+        def arrange(results: Results) -> Arrangement:
+            counts = {day: int(rows) for day, rows, *_ in results.get(_COUNTS, ())}
+            if later is not None:
+                periods.join_small_years(counts, [*self._files, *self._replaced])
+            moved = covered.intersection(filled).union(counts) - {day for (day,) in results.get(_EQUAL, ())}
+            unchanged = spared.difference(map(periods.find, moved)) if _EQUAL in results else set()
+            return Arrangement(periods.years, unchanged & self.base.periods.keys())
+
         windows = None if days is None else tuple(to_ranges(days))
-        spared = (
-            periods - self._replaced - self._files.keys() - {*map(table.period_of, self.rewritten | dropped)}
-        )
-
-        def find_unchanged(results: Results) -> set[str]:
-            moved = covered.intersection(filled).union(day for day, *_ in results.get(_COUNTS, ()))
-            moved.difference_update(day for (day,) in results.get(_EQUAL, ()))
-            return spared.difference(map(table.period_of, moved)) if _EQUAL in results else set()
-
         request = StageRequest(
-            table, self._add_period(query), inputs, windows, queries, expected_rows, find_unchanged
+            table, self._add_period(query), inputs, windows, queries, expected_rows, arrange
         )
         files, results = engine.stage(request, self.name_folder(engine))
-        if not all(re.fullmatch(r"\d{4}(-\d\d)+", period) for period in files):
+        if not all(re.fullmatch(r"\d{4}(-\d\d)*", period) for period in files):
             raise AuditError(
                 "required_values",
                 f"{table.name} has rows whose {table.day} is null or no day from the year 1 to 9999. "
@@ -115,9 +127,13 @@ class Transaction:
             )
         counted = self._read(results, None if days is None else covered) if audited else {}
         self.days |= dict.fromkeys(covered | dropped, EMPTY) | counted
-        unchanged = find_unchanged(results)
-        self._replaced |= periods - unchanged
-        self._take({period: found for period, found in files.items() if period not in unchanged})
+        years, unchanged = arrange(results)
+        self._replaced |= (
+            set(map(periods.find, covered | periods.split_days)) - unchanged | periods.split_years
+        )
+        for period, found in files.items():
+            if (period := period[:4] if period[:4] in years else period) not in unchanged:
+                self._take({period: found})
 
     def append(self, engine: Engine, files: PeriodFiles) -> None:
         """Stage and audit files that a reader wrote, to go beside those that are there."""
@@ -239,7 +255,7 @@ class Transaction:
 
         table, old, ledger = self.table, self._old, self.write_ledger(fingerprints, notes)
         changed = self.find_changed()
-        periods = {table.period_of(day) for day in changed | self.rewritten}
+        periods = set(map(self._periods.find, changed | self.rewritten)) | self._periods.split_years
         is_new = self.is_reshaped and bool(self.days or notes)
         # As they are stored, since a tuple in the notes comes back as a list.
         if not periods and not is_new and replace(ledger, declared=old.declared).dump() == old.dump():
@@ -247,7 +263,7 @@ class Transaction:
         ledger = replace(ledger, changes=old.list_changes(changed, cause))
         added = {period: self._files.get(period, {}) for period in periods}
         replaced = periods & self._replaced
-        removed = sum(day.rows for at, day in old.days.items() if table.period_of(at) in replaced)
+        removed = sum(day.rows for at, day in old.days.items() if self._periods.find(at) in replaced)
         if old.rows - removed + sum(sum(files.values()) for files in added.values()) != ledger.rows:
             raise RuntimeError(f"The staged files of {table.name} do not hold the rows that were counted.")
         summary = {

@@ -35,6 +35,8 @@ def find_shared_days(
     snapshot = state.snapshot(table.inputs[0].table)
     if snapshot.table.locate or (condition := _read_selection(table, snapshot.stored)) is None:
         return set()
+    if transaction.has_years or any(len(period) == 4 for period in snapshot.periods):
+        return set()
     is_remote = snapshot.store.is_remote
     if snapshot.largest_file_bytes > MAX_COPY_BYTES if is_remote else not _has_links(transaction.scratch):
         return set()

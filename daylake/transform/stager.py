@@ -112,6 +112,8 @@ class Stager:
 
     def _stage_batch(self, batch: Batch, computed: TableFiles | None = None) -> None:
         transaction, parameters = self.transaction, self.list_parameters()
+        last = batch[-1] if batch else date.max
+        later = [day for one in self.batches for day in one or () if day > last]
         if shared := find_shared_days(self.state, transaction, self.engine, self.settings, batch):
             transaction.link(self.engine, self.state.snapshot(self.table.inputs[0].table), shared, parameters)
             if not (batch := [day for day in batch or () if day not in shared]):
@@ -119,13 +121,11 @@ class Stager:
         inputs = self.find_inputs(batch)
         sql, read = self._select_computed(computed, inputs) if computed else self.write_query(inputs, batch)
         try:
-            transaction.stage(
-                self.engine, sql, batch, parameters, read, expected_rows=self.count_rows(inputs)
-            )
+            transaction.stage(self.engine, sql, batch, parameters, read, True, self.count_rows(inputs), later)
         except duckdb.OutOfMemoryException:
             if "$from_key" in (self.table.sql or ""):
                 sql, read = "from parts", {**read, "parts": self._compute_in_parts(batch)}
-            transaction.stage(self.engine, sql, batch, parameters, read)
+            transaction.stage(self.engine, sql, batch, parameters, read, later=later)
 
     def count_rows(self, inputs: Mapping[str, TableFiles]) -> int:
         """Return how many rows these days of the inputs have."""

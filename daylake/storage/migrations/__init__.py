@@ -4,10 +4,10 @@ from daylake.storage.migrations.format_1 import (
     drop_sample_days,
     list_old_spellings,
     upgrade_columns,
-    upgrade_home,
     upgrade_instance,
     upgrade_ledger,
     upgrade_log_notes,
     upgrade_manifest,
     upgrade_price_notes,
 )
+from daylake.storage.migrations.format_2 import upgrade_home
