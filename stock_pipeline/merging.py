@@ -74,7 +74,7 @@ class Merge:
         _register_files(engine, tracker, self.present)
         _register_rejects(engine, [tabulate_rejects(name, self.spool.read[name][1]) for name in names])
         if is_changed := bool(tracker.replaced) or self.present != notes.get("present"):
-            notes |= {"present": self.present} | _merge(transaction, engine, sum(self.spool.paths.values()))
+            notes |= {"present": self.present} | _merge(transaction, engine)
             notes["warnings"] = [*warnings, *describe_jumps(engine)] if names else notes.get("warnings", [])
         return self.describe(notes, names, _REJECTS if is_changed else None)
 
@@ -181,9 +181,9 @@ def _register_rejects(engine: DuckDBEngine, rejects: Sequence[pa.Table]) -> None
     engine.fetch("create view rejected as from rejects union all from cut_off")
 
 
-def _merge(transaction: Transaction, engine: DuckDBEngine, new_rows: int = 0) -> dict[str, Any]:
+def _merge(transaction: Transaction, engine: DuckDBEngine) -> dict[str, Any]:
     log.info("stocks: landing the rows")
-    transaction.stage(engine, read_sql("land"), None, expected_rows=transaction.base.ledger.rows + new_rows)
+    transaction.stage(engine, read_sql("land"), None)
     standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))
     disputes = engine.fetch(read_sql("disputes")) if "disputed" in standings else []
     return {

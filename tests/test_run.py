@@ -167,6 +167,15 @@ def test_one_more_day_of_a_running_total_writes_only_its_year(lake, shop):
     assert lake.one("select max(v) from m.total") == 10
 
 
+def test_a_new_day_is_one_more_file_until_its_period_has_many(lake, shop):
+    counts = []
+    for day in range(2, 12):
+        lake.write(f"in/{day}.csv", f"day,id,v,note\n2024-02-{day:02},n{day},1,z\n")
+        lake.ok("run", "m.twice")
+        counts.append(len(lake.snapshot("m.twice").periods["2024"]))
+    assert counts == [1, 2, 3, 4, 5, 6, 7, 8, 1, 2] and lake.one("select sum(v) from m.twice") == 32
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_years_that_are_joined_built_in_batches_and_outgrown_keep_their_rows(lake, monkeypatch, seed):
     monkeypatch.setattr(periods, "YEAR_ROWS", 400)

@@ -1,21 +1,24 @@
 """Which file a day's rows go into: that of the day or the month, or that of the year if it has few rows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 
 from daylake.storage.ledger import Ledger
+from daylake.storage.snapshots import PeriodFiles
 from daylake.tables.days import Window
 from daylake.tables.declarations import Table
 
 YEAR_ROWS = 100_000
 """A file costs about as much as a few thousand rows, so a year with fewer than this is not cut by month."""
+MAX_FILES = 8
+"""A period with this many files is written anew when it gains a day."""
 
 
 class Periods:
     """The periods of one table during a transaction. A year is either one period, or cut into several."""
 
-    def __init__(self, table: Table, stored: Collection[str], ledger: Ledger) -> None:
+    def __init__(self, table: Table, stored: PeriodFiles, ledger: Ledger) -> None:
         self.table, self.stored, self.ledger = table, stored, ledger
         years = {period: _span(period) for period in stored if len(period) == 4}
         self.outgrown = {year for year, span in years.items() if ledger.rows_in(span) > 2 * YEAR_ROWS}
@@ -28,6 +31,11 @@ class Periods:
         """Return the period that the day is in once the transaction has written it."""
         text = day.isoformat()
         return text[: 4 if text[:4] in self.years else self.table.period_length]
+
+    def find_roomy(self, periods: Iterable[str], changing: Iterable[date]) -> set[str]:
+        """Return those of the stored periods that can take another file, and have no day that is changing."""
+        roomy = {period for period in periods if 0 < len(self.stored.get(period, ())) < MAX_FILES}
+        return roomy.difference(map(self.find, changing)) if roomy else roomy
 
     def split_outgrown(self, days: Iterable[date]) -> set[date]:
         """Note the outgrown years that these days are in. Return all their days, to be rewritten."""

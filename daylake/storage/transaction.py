@@ -53,7 +53,7 @@ class Transaction:
         self.is_reshaped = self.table.shape != self.base.stored.shape
         self.days: dict[date, Day] = {}
         self._old = Ledger() if self.is_reshaped else self.base.ledger
-        self._periods = Periods(self.table, () if self.is_reshaped else self.base.periods, self._old)
+        self._periods = Periods(self.table, {} if self.is_reshaped else self.base.periods, self._old)
         self._files: dict[str, dict[str, int]] = {}
         self._replaced: set[str] = set()
         self._warnings: Mapping[str, Findings] | None = None
@@ -93,7 +93,10 @@ class Transaction:
         self.rewritten |= periods.split_outgrown(covered)
         touched = set(map(periods.find, covered | periods.split_days))
         query = select_typed(table, sql, None if days is None else to_ranges(days))
-        fresh = touched - self._replaced
+        pinned = set(map(periods.find, [*self.rewritten, *self._dropped, *(later or ())]))
+        # A period that only gains days gets one more file, so that its other rows need not be written again.
+        extended = periods.find_roomy(touched - pinned - self._replaced, covered.intersection(filled))
+        fresh = touched - self._replaced - extended
         others = {day for day in filled if periods.find(day) in fresh}.difference(covered, later or ())
         dropped = others & self._dropped
         if others := others - dropped:
@@ -103,7 +106,7 @@ class Transaction:
         if audited and (earlier := covered.intersection(filled)):
             inputs["published"] = self.base.files(None if days is None else to_ranges(earlier))
             queries[_EQUAL] = select_equal_days(table, "staged", "published")
-        spared = fresh.difference(self._files, map(periods.find, [*self.rewritten, *dropped, *(later or ())]))
+        spared = fresh.difference(self._files, pinned)
 
         def arrange(results: Results) -> Arrangement:
             counts = {day: int(rows) for day, rows, *_ in results.get(_COUNTS, ())}
@@ -128,9 +131,8 @@ class Transaction:
         counted = self._read(results, None if days is None else covered) if audited else {}
         self.days |= dict.fromkeys(covered | dropped, EMPTY) | counted
         years, unchanged = arrange(results)
-        self._replaced |= (
-            set(map(periods.find, covered | periods.split_days)) - unchanged | periods.split_years
-        )
+        self._replaced |= set(map(periods.find, covered | periods.split_days)) - unchanged - extended
+        self._replaced |= periods.split_years
         for period, found in files.items():
             if (period := period[:4] if period[:4] in years else period) not in unchanged:
                 self._take({period: found})
