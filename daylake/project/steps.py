@@ -1,6 +1,7 @@
 """What the store remembers of each step of a flow, which has no ledger to say that it ran."""
 
 import secrets
+import traceback
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -35,7 +36,8 @@ def run_step(store: Store, name: str, step: Step, window: Window) -> Stepped:
     days, version = {str(day) for day in window} or {""}, secrets.token_hex(8)
     try:
         metadata = step.run(window)
-    except DaylakeError as error:
+    except Exception as caught:
+        error = caught if isinstance(caught, DaylakeError) else _explain(caught)
         last = read_step(store, name)
         store.write_state(
             name, replace(last, failed=tuple(sorted(days.union(last.failed))), cause=str(error))
@@ -48,3 +50,9 @@ def run_step(store: Store, name: str, step: Step, window: Window) -> Stepped:
         name, StepRecord(versions, dump_metadata(metadata), failed, last.cause if failed else "")
     )
     return Stepped(name, metadata=metadata, version=version)
+
+
+def _explain(error: Exception) -> DaylakeError:
+    """A step may be anybody's code. Whatever it raises fails that step, and the rest of the run goes on."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return DaylakeError(f"{type(error).__name__} in {frame.filename}, line {frame.lineno}: {error}")
