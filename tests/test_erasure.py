@@ -107,6 +107,7 @@ def site(lake):
 
 
 @pytest.mark.parametrize("keeps_copies", [True, False], ids=["recorded", "by an earlier release"])
+@pytest.mark.slow
 def test_former_exports_are_emptied(lake, site, postgres, keeps_copies):
     with psycopg.connect(postgres) as connection:
         connection.execute("create schema other")
@@ -124,6 +125,7 @@ def test_former_exports_are_emptied(lake, site, postgres, keeps_copies):
         assert connection.execute("select prefecture from other.ikyu_users").fetchall() == [("京都府",)]
 
 
+@pytest.mark.slow
 def test_a_former_copy_with_no_personal_column_keeps_its_rows(lake, site, postgres):
     site.write_text("select count(*) as people from ikyu.users")
     export(lake, postgres, ["m.a"])
@@ -134,6 +136,7 @@ def test_a_former_copy_with_no_personal_column_keeps_its_rows(lake, site, postgr
         assert connection.execute("select people from m_a").fetchall() == [(2,)]
 
 
+@pytest.mark.slow
 def test_the_receipt_names_a_copy_whose_server_has_left_the_settings(lake, site):
     export(lake, "sqlite:///bi.db", ["m.a"])
     lake.ok("run")
@@ -141,6 +144,7 @@ def test_the_receipt_names_a_copy_whose_server_has_left_the_settings(lake, site)
     assert "the former copy m_a of m.a in bi" in lake.ok("erase", USER).out.partition("What remains")[2]
 
 
+@pytest.mark.slow
 def test_a_former_warehouse_table_keeps_the_rows_that_daylake_did_not_load(lake, site, postgres):
     with psycopg.connect(postgres) as connection:
         connection.execute("create table dwh as select date '2001-01-01' as day")
@@ -152,6 +156,7 @@ def test_a_former_warehouse_table_keeps_the_rows_that_daylake_did_not_load(lake,
         assert connection.execute("select day from dwh").fetchall() == [(date(2001, 1, 1),)]
 
 
+@pytest.mark.slow
 def test_old_versions_of_a_model_that_no_longer_reads_personal_data_go(lake, site):
     lake.write("models/n/other.sql", "select 1 as v")
     lake.ok("run")
@@ -176,6 +181,7 @@ def test_a_model_in_a_bucket_loses_its_history_and_goes_on(lake, site, aws):
     assert first["cause"] == "its earlier history was removed"
 
 
+@pytest.mark.slow
 def test_what_killed_builds_of_any_name_left_goes(lake, site):
     lake.ok("run")
     for path in ("staging/m.gone/spill/x", "tables/m/unborn/p=1/x.parquet", "state/failures/.x.tmp"):

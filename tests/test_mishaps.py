@@ -206,7 +206,7 @@ def test_a_row_in_the_future_is_judged_again(stocks, monkeypatch):
     assert "4 published + 0 waiting + 0 rejected" in stocks.ok("run").out
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed, monkeypatch):
     chance, said, files = random.Random(seed), {}, {}
 

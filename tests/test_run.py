@@ -176,7 +176,7 @@ def test_a_new_day_is_one_more_file_until_its_period_has_many(lake, shop):
     assert counts == [1, 2, 3, 4, 5, 6, 7, 8, 1, 2] and lake.one("select sum(v) from m.twice") == 32
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_years_that_are_joined_built_in_batches_and_outgrown_keep_their_rows(lake, monkeypatch, seed):
     monkeypatch.setattr(periods, "YEAR_ROWS", 400)
     monkeypatch.setattr(stager, "BATCH_FILES", 2)

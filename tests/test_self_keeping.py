@@ -178,6 +178,7 @@ def test_the_schedule_alone_takes_in_new_and_late_data(lake):
     assert [row[1:3] for row in lake.rows(GOLD)] == [("2021-01-04", 99), ("2021-02-01", 9), ("2021-06-01", 1)]
 
 
+@pytest.mark.slow
 def test_the_sensor_sees_a_change_and_a_deletion_on_a_database_server(lake, postgres):
     bookings = [Booking(name, "u1", at(f"03-0{day} 10:00")) for day, name in enumerate("ab", 1)]
     lake.set(ikyu__database=postgres, ikyu__logs="none", ikyu__end="2021-03-31")
