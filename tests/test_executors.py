@@ -13,7 +13,7 @@ from daylake.ingest import file_source
 from daylake.project import landing
 from daylake.storage import maintenance
 from daylake.storage.folders import open_folder
-from daylake.transform import reading, stager, window_check
+from daylake.transform import reading, sharing, window_check
 from tests.support.cluster import use_cluster
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Event, at, use_site
@@ -118,7 +118,7 @@ def test_a_table_that_passes_its_input_on_is_copied_by_the_server(lake, aws, mon
             open_folder(snapshot.url).read(path) for files in snapshot.periods.values() for path in files
         )
 
-    monkeypatch.setattr(stager, "MAX_COPY_BYTES", 10 if is_too_large else 10**9)
+    monkeypatch.setattr(sharing, "MAX_COPY_BYTES", 10 if is_too_large else 10**9)
     use_site(lake, [Event(at("03-01 10:00"), "v"), Event(at("03-02 10:00"), "v")])
     lake.set(storage="s3://lake/tables")
     assert lake.build("ikyu") == [] and lake.one("select count(*) from ikyu.access_log") == 2

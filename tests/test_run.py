@@ -210,5 +210,8 @@ def test_ctrl_c_ends_the_tables_that_are_building_side_by_side(lake):
         assert process.poll() is None
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)
-    process.communicate(timeout=60)
+    try:
+        process.communicate(timeout=60)
+    finally:
+        process.kill()
     assert process.returncode == 130 and not list((lake.home / "staging").iterdir())

@@ -84,7 +84,10 @@ class _Pass:
                         yield from map(self._report_absent, self.left)
                         break
             except BaseException:
+                # DuckDB forgets an interrupt that comes just before a query starts.
                 self.engines.interrupt()
+                while wait(self.running, timeout=0.05).not_done:
+                    self.engines.interrupt()
                 raise
 
     def _find_ready(self) -> str | None:
@@ -119,7 +122,8 @@ class _Pass:
         yield self._finish(built)
 
     def _collect(self) -> Iterator[Built]:
-        done, _ = wait(self.running, return_when=FIRST_COMPLETED)
+        # With no timeout, a signal that reached another thread would not be seen until a table ends.
+        done, _ = wait(self.running, timeout=0.5, return_when=FIRST_COMPLETED)
         for future in done:
             name, built = self.running.pop(future), future.result()
             if any(isinstance(error, MemoryLimitError) for error in built.errors):

@@ -25,6 +25,7 @@ class Engines(ExitStack):
         self.settings, self.store, self._lock = settings, store, threading.Lock()
         self._sessions: list[DuckDBEngine] = []
         self._idle: list[DuckDBEngine] = []
+        self._is_stopped = False
 
     @contextmanager
     def open(self, table: Table) -> Iterator[Engine]:
@@ -49,6 +50,8 @@ class Engines(ExitStack):
         from daylake.engines.duckdb import open_duckdb
 
         with self._lock:
+            if self._is_stopped:
+                raise KeyboardInterrupt
             if not self._sessions:
                 spill = self.enter_context(claim_scratch(self.store)) / "spill"
                 self._sessions.append(self.enter_context(open_duckdb(self.settings.memory_mb, spill)))
@@ -65,6 +68,8 @@ class Engines(ExitStack):
 
     def interrupt(self) -> None:
         """Stop the queries that are under way, and refuse further ones."""
+        with self._lock:
+            self._is_stopped = True
         for session in self._sessions:
             session.stop()
 
