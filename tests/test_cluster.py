@@ -157,7 +157,9 @@ def test_spark_connect_builds_the_stock_tables_and_deltas_reader_reads_every_tab
         spark.conf.set("spark.sql.adaptive.advisoryPartitionSizeInBytes", "100k")
         one_day = "select id, '2021-01-01' as period from range(0, 200000, 1, 4)"
         request = {"inputs": {}, "query": one_day, "period": "period", "schema": "id long", "where": "true"}
-        files = carry_out(spark, request | {"audit_queries": {}}, f"{lake.folder}/large day")["files"]
+        files = carry_out(
+            spark, request | {"audit_queries": {}, "timezone": "UTC"}, f"{lake.folder}/large day"
+        )["files"]
         assert len(files) > 1 and sum(files.values()) == 200_000
         spark.stop()
 
