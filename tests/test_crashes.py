@@ -54,7 +54,9 @@ def test_after_a_kill_readers_see_whole_tables_and_the_next_run_finishes(lake, n
     assert crash(random.Random(name).randrange(5, 30))[1] == -signal.SIGKILL
     lake.ok("run", name)
     write_sources(lake, 2)
-    changes, old = int(crash(0)[0].split()[-1]), read(lake, name)
+    output, status = crash(0)
+    assert status == 0, output
+    changes, old = int(output.split()[-1]), read(lake, name)
     chance = random.Random(name)
     for version in range(3, 3 + POINTS // len(SHOWN)):
         write_sources(lake, version)
@@ -66,7 +68,7 @@ def test_after_a_kill_readers_see_whole_tables_and_the_next_run_finishes(lake, n
         old = new
 
 
-@pytest.mark.parametrize("most_bytes", [500, 3_000, 40_000])
+@pytest.mark.parametrize("most_bytes", [500, 1_500, 3_000])
 @pytest.mark.slow
 def test_a_disk_that_takes_no_more_gives_a_message_and_loses_nothing(lake, most_bytes):
     def limit():

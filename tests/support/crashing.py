@@ -9,7 +9,7 @@ import sys
 
 from daylake.cli.main import main
 
-point, count = int(sys.argv.pop(1)), 0
+count = 0
 
 
 def watch(event, arguments):
@@ -22,8 +22,11 @@ def watch(event, arguments):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-sys.addaudithook(watch)
-try:
-    main()
-finally:
-    print(f"changes: {count}")
+# A fan-out's workers import this module again.
+if __name__ == "__main__":
+    point = int(sys.argv.pop(1))
+    sys.addaudithook(watch)
+    try:
+        main()
+    finally:
+        print(f"changes: {count}")
