@@ -262,7 +262,9 @@ class Transaction:
         # As they are stored, since a tuple in the notes comes back as a list.
         if not periods and not is_new and replace(ledger, declared=old.declared).dump() == old.dump():
             return self.base.ledger
-        ledger = replace(ledger, changes=old.list_changes(changed, cause))
+        # The days of a former shape may have been those of a personal column.
+        listed = {day for day in changed if day in ledger.days} if self.is_reshaped else changed
+        ledger = replace(ledger, changes=old.list_changes(listed, cause))
         added = {period: self._files.get(period, {}) for period in periods}
         replaced = periods & self._replaced
         removed = sum(day.rows for at, day in old.days.items() if self._periods.find(at) in replaced)
