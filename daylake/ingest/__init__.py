@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from daylake.ingest.contract import Batch
     from daylake.ingest.download import download_all, redact_url
     from daylake.ingest.extracts import DatabaseSnapshot, open_database, select_from, stamp_sqlite, write_text
     from daylake.ingest.formats.casts import cast_all

@@ -15,7 +15,7 @@ from daylake.services.databases import connect, explain_failure, find_sqlite_fil
 BATCH_ROWS = 10_000
 TIMEOUT_SECONDS = 900
 
-Batch = dict[str, Sequence[Any]]
+Columns = dict[str, Sequence[Any]]
 """Each column's values, as the driver gives them."""
 
 
@@ -38,7 +38,7 @@ class DatabaseSnapshot:
         self._is_personal = is_personal
         self._failure: DaylakeError | None = None
 
-    def stream(self, what: str, statement: sa.TextClause) -> Generator[Batch, None, None]:
+    def stream(self, what: str, statement: sa.TextClause) -> Generator[Columns, None, None]:
         """The last batch is empty, so there is always one to take the names from."""
         is_sqlite = self._connection.dialect.name == "sqlite"
         with self._lock:

@@ -10,13 +10,14 @@ import pyarrow as pa
 from daylake.engines.frames import to_arrow
 from daylake.engines.tasks import OpenTask, Task
 from daylake.errors import BadFileError
+from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import FileSource
 from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import Layout, find_layout
 from daylake.ingest.formats.pieces import Piece, copy_piece
 from daylake.ingest.formats.streams import PARQUET, read_parquet, read_start
 from daylake.ingest.formats.tidying import is_blank
-from daylake.ingest.formats.typed import TypedRows, name_columns, read_folders, read_typed
+from daylake.ingest.formats.typed import name_columns, read_folders, read_typed
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import SourceFile
 from daylake.ingest.own_rows import Part, add_batch, type_table
@@ -51,7 +52,7 @@ class FileParser:
         return join_pieces(pieces, lambda part, shift: part._replace(shift=shift))
 
     def _write(
-        self, task: Task, file: SourceFile, batches: Iterable[TypedRows], parsed: Parsed[Part]
+        self, task: Task, file: SourceFile, batches: Iterable[Batch], parsed: Parsed[Part]
     ) -> Parsed[Part]:
         for batch in batches:
             add_batch(parsed, task, self.source, file.name, batch)
@@ -59,7 +60,7 @@ class FileParser:
         require_mostly_valid(parsed.rejects, parsed.rows)
         return parsed
 
-    def _parse(self, file: SourceFile) -> Iterator[TypedRows]:
+    def _parse(self, file: SourceFile) -> Iterator[Batch]:
         source, path = self.source, file.path
         if source.parse:
             try:
@@ -77,9 +78,7 @@ class FileParser:
         elif layout := find_layout(path, self.spelling):
             yield from self._parse_text(file, path, layout, ends_table=True)
 
-    def _parse_text(
-        self, file: SourceFile, path: Path, layout: Layout, ends_table: bool
-    ) -> Iterator[TypedRows]:
+    def _parse_text(self, file: SourceFile, path: Path, layout: Layout, ends_table: bool) -> Iterator[Batch]:
         names = name_columns([*map(to_snake_case, layout.header)], layout.width)
         # A separator at the end of each line is no column.
         named = len(layout.header) if layout.header[-1].strip() else len(layout.header) - 1

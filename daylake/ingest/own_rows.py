@@ -14,11 +14,12 @@ import pyarrow.parquet
 from daylake.engines.frames import describe_schema, unite_columns
 from daylake.engines.tasks import Task, run_tasks
 from daylake.errors import BadFileError
+from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import FILE, LINE, OwnSource
 from daylake.ingest.formats.cells import Cells
 from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.numbers import Clues
-from daylake.ingest.formats.typed import TypedRows, name_columns, type_cells
+from daylake.ingest.formats.typed import name_columns, type_cells
 from daylake.ingest.formats.values import Spelling, arrow_type
 from daylake.ingest.listing import group_by_size
 from daylake.ingest.rejects import Reject
@@ -30,7 +31,7 @@ from daylake.tables.declarations import Column, Table, TableFiles
 TASK_ROWS = 1_000_000
 
 
-def type_table(rows: pa.Table, source: OwnSource, spelling: Spelling, first_line: int = 1) -> TypedRows:
+def type_table(rows: pa.Table, source: OwnSource, spelling: Spelling, first_line: int = 1) -> Batch:
     """Rows that came with types of their own. Declared types are applied by way of text, as in any file."""
     names = name_columns([*map(to_snake_case, rows.column_names)], rows.num_columns)
     columns, types = [column.combine_chunks() for column in rows.columns], {}
@@ -51,7 +52,7 @@ class Part(NamedTuple):
     """What must be added to the lines of a piece to give those of its file."""
 
 
-def add_batch(parsed: Parsed[Part], task: Task, source: OwnSource, file: str, batch: TypedRows) -> None:
+def add_batch(parsed: Parsed[Part], task: Task, source: OwnSource, file: str, batch: Batch) -> None:
     """Write the rows that have a day and a key as a part, and reject the others."""
     rows, rejects = pa.Table.from_batches([batch.rows]), list(batch.rejects)
     rows = rows.append_column(FILE, pa.repeat(file, len(rows))).append_column(LINE, batch.lines)

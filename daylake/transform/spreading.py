@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from daylake.engines.tasks import Task, run_tasks
+from daylake.engines.pool import Pool
+from daylake.engines.tasks import Task
 from daylake.storage.staging import Cluster
 from daylake.storage.transaction import Transaction
 from daylake.tables.declarations import Compute, TableFiles
@@ -19,7 +20,7 @@ def compute_on(
         {name: replace(one, table=one.table.without_code) for name, one in inputs.items()}
         for inputs in batches
     ]
-    parts = run_tasks(cluster, transaction, partial(_compute, table.compute), tasks)
+    parts = Pool.open(transaction, cluster).map(partial(_compute, table.compute), tasks)
     return [replace(part, table=replace(part.table, compute=table.compute), cache=cache) for part in parts]
 
 

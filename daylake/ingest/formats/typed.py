@@ -1,13 +1,14 @@
 """Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
+from daylake.ingest.contract import Batch
 from daylake.ingest.formats.cells import Cells, read_cells
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import Clues
@@ -16,14 +17,6 @@ from daylake.ingest.formats.values import Spelling, convert_columns, explain_bad
 from daylake.ingest.rejects import Reject
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-
-
-@dataclass(frozen=True)
-class TypedRows:
-    rows: pa.RecordBatch
-    lines: pa.Array
-    rejects: Sequence[Reject]
-    last_line: int = 0
 
 
 def name_columns(header: Sequence[str], width: int) -> list[str]:
@@ -54,7 +47,7 @@ def read_typed(
     types: Mapping[str, str],
     more: Mapping[str, str],
     ends_table: bool = True,
-) -> Iterator[TypedRows]:
+) -> Iterator[Batch]:
     """`types` is by the names given. `more` has further columns, each with one value.
 
     Only a file that `ends_table` can have a footer: a piece from the middle of one cannot.
@@ -68,7 +61,7 @@ def read_typed(
 
 def type_cells(
     cells: Cells, names: Sequence[str], types: Mapping[str, str], spelling: Spelling, clues: Clues
-) -> TypedRows:
+) -> Batch:
     texts = dict(zip(names, cells.columns, strict=True))
     converted = convert_columns(texts, types, spelling, clues)
     reasons = explain_bad_cells(texts, converted, types, spelling.personal)
@@ -76,9 +69,7 @@ def type_cells(
     rejects += [Reject(cells.lines[at].as_py(), reason) for at, reason in reasons.items()]
     rows = pa.record_batch([found.values for found in converted.values()], names=list(names))
     if not reasons:
-        return TypedRows(rows, cells.lines, rejects, cells.last_line)
+        return Batch(rows, cells.lines, rejects, cells.last_line)
     valid = np.ones(len(rows), bool)
     valid[list(reasons)] = False
-    return TypedRows(
-        rows.filter(pa.array(valid)), cells.lines.filter(pa.array(valid)), rejects, cells.last_line
-    )
+    return Batch(rows.filter(pa.array(valid)), cells.lines.filter(pa.array(valid)), rejects, cells.last_line)
