@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 import sqlglot
 
-from daylake.ingest.extracts import open_database, select_from
+from daylake.ingest.database import open_database, select_from
 from daylake.project import landing
 from daylake.services.databases import parse_url
 from tests.support.site import Booking, at, key, use_site, write_database

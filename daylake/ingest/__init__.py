@@ -6,8 +6,8 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.ingest.contract import Batch
+    from daylake.ingest.database import DatabaseSnapshot, open_database, select_from, stamp_sqlite, write_text
     from daylake.ingest.download import download_all, redact_url
-    from daylake.ingest.extracts import DatabaseSnapshot, open_database, select_from, stamp_sqlite, write_text
     from daylake.ingest.formats.casts import cast_all
     from daylake.ingest.formats.cells import Cells, Misfit, read_cells
     from daylake.ingest.formats.dates import parse_dates

@@ -1,18 +1,15 @@
 """Reading a user's own query. The table shows the rows that the query gives now."""
 
 import hashlib
-from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-import pyarrow as pa
 import sqlalchemy as sa
 
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
+from daylake.ingest.database import open_database, select_from, stamp_sqlite
 from daylake.ingest.declarations import SqlSource
-from daylake.ingest.extracts import open_database, select_from, stamp_sqlite, write_text
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.own_rows import Part, add_batch, declare_columns, gather_parts, type_table
 from daylake.ingest.rejects import require_few_deletions, require_mostly_valid, tabulate_rejects
@@ -56,8 +53,7 @@ class SqlReader:
         )
         database = request.shared.get((self.url, self.name), self._open)
         try:
-            for batch in database.stream(self.name, sa.text(self.query)):
-                table = pa.table({name: _to_array(values) for name, values in batch.items()})
+            for table in database.read(self.name, self.source.query):
                 typed = type_table(table, self.source, spelling, read + 1)
                 add_batch(parsed, task, self.source, self.name, typed)
                 read += len(table)
@@ -94,19 +90,3 @@ class SqlReader:
         texts = ", ".join(f"{identifier(name)}::varchar" for name in key)
         gone = f"select {texts} from earlier except select {texts} from incoming"
         return int(engine.fetch(f"select count(*) from ({gone})")[0][0])
-
-
-def _to_array(values: Sequence[Any]) -> pa.Array:
-    """Values of several kinds, as SQLite allows, or of one that a table cannot hold, become text."""
-    try:
-        array = pa.array(values)
-    except (pa.ArrowException, OverflowError, TypeError):
-        array = None
-    kinds = (pa.types.is_nested, pa.types.is_duration, pa.types.is_decimal256)
-    if (
-        array is None
-        or isinstance(array.type, pa.BaseExtensionType)
-        or any(test(array.type) for test in kinds)
-    ):
-        return pa.array([*map(write_text, values)], pa.string())
-    return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal(array.type) else array

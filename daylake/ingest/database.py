@@ -1,14 +1,16 @@
 """Running a query on a user's database, and noticing cheaply that its result may have changed."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from daylake.errors import DaylakeError
+from daylake.ingest.database_queries import can_wrap, compose
 from daylake.ingest.listing import SourceFile
 from daylake.services.databases import connect, explain_failure, find_sqlite_file
 
@@ -38,7 +40,33 @@ class DatabaseSnapshot:
         self._is_personal = is_personal
         self._failure: DaylakeError | None = None
 
-    def stream(self, what: str, statement: sa.TextClause) -> Generator[Columns, None, None]:
+    def quote(self, name: str) -> str:
+        """Return a column's name as this database's SQL writes it."""
+        return self._connection.dialect.identifier_preparer.quote_identifier(name).replace("%%", "%")
+
+    def can_narrow(self, query: str) -> bool:
+        """Return whether `read` can take `columns` or a `condition` for this query."""
+        return can_wrap(query, self._connection.dialect.name)
+
+    def read(
+        self,
+        what: str,
+        query: str,
+        columns: str = "*",
+        condition: str | None = None,
+        parameters: Mapping[str, object] | None = None,
+    ) -> Iterator[pa.Table]:
+        """Yield the `columns` of the query's rows that meet `condition`, as one table or more.
+
+        The query and the condition may name `parameters` as `:name`. Errors call the rows `what`.
+        """
+        statement = compose(query, self._connection.dialect.name, columns, condition, parameters or {})
+        for batch in self.stream(what, statement, keeps_case=True):
+            yield pa.table({name: _to_array(values) for name, values in batch.items()})
+
+    def stream(
+        self, what: str, statement: sa.TextClause, keeps_case: bool = False
+    ) -> Generator[Columns, None, None]:
         """The last batch is empty, so there is always one to take the names from."""
         is_sqlite = self._connection.dialect.name == "sqlite"
         with self._lock:
@@ -56,7 +84,8 @@ class DatabaseSnapshot:
                 ):
                     if not result.returns_rows:
                         raise DaylakeError(f"The query for {what} is not a SELECT.")
-                    names = [name.lower() for name in result.keys()]  # noqa: SIM118
+                    names = [name if keeps_case else name.lower() for name in list(result.keys())]
+                    _require_distinct(what, names)
                     # SQLite's cursor streams by itself, and its plain tuples cost half of SQLAlchemy's rows.
                     fetch: Any = result.cursor.fetchmany if is_sqlite else result.fetchmany
                     while rows := fetch(BATCH_ROWS):
@@ -142,3 +171,28 @@ def write_text(value: object) -> str | None:
     return (
         None if value is None or (isinstance(value, str) and value.startswith("0000-00-00")) else str(value)
     )
+
+
+def _require_distinct(what: str, names: Sequence[str]) -> None:
+    lowered = [name.lower() for name in names]
+    if repeated := sorted({name for name in lowered if lowered.count(name) > 1}):
+        raise DaylakeError(
+            f"The query for {what} has more than one column named {', '.join(repeated)}. "
+            "Select each column under a name of its own."
+        )
+
+
+def _to_array(values: Sequence[Any]) -> pa.Array:
+    """Values of several kinds, as SQLite allows, or of one that a table cannot hold, become text."""
+    try:
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError, TypeError):
+        array = None
+    kinds = (pa.types.is_nested, pa.types.is_duration, pa.types.is_decimal256)
+    if (
+        array is None
+        or isinstance(array.type, pa.BaseExtensionType)
+        or any(test(array.type) for test in kinds)
+    ):
+        return pa.array([*map(write_text, values)], pa.string())
+    return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal(array.type) else array
