@@ -6,7 +6,6 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -16,11 +15,6 @@ from daylake.engines.tasks import Task, run_tasks
 from daylake.errors import BadFileError
 from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import FILE, LINE, OwnSource
-from daylake.ingest.formats.cells import Cells
-from daylake.ingest.formats.headers import to_snake_case
-from daylake.ingest.formats.numbers import Clues
-from daylake.ingest.formats.typed import name_columns, type_cells
-from daylake.ingest.formats.values import Spelling, arrow_type
 from daylake.ingest.listing import group_by_size
 from daylake.ingest.rejects import Reject
 from daylake.ingest.splitting import Parsed
@@ -29,17 +23,6 @@ from daylake.storage.transaction import Transaction
 from daylake.tables.declarations import Column, Table, TableFiles
 
 TASK_ROWS = 1_000_000
-
-
-def type_table(rows: pa.Table, source: OwnSource, spelling: Spelling, first_line: int = 1) -> Batch:
-    """Rows that came with types of their own. Declared types are applied by way of text, as in any file."""
-    names = name_columns([*map(to_snake_case, rows.column_names)], rows.num_columns)
-    columns, types = [column.combine_chunks() for column in rows.columns], {}
-    for at, name in enumerate(names):
-        if name in source.types and columns[at].type != arrow_type(source.types[name]):
-            columns[at], types[name] = columns[at].cast(pa.string()), source.types[name]
-    cells = Cells(columns, pa.array(np.arange(first_line, first_line + len(rows))), [])
-    return type_cells(cells, names, types, spelling, Clues(","))
 
 
 class Part(NamedTuple):

@@ -10,8 +10,9 @@ from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.database import open_database, select_from, stamp_sqlite
 from daylake.ingest.declarations import SqlSource
+from daylake.ingest.formats.typed import type_table
 from daylake.ingest.formats.values import Spelling
-from daylake.ingest.own_rows import Part, add_batch, declare_columns, gather_parts, type_table
+from daylake.ingest.own_rows import Part, add_batch, declare_columns, gather_parts
 from daylake.ingest.rejects import require_few_deletions, require_mostly_valid, tabulate_rejects
 from daylake.ingest.sources import Landing, Rejects, Request
 from daylake.ingest.splitting import Parsed
@@ -54,7 +55,7 @@ class SqlReader:
         database = request.shared.get((self.url, self.name), self._open)
         try:
             for table in database.read(self.name, self.source.query):
-                typed = type_table(table, self.source, spelling, read + 1)
+                typed = type_table(table, self.source.types, spelling, read + 1)
                 add_batch(parsed, task, self.source, self.name, typed)
                 read += len(table)
             require_mostly_valid(parsed.rejects, kept := parsed.rows)

@@ -16,6 +16,7 @@ from daylake.errors import BadFileError
 
 MAX_LINE_BYTES = 1_000_000
 MAX_COLUMNS = 10_000
+PARQUET_ROWS = 250_000
 MAX_EXPANSION, FREE_BYTES = 200, 100_000_000
 """Packed data may expand this many times, once it is past this size."""
 
@@ -68,7 +69,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
             yield io.BytesIO(read_workbook(path, path.stat().st_ctime_ns))
         elif start.startswith(PARQUET):
-            yield _write_as_text(read_parquet(path))
+            yield _write_as_text(pa.concat_tables(read_parquet(path)))
         elif unpack := next((found for mark, found in _UNPACKERS.items() if start.startswith(mark)), None):
             yield cast(BinaryIO, io.BufferedReader(_Expanding(raw, unpack(raw))))
         else:
@@ -78,12 +79,17 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
             yield raw
 
 
-def read_parquet(path: Path) -> pa.Table:
+def read_parquet(path: Path) -> Iterator[pa.Table]:
+    """Yield a Parquet file's rows in batches. A file with no rows gives one, which has its columns."""
     import pyarrow.parquet
 
     try:
         with path.open("rb") as raw:
-            return pyarrow.parquet.ParquetFile(raw).read()
+            file = pyarrow.parquet.ParquetFile(raw)
+            if not file.metadata.num_rows:
+                yield file.read()
+            for batch in file.iter_batches(PARQUET_ROWS):
+                yield pa.Table.from_batches([batch])
     except (pa.ArrowException, OSError):
         raise BadFileError("its Parquet data is cut off or damaged") from None
 

@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from daylake.ingest.contract import Batch
 from daylake.ingest.formats.cells import Cells, read_cells
+from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.tidying import tidy
-from daylake.ingest.formats.values import Spelling, convert_columns, explain_bad_cells
+from daylake.ingest.formats.values import Spelling, arrow_type, convert_columns, explain_bad_cells
 from daylake.ingest.rejects import Reject
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -38,6 +39,12 @@ def read_folders(name: str) -> dict[str, str]:
         for key, mark, value in pairs
         if key and mark
     }
+
+
+def name_folders(folders: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    """Return the folders' values under snake-case names, without those that the file has as columns."""
+    found = {to_snake_case(key): value for key, value in folders.items()}
+    return {key: value for key, value in found.items() if key not in map(to_snake_case, names)}
 
 
 def read_typed(
@@ -73,3 +80,14 @@ def type_cells(
     valid = np.ones(len(rows), bool)
     valid[list(reasons)] = False
     return Batch(rows.filter(pa.array(valid)), cells.lines.filter(pa.array(valid)), rejects, cells.last_line)
+
+
+def type_table(rows: pa.Table, declared: Mapping[str, str], spelling: Spelling, first_line: int = 1) -> Batch:
+    """Rows that came with types of their own. Declared types are applied by way of text, as in any file."""
+    names = name_columns([*map(to_snake_case, rows.column_names)], rows.num_columns)
+    columns, types = [column.combine_chunks() for column in rows.columns], {}
+    for at, name in enumerate(names):
+        if name in declared and columns[at].type != arrow_type(declared[name]):
+            columns[at], types[name] = columns[at].cast(pa.string()), declared[name]
+    cells = Cells(columns, pa.array(np.arange(first_line, first_line + len(rows))), [])
+    return type_cells(cells, names, types, spelling, Clues(","))
