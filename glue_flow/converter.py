@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from daylake import BadFileError, DaylakeError
+from daylake.engines import Pool, Task
 from daylake.ingest import (
     SourceFile,
     Spread,
@@ -20,6 +21,7 @@ from daylake.ingest import (
     read_in_pieces,
     write_rules,
 )
+from daylake.storage import Store
 from glue_flow.columns import ARTICLE_KEYS, Declaration
 from glue_flow.inputs import list_inputs
 from glue_flow.output import Entry, Manifest, Output
@@ -72,7 +74,11 @@ def update(
     output.tidy()
     before = output.read_manifest()
     files, declaration, tracker = plan(request, before, home)
-    changes, converted = tracker.find_changes(files, lambda name: str(read_folders(name))), dict[str, Entry]()
+    pool = Pool(Task(Store(home, str(home)), home))
+    changes, converted = (
+        tracker.find_changes(pool, files, lambda name: str(read_folders(name))),
+        dict[str, Entry](),
+    )
     try:
         changed, stager = [change.file for change in changes], CsvStager(request, declaration)
         outcomes: Iterable[Outcome] = ()

@@ -3,7 +3,7 @@
 from functools import partial
 
 from daylake import DaylakeError, Setup
-from daylake.engines import DuckDBEngine, delegate
+from daylake.engines import DuckDBEngine, Pool, delegate
 from daylake.ingest import Landing, Request, Tracker, Unwanted, write_rules
 from daylake.storage import Transaction
 from daylake.tables import DAY
@@ -38,7 +38,9 @@ class PriceLanding:
         if not offer.files and not offer.failures and not notes:
             raise DaylakeError("The folder in the setting stocks.source has no files.")
         tracker = Tracker(read_records(notes), self.rules)
-        changes = tracker.find_changes(offer.files, offer.tickers.__getitem__)
+        changes = tracker.find_changes(
+            Pool.open(transaction, self.cluster), offer.files, offer.tickers.__getitem__
+        )
         files = [(one.file, offer.tickers[one.file.name]) for one in changes]
         spool = spool_files(self.cluster, transaction, self.reader, files)
         tracker.refused |= {**offer.failures, **spool.refused}

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from daylake import BadFileError
-from daylake.engines import Task, run_tasks
-from daylake.ingest import WORKERS, Reject, SourceFile, group_by_size
+from daylake.engines import WORKERS, Task, run_tasks
+from daylake.ingest import Reject, SourceFile, group_by_size
 from daylake.storage import Cluster, Transaction
 from stock_pipeline.batches import BATCH_BYTES, read_together
 from stock_pipeline.prices import SCHEMA, PriceReader, Prices

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.ingest.contract import Batch
+    from daylake.ingest.contract import Batch, Input
     from daylake.ingest.database import DatabaseSnapshot, open_database, select_from, stamp_sqlite, write_text
     from daylake.ingest.download import download_all, redact_url
+    from daylake.ingest.driver import Driver
     from daylake.ingest.formats.casts import cast_all
     from daylake.ingest.formats.cells import Cells, Misfit, read_cells
     from daylake.ingest.formats.dates import parse_dates
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
         name_arrow_type,
     )
     from daylake.ingest.listing import SourceFile, group_by_size, list_files
+    from daylake.ingest.parts import Part, Writer
     from daylake.ingest.rejects import (
         REJECTS,
         Reject,
@@ -48,7 +50,6 @@ if TYPE_CHECKING:
     from daylake.ingest.splitting import PIECE_BYTES, UNREADABLE, Parsed, Spread, join_pieces, read_in_pieces
     from daylake.ingest.state import Scrub
     from daylake.ingest.tracker import (
-        WORKERS,
         Change,
         Tracked,
         Tracker,

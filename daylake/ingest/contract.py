@@ -1,10 +1,12 @@
 """The contract between parsers and the driver. A parser knows nothing of commits, engines or clusters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pyarrow as pa
 
+from daylake.ingest.formats.layout import Layout
 from daylake.ingest.rejects import Reject
 
 
@@ -20,3 +22,20 @@ class Batch:
     """The last line that has been read, whatever it held. Only an input that can be cut needs it."""
     readings: Mapping[str, str] = field(default_factory=dict)
     """By column, the decimal mark or date order that was used. The pieces of a file must agree on these."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file, or one piece of a large delimited file, on this machine's disk."""
+
+    name: str
+    """What tables and messages call the file."""
+    path: Path
+    layout: Layout | None = None
+    """For a piece, which has no header to tell it."""
+    ends_table: bool = True
+    """Whether it holds the end of the file, where a footer may be."""
+
+
+Parser = Callable[[Input], Iterable[Batch]]
+"""Yields the rows of an input, or raises `BadFileError` to refuse all of it."""

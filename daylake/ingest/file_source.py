@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from daylake.engines.duckdb import DuckDBEngine
+from daylake.engines.pool import Pool
 from daylake.engines.tasks import prepare_tasks
 from daylake.errors import DaylakeError
 from daylake.ingest.declarations import FILE, FileSource
@@ -66,7 +67,9 @@ class FileReader:
         tracker = Tracker(load_records(Tracked, base.ledger.notes.get("files")), self.rules)
         if not files and not tracker.records:
             raise DaylakeError(f"{self.name} has no rows yet: no file matches {self.source.path}.")
-        changes = tracker.find_changes(files, lambda name: str(read_folders(name)))
+        changes = tracker.find_changes(
+            Pool.open(transaction, self.cluster), files, lambda name: str(read_folders(name))
+        )
         parts, rejects = list[Part](), list[pa.Table]()
         for change, outcome in zip(
             changes, self._parse(transaction, [one.file for one in changes]), strict=True

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 from uuid import uuid4
 
 from daylake.errors import DaylakeError
@@ -45,6 +45,14 @@ class SourceFile:
         yield self.path
 
     def digest(self) -> str:
+        """Return what identifies its bytes, which packing does not change."""
+        from daylake.ingest.formats.streams import is_packed, open_bytes
+
+        with self.borrow() as path, open_bytes(path) if is_packed(path) else path.open("rb") as stream:
+            return hashlib.file_digest(cast(Any, stream), "sha256").hexdigest()[:32]
+
+    def digest_as_stored(self) -> str:
+        """Return the digest that formats 1 and 2 recorded."""
         with self.path.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
 
@@ -131,8 +139,7 @@ class StoredFile(SourceFile):
         """An object is only ever replaced whole."""
         return self._stamp
 
-    def digest(self) -> str:
-        """The ETag follows from the bytes on most stores, and costs no download."""
+    def digest_as_stored(self) -> str:
         return self._stamp
 
 

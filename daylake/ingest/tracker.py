@@ -1,21 +1,21 @@
 """Which of a source's files must be read: the new, grown, changed and renamed, and those with new rules."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
+from daylake.engines.pool import Pool
+from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.listing import SourceFile
+from daylake.ingest.listing import SourceFile, group_by_size
 from daylake.ingest.sources import name_some
 
-WORKERS = min(4, os.cpu_count() or 1)
 TRUSTED_BYTES = 4_000_000
 """From this size on, a longer file whose old ends are as they were is taken to have only grown."""
+DIGEST_BYTES = 30_000_000
 VERIFY_SECONDS = 24 * 3600
 
 
@@ -35,6 +35,9 @@ class Tracked(NamedTuple):
     """Only for a file that is appended to, whose digest is that of its ends."""
     verify_at: float | None = None
     """When all its bytes are compared again, since it was taken to have only grown."""
+    meaning: str | None = None
+    """What its name adds to its rows, such as a ticker. Formats 1 and 2 did not record it."""
+    is_forgotten: bool = False
 
 
 def write_rules(rules: Mapping[str, object]) -> str:
@@ -74,30 +77,35 @@ class Tracker:
         self.replaced: set[str] = set()
 
     def find_changes(
-        self, files: Sequence[SourceFile], meaning: Callable[[str], str] = lambda _: ""
+        self, pool: Pool, files: Sequence[SourceFile], meaning: Callable[[str], str] = lambda _: ""
     ) -> list[Change]:
         """`meaning` is what a file's name adds to its rows. Files alike in that and in bytes are copies."""
         present = {file.name for file in files}
-        gone: dict[str, list[str]] = {}
-        for name, record in list(self.records.items()):
-            if name not in present and not record.rows:
-                del self.records[name]
-            elif name not in present:
-                gone.setdefault(record.digest, []).append(name)
-        found = self._identify(files)
-        changes, originals = [], dict[tuple[str, str], str]()
+        self.records = {
+            name: was for name, was in self.records.items() if name in present or was.rows or was.is_forgotten
+        }
+        found = self._identify(pool, files, meaning)
+        forgotten = {(was.digest, was.meaning) for was in self.records.values() if was.is_forgotten}
+        # The bytes whose rows are landed under a name that no longer has them.
+        moved: dict[str, list[str]] = {}
+        for name, was in self.records.items():
+            is_overwritten = name in found and found[name].digest != was.digest
+            if was.rows and (name not in present or is_overwritten):
+                moved.setdefault(was.digest, []).append(name)
+        changes, originals = [], dict[tuple[str, str | None], str]()
         # A file that is landed as it is stands for its copies.
-        for file, now in sorted(found, key=lambda pair: not self._is_landed(pair[0].name, pair[1])):
-            original = originals.setdefault((now.digest, meaning(file.name)), file.name)
-            was = self.records.get(file.name)
-            if was and self._is_landed(file.name, now) and original == file.name:
-                self.records[file.name] = was._replace(stamp=now.stamp)
-            elif original != file.name:
-                if was and not was.is_copy:
-                    self.replaced.add(file.name)
-                self.records[file.name] = now._replace(is_copy=True)
+        for file in sorted(files, key=lambda file: not self._is_landed(file.name, found.get(file.name))):
+            if not (now := found.get(name := file.name)):
+                continue
+            original = originals.setdefault((now.digest, now.meaning), name)
+            if self._is_landed(name, now) and original == name:
+                self.records[name] = self.records[name]._replace(stamp=now.stamp, meaning=now.meaning)
+            elif (is_forgotten := (now.digest, now.meaning) in forgotten) or original != name:
+                if name in self.records and self.records[name].rows:
+                    self.replaced.add(name)
+                self.records[name] = now._replace(is_copy=not is_forgotten, is_forgotten=is_forgotten)
             else:
-                changes.append(Change(file, now, (file.name, *gone.pop(now.digest, ()))))
+                changes.append(Change(file, now, (name, *moved.pop(now.digest, ()))))
         return sorted(changes, key=lambda change: change.file.name)
 
     def find_appended(self, files: Sequence[SourceFile]) -> list[Change]:
@@ -126,33 +134,45 @@ class Tracker:
             changes.append(Change(file, record, (file.name,), is_grown, is_due))
         return changes
 
-    def _is_landed(self, name: str, now: Tracked) -> bool:
+    def _is_landed(self, name: str, now: Tracked | None) -> bool:
         was = self.records.get(name)
-        if was is None or was.is_copy or (was.again_at and was.again_at <= time.time()):
+        if not was or not now or was.is_copy or (was.again_at and was.again_at <= time.time()):
             return False
         return (was.digest, was.rules) == (now.digest, now.rules)
 
-    def _identify(self, files: Sequence[SourceFile]) -> list[tuple[SourceFile, Tracked]]:
-        """Only a file whose stamp has changed is opened."""
-        stamps = {file: file.stamp() for file in files}
-        digests = {
-            f: was.digest for f in files if (was := self.records.get(f.name)) and was.stamp == stamps[f]
-        }
-
-        def digest(file: SourceFile) -> None:
-            try:
-                digests[file] = file.digest()
-            except (BadFileError, OSError) as error:
-                self.refused[file.name] = str(error)
-
-        with ThreadPoolExecutor(WORKERS) as pool:
-            list(pool.map(digest, [file for file in files if file not in digests]))
-        return [(file, Tracked(stamps[file], digests[file], self.rules)) for file in files if file in digests]
+    def _identify(
+        self, pool: Pool, files: Sequence[SourceFile], meaning: Callable[[str], str]
+    ) -> dict[str, Tracked]:
+        """Return, by name, each file as it is now. Only one whose stamp has changed is opened."""
+        found, unknown = dict[str, Tracked](), list[SourceFile]()
+        for file in files:
+            last = self.records.get(file.name, Tracked("", ""))
+            found[file.name] = Tracked(file.stamp(), last.digest, self.rules, meaning=meaning(file.name))
+            if last.stamp != found[file.name].stamp or last.meaning is None:
+                unknown.append(file)
+        # Formats 1 and 2 knew a file by its bytes as they were stored, and recorded no meaning.
+        former: dict[str, list[str]] = {}
+        for name, was in self.records.items():
+            if was.meaning is None:
+                former.setdefault(was.digest, []).append(name)
+        groups = list(group_by_size(unknown, lambda file: file.size, DIGEST_BYTES))
+        digests = (digest for group in pool.map(_digest_all, groups) for digest in group)
+        for file, digest in zip(unknown, digests, strict=True):
+            if isinstance(digest, Exception):
+                self.refused[file.name] = str(digest)
+                del found[file.name]
+                continue
+            found[file.name] = now = found[file.name]._replace(digest=digest)
+            if former and (stored := digest if digest in former else file.digest_as_stored()) in former:
+                for name in former[stored]:
+                    self.records[name] = self.records[name]._replace(digest=digest, meaning=now.meaning)
+        return found
 
     def accept(self, change: Change, rows: int, again_at: float | None = None) -> None:
-        """The file's rows take the place of its earlier ones."""
+        """The file's rows take the place of its earlier ones, under whichever name those are."""
         for name in change.replaces:
-            self.records.pop(name, None)
+            if name in self.records and self.records[name].digest == change.record.digest:
+                del self.records[name]
         self.replaced.update(change.replaces)
         self.records[change.file.name] = change.record._replace(rows=rows, again_at=again_at)
 
@@ -181,9 +201,9 @@ class Tracker:
         )
 
     def forget(self, name: str) -> None:
-        """A file that is still in the source is not read again until it changes. Nor are its copies."""
+        """Its bytes are not read again, under any name or by any rules."""
         if record := self.records.get(name):
-            self.records[name] = record._replace(rows=0, again_at=None)
+            self.records[name] = record._replace(rows=0, again_at=None, is_forgotten=not record.is_copy)
         self.replaced.add(name)
 
     def find_next_due(self, since: float = 0) -> float | None:
@@ -193,3 +213,13 @@ class Tracker:
 
     def list_refusals(self) -> list[str]:
         return [f"{name} was refused: {cause}." for name, cause in sorted(self.refused.items())]
+
+
+def _digest_all(task: Task, files: Sequence[SourceFile]) -> list[str | Exception]:
+    found: list[str | Exception] = []
+    for file in files:
+        try:
+            found.append(file.digest())
+        except (BadFileError, OSError) as error:
+            found.append(error)
+    return found

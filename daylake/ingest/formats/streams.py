@@ -54,6 +54,10 @@ def read_start(path: Path) -> bytes:
         return raw.read(8)
 
 
+def is_packed(path: Path) -> bool:
+    return read_start(path).startswith(tuple(_UNPACKERS))
+
+
 def is_plain(path: Path) -> bool:
     return not read_start(path).startswith((*_UNPACKERS, PARQUET, _ZIP, b"\0"))
 

@@ -1,0 +1,119 @@
+"""Parsed rows in scratch files, so that memory does not grow with a source."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from daylake.engines.tasks import Task
+from daylake.ingest.contract import Batch
+from daylake.ingest.declarations import FILE, LINE
+from daylake.ingest.rejects import Reject, require_mostly_valid
+
+SPARE_REJECTS = 10_000
+"""An input is given up part way once its bad rows outnumber the others by more than this."""
+GROUP_ROWS = 120_000
+
+Named = tuple[str, Batch]
+"""A batch, with the name of its input."""
+
+
+class Part(NamedTuple):
+    """One Parquet file of parsed rows."""
+
+    path: str
+    schema: pa.Schema
+    rows: int
+    shift: int = 0
+    """What must be added to the lines of a piece to give those of its file."""
+    folder: str = ""
+    """The partition that the rows belong to, if the writer sorts them into partitions."""
+
+
+def write_parts(task: Task, batches: Sequence[Named]) -> list[Part]:
+    """Write the rows with their file and line, in one part for each set of columns."""
+    alike: dict[pa.Schema, list[pa.RecordBatch]] = {}
+    for name, batch in batches:
+        names = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), len(batch.rows)), [name])
+        rows = batch.rows.append_column(FILE, names).append_column(LINE, batch.lines)
+        alike.setdefault(rows.schema, []).append(rows)
+    parts = []
+    for schema, found in alike.items():
+        rows, path = pa.Table.from_batches(found), task.name_file()
+        options = {"use_dictionary": [FILE], "compression": "none", "write_statistics": False}
+        pyarrow.parquet.write_table(rows, path, GROUP_ROWS, store_schema=False, **options)
+        stored = schema.set(schema.get_field_index(FILE), pa.field(FILE, pa.string()))
+        parts.append(Part(task.keep(path), stored, len(rows)))
+    return parts
+
+
+@dataclass(frozen=True)
+class Writer:
+    """How batches become parts."""
+
+    write: Callable[[Task, Sequence[Named]], list[Part]] = write_parts
+    held_bytes: int = 30_000_000
+    """Batches are held in memory until they reach this size."""
+    mixes_files: bool = True
+    """Whether small files may share a part."""
+
+
+@dataclass
+class Parsed:
+    """What one input, or one piece of it, has given."""
+
+    header_end: int = 0
+    last_line: int = 0
+    rows: int = 0
+    parts: list[Part] = field(default_factory=list)
+    """A part that small files share is listed with the first of them."""
+    rejects: list[Reject] = field(default_factory=list)
+    reject_lead: int = 0
+    """The most by which bad rows can have outnumbered the others, at any point."""
+    columns: set[str] = field(default_factory=set)
+    readings: Mapping[str, str] = field(default_factory=dict)
+
+    def add(self, batch: Batch) -> None:
+        """Count the batch, and raise if the input has turned out to be mostly bad."""
+        self.rejects += batch.rejects
+        self.reject_lead = max(self.reject_lead, len(self.rejects) - self.rows)
+        self.rows, self.last_line = self.rows + len(batch.rows), batch.last_line
+        self.columns.update(batch.rows.column_names)
+        self.readings = {**self.readings, **batch.readings}
+        require_mostly_valid(self.rejects, self.rows + SPARE_REJECTS)
+
+
+def spool(task: Task, writer: Writer, name: str, batches: Iterable[Batch], parsed: Parsed) -> list[Named]:
+    """Count the batches into `parsed` and write them. Return the last few, which are not written yet."""
+    held, size = list[Named](), 0
+    # One thread parses while the other writes.
+    with ThreadPoolExecutor(1) as thread:
+        writing: Future[list[Part]] | None = None
+        for batch in batches:
+            parsed.add(batch)
+            held.append((name, batch))
+            size += batch.rows.get_total_buffer_size()
+            if size > writer.held_bytes:
+                parsed.parts += writing.result() if writing else []
+                writing, held, size = thread.submit(writer.write, task, held), [], 0
+        parsed.parts += writing.result() if writing else []
+    return held
+
+
+def join_pieces(pieces: Sequence[Parsed | str]) -> Parsed | None:
+    """Return what reading the file whole gives, or None if only doing that can tell."""
+    whole = Parsed()
+    for piece in pieces:
+        if isinstance(piece, str) or len(whole.rejects) - whole.rows + piece.reject_lead > SPARE_REJECTS:
+            return None
+        if any(whole.readings.get(name, reading) != reading for name, reading in piece.readings.items()):
+            return None
+        shift = whole.last_line - piece.header_end if whole.last_line else 0
+        whole.rejects += [Reject(line + shift, reason) for line, reason in piece.rejects]
+        whole.parts += [part._replace(shift=shift) for part in piece.parts]
+        whole.last_line, whole.rows = piece.last_line + shift, whole.rows + piece.rows
+        whole.columns, whole.readings = whole.columns | piece.columns, {**whole.readings, **piece.readings}
+    return whole if len(whole.rejects) <= whole.rows else None
