@@ -86,12 +86,13 @@ class Tracker:
         }
         found = self._identify(pool, files, meaning)
         forgotten = {(was.digest, was.meaning) for was in self.records.values() if was.is_forgotten}
-        # The bytes whose rows are landed under a name that no longer has them.
-        moved: dict[str, list[str]] = {}
+        # The bytes whose rows are landed under a name that has gone, or that has other bytes now.
+        moved: dict[object, list[str]] = {}
         for name, was in self.records.items():
-            is_overwritten = name in found and found[name].digest != was.digest
-            if was.rows and (name not in present or is_overwritten):
+            if was.rows and name not in present:
                 moved.setdefault(was.digest, []).append(name)
+            elif was.rows and found.get(name, was).digest != was.digest:
+                moved.setdefault((was.digest, was.meaning), []).append(name)
         changes, originals = [], dict[tuple[str, str | None], str]()
         # A file that is landed as it is stands for its copies.
         for file in sorted(files, key=lambda file: not self._is_landed(file.name, found.get(file.name))):
@@ -105,7 +106,8 @@ class Tracker:
                     self.replaced.add(name)
                 self.records[name] = now._replace(is_copy=not is_forgotten, is_forgotten=is_forgotten)
             else:
-                changes.append(Change(file, now, (name, *moved.pop(now.digest, ()))))
+                earlier = [*moved.pop(now.digest, ()), *moved.pop((now.digest, now.meaning), ())]
+                changes.append(Change(file, now, (name, *earlier)))
         return sorted(changes, key=lambda change: change.file.name)
 
     def find_appended(self, files: Sequence[SourceFile]) -> list[Change]:
@@ -165,7 +167,8 @@ class Tracker:
             found[file.name] = now = found[file.name]._replace(digest=digest)
             if former and (stored := digest if digest in former else file.digest_as_stored()) in former:
                 for name in former[stored]:
-                    self.records[name] = self.records[name]._replace(digest=digest, meaning=now.meaning)
+                    was = self.records[name]._replace(digest=digest, meaning=now.meaning)
+                    self.records[name] = was._replace(is_forgotten=not was.rows and not was.is_copy)
         return found
 
     def accept(self, change: Change, rows: int, again_at: float | None = None) -> None:
