@@ -2,13 +2,13 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import sqlalchemy as sa
+import pyarrow as pa
 
 from daylake import AuditError, DaylakeError
 from daylake.engines import DuckDBEngine, Task
@@ -19,7 +19,6 @@ from daylake.ingest import (
     Request,
     open_database,
     require_few_deletions,
-    select_from,
     stamp_sqlite,
 )
 from daylake.services import parse_url
@@ -88,11 +87,18 @@ class ExtractReader:
         with self._connect() as database:
             return f"{self.recipe} {self._summarize(database)}"
 
+    def _read(
+        self, database: DatabaseSnapshot, days: Window | None, condition: str | None = None, **more: object
+    ) -> Generator[pa.Table, None, None]:
+        return database.read(self.extract.name, self.query, "*", condition, bind(days) | more)
+
     def _summarize(self, database: DatabaseSnapshot) -> tuple[int, str | None]:
+        if not database.can_narrow(self.query):
+            return 0, None
         # A missing column is named better by asking for no rows.
-        list(stream(self.extract, database, bind(select_from(self.url, "*", self.query, "1 = 0"), None)))
-        summary = select_from(self.url, "count(*) as n, max(updated_at) as latest", self.query)
-        found, _ = database.stream(self.extract.name, bind(summary, None))
+        list(stream(self.extract, self._read(database, None, "1 = 0")))
+        figures = "count(*) as n, max(updated_at) as latest"
+        found = next(database.read(self.extract.name, self.query, figures, None, bind(None))).to_pydict()
         (latest,) = found["latest"]
         return found["n"][0], latest.isoformat() if isinstance(latest, datetime) else None
 
@@ -110,9 +116,9 @@ class ExtractReader:
         if summary and is_known and request.is_quick:
             fetched = self._stage_updates(transaction, engine, database, notes, summary[0])
         if fetched is None:
-            fetched = self._fetch(transaction, engine, database, bind(self.query, days))
+            fetched = self._fetch(transaction, engine, self._read(database, days))
             if days and self._has_moved_rows(fetched, days):
-                days, fetched = None, self._fetch(transaction, engine, database, bind(self.query, None))
+                days, fetched = None, self._fetch(transaction, engine, self._read(database, None))
             rejects = self._stage(engine, fetched, days, request.accepts_deletions)
         # A booking that is in the future now must be looked at again, even in an unchanged file.
         early = engine.fetch("select 1 from reasons where reason like '%future' limit 1")
@@ -130,10 +136,10 @@ class ExtractReader:
         )
 
     def _fetch(
-        self, transaction: Transaction, engine: DuckDBEngine, database: DatabaseSnapshot, query: sa.TextClause
+        self, transaction: Transaction, engine: DuckDBEngine, tables: Generator[pa.Table, None, None]
     ) -> _Fetched:
         judge, base = RowJudge(self.extract, self.options, self.masker), transaction.base
-        count, paths = judge.spool(Task.here(transaction), engine, database, query)
+        count, paths = judge.spool(Task.here(transaction), engine, tables)
         cluster = self.cluster if max(count, base.ledger.rows) > LOCAL_ROWS else None
         task = Task.here(transaction, cluster)
         incoming = task.reach(TableFiles(self.landed, tuple(map(task.keep, paths))))
@@ -152,8 +158,10 @@ class ExtractReader:
         """Stage the rows whose `updated_at` has moved. None unless they explain the server's count."""
         if not notes.get("latest"):
             return None
-        query, (key,) = select_from(self.url, "*", self.query, "updated_at >= :since"), self.landed.key
-        fetched = self._fetch(transaction, engine, database, bind(query, None, notes["latest"]))
+        since, (key,) = datetime.fromisoformat(notes["latest"]), self.landed.key
+        fetched = self._fetch(
+            transaction, engine, self._read(database, None, "updated_at >= :since", since=since)
+        )
         new = fetched.count_rows(f"incoming anti join earlier using ({key})")
         if engine.fetch("from reasons limit 1") or notes["rows"] + new != total:
             return None

@@ -2,18 +2,17 @@
 
 import logging
 import re
+from collections.abc import Generator
 from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from daylake import DaylakeError
 from daylake.engines import DuckDBEngine, Task
 from daylake.ingest import (
     EARLIEST_TIME,
     Clues,
-    DatabaseSnapshot,
     clean_ids,
     find_latest_time,
     local_days,
@@ -38,7 +37,7 @@ class RowJudge:
         self.extract, self.landed, self.options, self.masker = extract, extract.landed, options, masker
 
     def spool(
-        self, task: Task, engine: DuckDBEngine, database: DatabaseSnapshot, query: sa.TextClause
+        self, task: Task, engine: DuckDBEngine, tables: Generator[pa.Table, None, None]
     ) -> tuple[int, list[str]]:
         """Return how many rows were read, and the files with the valid ones.
 
@@ -50,7 +49,7 @@ class RowJudge:
             select_typed(self.landed, "from judged where reason is null", None),
         )
         connection.execute("create or replace table reasons (reason varchar)")
-        with closing(stream(extract, database, query)) as batches:
+        with closing(stream(extract, tables)) as batches:
             for batch in batches:
                 if not (rows := len(batch[extract.columns[0]])):
                     continue

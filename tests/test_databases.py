@@ -2,9 +2,8 @@
 
 import pytest
 import sqlalchemy as sa
-import sqlglot
 
-from daylake.ingest.database import open_database, select_from
+from daylake.ingest.database import open_database
 from daylake.project import landing
 from daylake.services.databases import parse_url
 from tests.support.site import Booking, at, key, use_site, write_database
@@ -61,8 +60,7 @@ def test_queries_share_one_snapshot_and_have_a_time_limit(lake, postgres):
     with open_database(parse_url(postgres, "url"), "url") as database:
         counts = []
         for _ in range(2):
-            found, _ = database.stream("bookings", sa.text("select count(*) as n from bookings"))
-            counts += found["n"]
+            counts += next(database.read("bookings", "select count(*) as n from bookings"))["n"].to_pylist()
             execute(postgres, book(2))
     assert counts == [1, 1]
     lake.set(ikyu__database=postgres, ikyu__logs="none", ikyu__timeout_seconds=1)
@@ -117,10 +115,6 @@ def test_sqlites_times_are_read_in_each_of_its_forms(lake):
     )
 
 
-def test_sql_server_gets_no_with_or_order_inside_a_subquery(lake):
-    query = "with b as (select * from bookings where :everything = 1) select * from b order by id"
-    wrapped = select_from(parse_url("mssql://host/site", "url"), "count(*)", query)
-    inner = sqlglot.parse_one(wrapped, dialect="tsql").find(sqlglot.exp.Subquery)
-    assert inner.this.sql() == "SELECT * FROM b" and wrapped.startswith("WITH b") and ":everything" in wrapped
+def test_an_odbc_driver_in_a_plain_url_is_refused(lake):
     lake.set(ikyu__database="mssql://u:p@127.0.0.1/site?driver=ODBC", ikyu__logs="none")
     assert "ODBC" in lake.fails("run", "ikyu")

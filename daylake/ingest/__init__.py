@@ -6,7 +6,8 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.ingest.contract import Batch, Input
-    from daylake.ingest.database import DatabaseSnapshot, open_database, select_from, stamp_sqlite, write_text
+    from daylake.ingest.database import DatabaseSnapshot, open_database, stamp_sqlite
+    from daylake.ingest.database_values import write_text
     from daylake.ingest.download import download_all, redact_url
     from daylake.ingest.driver import Driver
     from daylake.ingest.formats.casts import cast_all

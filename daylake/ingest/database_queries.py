@@ -1,7 +1,7 @@
 """Binding parameters to a user's query and selecting from it, with no change to its text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
@@ -32,18 +32,30 @@ def can_wrap(query: str, kind: str) -> bool:
     return kind != "mssql" or not re.search(r"^\s*with\b|\b(order\s+by|option|into|for\s+(xml|json))\b", code)
 
 
-def compose(
-    query: str, kind: str, columns: str, condition: str | None, parameters: Mapping[str, object]
-) -> sa.TextClause:
-    """Return the statement that selects `columns` from the query where `condition` holds.
-
-    A colon is text, unless it stands before a name in `parameters`, outside quotes and comments.
-    """
+def narrow(query: str, kind: str, columns: str, condition: str | None) -> str:
+    """Return the SQL that selects `columns` from the query where `condition` holds, with no semicolon."""
     if ending := re.search(r";[;\s]*$", _blank_out(query, kind)):
         query = query[: ending.start()]
-    if columns != "*" or condition:
-        query = f"select {columns} from ({query}\n) as extracted where {condition or '1 = 1'}"
-    marks = re.finditer(r"(?<![:\w]):(\w+)", _blank_out(query, kind))
-    names = {mark.start(): mark[1] for mark in marks if mark[1] in parameters}
-    text = re.sub(":", lambda colon: ":" if colon.start() in names else r"\:", query)
-    return sa.text(text).bindparams(**{name: parameters[name] for name in names.values()})
+    if columns == "*" and not condition:
+        return query
+    return f"select {columns} from ({query}\n) as extracted where {condition or '1 = 1'}"
+
+
+def split_at_parameters(query: str, kind: str, names: Collection[str]) -> list[str]:
+    """Return the query's text and the parameters that it names as `:name`, by turns.
+
+    A colon is text inside quotes and comments, and before any other name.
+    """
+    pieces, done = [], 0
+    for mark in re.finditer(r"(?<![:\w]):(\w+)", _blank_out(query, kind)):
+        if mark[1] in names:
+            pieces += [query[done : mark.start()], mark[1]]
+            done = mark.end()
+    return [*pieces, query[done:]]
+
+
+def bind(query: str, kind: str, parameters: Mapping[str, object]) -> sa.TextClause:
+    """Return the query as a statement with the values of the parameters that it names."""
+    pieces = split_at_parameters(query, kind, parameters)
+    text = "".join(f":{piece}" if at % 2 else piece.replace(":", r"\:") for at, piece in enumerate(pieces))
+    return sa.text(text).bindparams(**{name: parameters[name] for name in pieces[1::2]})

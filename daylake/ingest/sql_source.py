@@ -3,12 +3,10 @@
 import hashlib
 from functools import partial
 
-import sqlalchemy as sa
-
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.database import open_database, select_from, stamp_sqlite
+from daylake.ingest.database import open_database, stamp_sqlite
 from daylake.ingest.declarations import SqlSource
 from daylake.ingest.formats.typed import type_table
 from daylake.ingest.formats.values import Spelling
@@ -25,8 +23,6 @@ class SqlReader:
     def __init__(self, name: str, source: SqlSource, url: str) -> None:
         self.name, self.source, self.setting = name, source, f"url of {name}"
         self.url = parse_url(url, self.setting)
-        # A colon in the user's query is text, not the mark of a parameter.
-        self.query = source.query.strip().rstrip(";").replace(":", r"\:")
         rules = [str(self.url), source.query, source.day, source.key, sorted(source.types.items())]
         self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
         self._open = partial(open_database, self.url, self.setting, is_personal=bool(source.personal))
@@ -37,9 +33,11 @@ class SqlReader:
         if stamp := stamp_sqlite(self.url, self.setting):
             return f"{declared} {stamp}"
         with self._open() as database:
-            (names,) = database.stream(self.name, sa.text(select_from(self.url, "*", self.query, "1 = 0")))
+            if not database.can_narrow(self.source.query):
+                return declared
+            names = next(database.read(self.name, self.source.query, condition="1 = 0")).column_names
             figures = "count(*) as n" + (", max(updated_at) as latest" if "updated_at" in names else "")
-            summary, _ = database.stream(self.name, sa.text(select_from(self.url, figures, self.query)))
+            summary = next(database.read(self.name, self.source.query, figures)).to_pylist()
             return f"{declared} {summary}"
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
