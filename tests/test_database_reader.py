@@ -110,7 +110,9 @@ def test_every_common_type_lands_with_its_meaning(lake, things):
         f"import daylake\nthings = daylake.sql_source({url!r}, 'select * from things')",
     )
     lake.ok("run")
-    landed = lake.arrow("select * from shop.things order by id").select(list(meanings))
+    landed = (
+        lake.snapshot("shop.things").delta.to_pyarrow_dataset().to_table().sort_by("id").select([*meanings])
+    )
     # A table holds a time with no zone as that time in UTC.
     expected = {
         name: MOMENT if value == MOMENT.replace(tzinfo=None) else value for name, value in meanings.items()

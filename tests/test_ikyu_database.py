@@ -8,8 +8,9 @@ import pytest
 import sqlglot
 from sqlalchemy.dialects.mssql import pymssql
 
+from daylake.ingest.database_queries import bind
+from ikyu_etl import fetching
 from ikyu_etl.extracts import EXTRACTS
-from ikyu_etl.fetching import bind
 from ikyu_etl.settings import Queries
 from tests.support.postgres import PASSWORD
 from tests.support.site import TOTALS, Booking, Event, at, use_site, write_database
@@ -104,7 +105,9 @@ def test_one_source_alone_is_an_error_unless_the_other_is_none(lake):
 
 @pytest.mark.parametrize("extract", EXTRACTS, ids=lambda extract: extract.name)
 def test_the_extracts_are_valid_t_sql_with_bound_values(extract):
-    compiled = bind(extract.load_query(Queries()), days("2021-03-01")).compile(dialect=pymssql.dialect())
+    compiled = bind(extract.load_query(Queries()), "mssql", fetching.bind(days("2021-03-01"))).compile(
+        dialect=pymssql.dialect()
+    )
     assert "2021" not in str(compiled) and set(compiled.params) == {"everything", "start", "end"}
     query = sqlglot.parse_one(str(compiled) % {name: f"@{name}" for name in compiled.params}, dialect="tsql")
     assert tuple(query.named_selects) == extract.columns

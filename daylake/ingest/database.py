@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -138,6 +138,9 @@ def open_database(
             driver: Any = connection.connection.driver_connection
             driver.decoders = {}
         yield DatabaseSnapshot(connection, setting, seconds, is_personal)
+        # A connection that has been lost has already failed its query, which said why.
+        with suppress(sa.exc.DBAPIError):
+            connection.rollback()
 
 
 _ALLOWS_SNAPSHOTS = "select snapshot_isolation_state from sys.databases where name = db_name()"
