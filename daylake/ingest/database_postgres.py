@@ -153,7 +153,7 @@ def _receive(server: pq.abc.PGconn, copy: str, seconds: int) -> Iterator[bytearr
 
         def wait() -> None:
             if not selector.select(seconds):
-                raise psycopg.OperationalError(f"timeout: the server sent nothing for {seconds} seconds")
+                raise psycopg.errors.QueryCanceled(f"timeout: no answer for {seconds} seconds")
             server.consume_input()
 
         def take_result() -> pq.abc.PGresult | None:
