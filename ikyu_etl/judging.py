@@ -13,6 +13,7 @@ from daylake.engines import DuckDBEngine, Task
 from daylake.ingest import (
     EARLIEST_TIME,
     Clues,
+    choose_marks,
     clean_ids,
     find_latest_time,
     local_days,
@@ -114,9 +115,8 @@ def _read_money(texts: pa.Array) -> pa.Array:
     """PostgreSQL's money comes as its locale writes it, such as $1,234.50."""
     if not pc.match_substring_regex(texts, r"[^\d.eE+-]").true_count:
         return texts
-    return normalize_numbers({"price": texts}, set(), Clues(",", custom="."), None, "ikyu.queries")["price"][
-        0
-    ]
+    marks = choose_marks([{"price": texts}], Clues(",", custom="."), "ikyu.queries")
+    return normalize_numbers(texts, marks.get("price", "."))[0]
 
 
 def _quote(status: str) -> str:

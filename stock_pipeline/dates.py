@@ -1,10 +1,12 @@
 """The trading day that a cell means, where a vendor writes it as an instant."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake import BadFileError
-from daylake.ingest import parse_dates
+from daylake.ingest import cast_all, choose_order, find_unordered, parse_dates
 from stock_pipeline.settings import StockSettings
 
 _EPOCH = r"^\d{9,10}(\d{3}){0,3}(\.0)?$"
@@ -18,8 +20,8 @@ def read_days(cells: pa.Array, options: StockSettings) -> pa.Array:
     if pc.match_substring_regex(first, _EPOCH).true_count:
         cells = _write_epochs(cells)
     elif not pc.match_substring_regex(first, _IN_UTC).true_count:
-        return parse_dates(cells, options.date_order, "stocks.date_order")
-    days = parse_dates(cells, options.date_order, "stocks.date_order")
+        return _read_as_written(cells, options)
+    days = _read_as_written(cells, options)
     hours = pc.struct_field(pc.extract_regex(cells, _IN_UTC), "hour").cast(pa.int64())
     late = pc.greater_equal(hours, 10).fill_null(False)
     if late.true_count <= late.false_count:
@@ -39,6 +41,16 @@ def read_days(cells: pa.Array, options: StockSettings) -> pa.Array:
             "set stocks.timezone to the exchange's zone"
         )
     return days
+
+
+def _read_as_written(cells: pa.Array, options: StockSettings) -> pa.Array:
+    with suppress(pa.ArrowInvalid):
+        return cast_all(cells, pa.date32())
+    unordered = find_unordered(cells.unique())
+    # One folder may hold German files beside those that the setting is for.
+    is_german = options.date_order == "month_first" and pc.match_substring(unordered[:1], ".").true_count
+    order = choose_order(unordered, None if is_german else options.date_order, "stocks.date_order")
+    return parse_dates(cells, order, is_past=True)
 
 
 def _write_epochs(cells: pa.Array) -> pa.Array:

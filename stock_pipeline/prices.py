@@ -16,6 +16,7 @@ from daylake import BadFileError
 from daylake.ingest import (
     Cells,
     Clues,
+    Converter,
     Layout,
     Mark,
     Misfit,
@@ -23,7 +24,6 @@ from daylake.ingest import (
     Spelling,
     Values,
     cast_all,
-    convert_columns,
     convert_plainly,
     find_layout,
     open_bytes,
@@ -137,10 +137,14 @@ class PriceReader:
             else table
         )
         cells = {field: table.columns[at] for field, at in series.columns.items()}
-        numeric = {field: cells[field] for field in NUMBERS if field in cells}
-        clues = Clues(layout.delimiter, counts={"volume"})
-        numbers = convert_plainly(numeric, dict.fromkeys(numeric, "double"), self.spelling, clues)
-        if numbers is None or pc.equal(pc.utf8_trim_whitespace(cells["ticker"]), "").true_count:
+        numbers = {}
+        for field in filter(cells.__contains__, NUMBERS):
+            # A volume of 1.000 may be a thousand, which only its own file can show.
+            if not (found := convert_plainly(cells[field], "bigint" if field == "volume" else "double")):
+                return None
+            numbers[field] = Values(found.values.cast(pa.float64(), safe=False))
+        is_unnamed = pc.equal(pc.utf8_trim_whitespace(cells["ticker"]), "").true_count
+        if is_unnamed or not Clues(layout.delimiter).expects_point(self.spelling.decimal_mark):
             return None
         try:
             cast_all(cells["date"], pa.date32())
@@ -171,9 +175,11 @@ class PriceReader:
         if not (count := len(lines)):
             return Prices(SCHEMA.empty_table(), [])
         others = [column for at, column in enumerate(table.columns[:20]) if at not in series.columns.values()]
-        clues = Clues(layout.delimiter, others, _guess_custom(layout, cells["date"][0].as_py()), {"volume"})
+        custom = _guess_custom(layout, cells["date"][0].as_py())
+        clues = Clues(layout.delimiter, others, custom, {"volume"}, multipliers=True)
         numeric = {field: cells[field] for field in NUMBERS if field in cells}
-        numbers = numbers or convert_columns(numeric, dict.fromkeys(numeric, "double"), self.spelling, clues)
+        converter = Converter(dict.fromkeys(numeric, "double"), self.spelling, clues, lambda: [numeric])
+        numbers = numbers or converter.convert(numeric)
         found = {
             field: numbers[field].values if field in cells else pa.nulls(count, pa.float64())
             for field in NUMBERS

@@ -65,7 +65,8 @@ def test_csv_spectrum_round_trips(lake, shared):
         lake.set(glue__input=case, glue__output=case.stem)
         lake.ok("run", "glue")
         found = json.loads(lake.ok("query", "from glue.logs", "--format", "json").out)
-        assert found == json.loads((case.parents[1] / "json" / f"{case.stem}.json").read_text()), case.name
+        rows = json.loads((case.parents[1] / "json" / f"{case.stem}.json").read_text())
+        assert found == [{name: text or None for name, text in row.items()} for row in rows], case.name
 
 
 def test_changed_files_replace_their_rows_and_moved_or_deleted_ones_keep_them(flow):
@@ -235,10 +236,10 @@ FILLER = "x" * 400
 
 
 def make_large(edit=lambda n, row: row, end="\n", above="", below=""):
-    """Three pieces. Each stretch of rows has its own decimal mark, so a block that moves reads 1.250 anew."""
+    """Three pieces. Only a few rows of each show that 1.250 is a thousand and a quarter."""
     rows = []
     for n in range(22_000):
-        price = "1.250" if n % 3 else "2,5" if n // 1_900 % 2 else "2.5"
+        price = "2,5" if n % 7_000 == 4_000 else "1.250"
         rows.append(edit(n, f'{n if n % 997 else "bad"};{n % 2};{price};"é;""{FILLER}"'))
     return above + end.join(["n;k;price;note", *rows, ""]) + below
 
@@ -279,7 +280,7 @@ def test_pieces_give_the_rows_and_line_numbers_of_the_whole_file(tmp_path, monke
     bad = [n + 3 + (n > 5) for n in [*range(0, 22_000, 997), 12_000, 22_000]]
     assert is_split and [line for line, reason in rejects if not reason.startswith("price")] == sorted(bad)
     assert rejects[-1][1] == "is a total of the rows above" and len(rows) == 22_000 - len(rejects)
-    assert {1.25, 1250} < set(rows["price"].to_pylist())
+    assert set(rows["price"].to_pylist()) == {1, 2.5, 1250}
 
 
 @pytest.mark.parametrize("shift", [0, 1, 2])
@@ -291,7 +292,7 @@ def test_a_line_break_on_the_edge_of_a_block_is_counted_once(tmp_path, monkeypat
 
 
 def test_a_quoted_line_break_is_never_cut_though_its_lines_look_like_rows(tmp_path, monkeypatch):
-    text = make_large(lambda n, row: f'{n};0;1;"a\n7;0;1;b\n7;0;1;{FILLER}"')
+    text = make_large(lambda n, row: f'{n};0;1;"{FILLER}\n7;0;1;b\n7;0;1;c"')
     rows, rejects, _, is_split = convert_both_ways(tmp_path, text.encode(), monkeypatch)
     assert (len(rows), rejects, is_split) == (22_000, [], False)
 

@@ -331,7 +331,7 @@ def test_a_piece_downloads_its_own_range_and_little_more(aws, tmp_path, monkeypa
     request = Request("s3://lake/in", "s3://lake/out/logs")
     (file,) = list_inputs(request.input, tmp_path)
     converted = CsvStager(request, columns.Declaration({}, [])).read_piece(file, middle)
-    assert converted.rows == content[4_000_000:7_000_000].count(b"\n")
+    assert converted.rows == content[middle.start : middle.end].count(b"\n")
     assert min(places) == middle.start and max(places) < middle.end + 2_100_000
 
 

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from daylake.ingest.driver import Driver
     from daylake.ingest.formats.casts import cast_all
     from daylake.ingest.formats.cells import Cells, Misfit, read_cells
-    from daylake.ingest.formats.dates import parse_dates
+    from daylake.ingest.formats.dates import choose_order, find_unordered, parse_dates
     from daylake.ingest.formats.headers import Synonyms, normalize, to_snake_case
     from daylake.ingest.formats.ids import clean_ids
     from daylake.ingest.formats.layout import Layout, find_layout
-    from daylake.ingest.formats.numbers import Clues, Mark, normalize_numbers
+    from daylake.ingest.formats.numbers import Clues, Mark, choose_marks, normalize_numbers
     from daylake.ingest.formats.pieces import Piece, copy_piece
     from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
     from daylake.ingest.formats.text import read_head
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     )
     from daylake.ingest.formats.typed import NO_VALUE, name_columns, read_folders, read_typed
     from daylake.ingest.formats.values import (
+        Converter,
         Spelling,
         Values,
-        convert_columns,
         convert_plainly,
         name_arrow_type,
     )

@@ -13,8 +13,9 @@ from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.pieces import Piece, copy_piece
+from daylake.ingest.formats.records import type_table
 from daylake.ingest.formats.streams import PARQUET, read_start
-from daylake.ingest.formats.typed import read_folders, type_table
+from daylake.ingest.formats.typed import read_folders
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import SourceFile
 from daylake.ingest.own_rows import Part, add_batch

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from daylake.engines.tasks import Task
+from daylake.errors import BadFileError
 from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import FILE, LINE
 from daylake.ingest.rejects import Reject, require_mostly_valid
@@ -82,6 +83,10 @@ class Parsed:
         self.reject_lead = max(self.reject_lead, len(self.rejects) - self.rows)
         self.rows, self.last_line = self.rows + len(batch.rows), batch.last_line
         self.columns.update(batch.rows.column_names)
+        for name, reading in batch.readings.items():
+            if self.readings.get(name, reading) != reading:
+                setting = "decimal_mark" if reading in (".", ",") else "date_order"
+                raise BadFileError(f"its column {name} is not written in one way throughout; set {setting}")
         self.readings = {**self.readings, **batch.readings}
         require_mostly_valid(self.rejects, self.rows + SPARE_REJECTS)
 

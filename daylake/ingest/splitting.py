@@ -1,14 +1,14 @@
 """Reading files in tasks, the large ones in pieces. A file whose pieces leave any doubt is read whole."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.pieces import Piece, measure_piece, place_pieces, plan_pieces
+from daylake.ingest.formats.pieces import Piece, plan_pieces
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import SourceFile
 from daylake.ingest.rejects import Reject, require_mostly_valid
@@ -89,9 +89,9 @@ def read_in_pieces(
     list_again: Callable[[], Iterable[SourceFile]],
 ) -> list[T]:
     stamps = {file.name: file.stamp() for file in files}
-    plans = _place({file: _plan(file, piece_bytes, reader.spelling) for file in files}, spread)
+    plans = {file: _plan(file, piece_bytes, reader.spelling) for file in files}
     uncut: Sequence[Piece | None] = [None]
-    extents = [(file, piece) for file in files for piece in plans.get(file, uncut)]
+    extents = [(file, piece) for file in files for piece in plans[file] or uncut]
     outcomes, pieces = dict[SourceFile, T](), dict[SourceFile, list[Any]]()
     for (file, piece), result in zip(extents, spread(partial(_read, reader), extents), strict=True):
         if piece:
@@ -116,29 +116,6 @@ def _plan(file: SourceFile, piece_bytes: int, spelling: Spelling) -> list[Piece]
             return plan_pieces(stream, file.size, piece_bytes, spelling, Path(scratch))
     except UNREADABLE:
         return []
-
-
-def _place(plans: Mapping[SourceFile, Sequence[Piece]], spread: Spread) -> dict[SourceFile, Sequence[Piece]]:
-    """The plans that hold, after a first pass over the files that are not UTF-8."""
-    extents = [(file, piece) for file, pieces in plans.items() for piece in pieces if not piece.is_utf8]
-    measured = iter(spread(_measure, extents) if extents else ())
-    placed: dict[SourceFile, Sequence[Piece]] = {}
-    for file, pieces in plans.items():
-        if pieces and pieces[0].is_utf8:
-            placed[file] = pieces
-        elif pieces and all(sizes := [next(measured) for _ in pieces]):
-            placed[file] = place_pieces(pieces, sizes)
-    return placed
-
-
-def _measure(extent: tuple[SourceFile, Piece]) -> int:
-    """Zero if it cannot be read."""
-    file, piece = extent
-    try:
-        with file.open() as stream:
-            return measure_piece(stream, piece)
-    except UNREADABLE:
-        return 0
 
 
 def _read(reader: PieceReader[T], extent: Extent) -> Any:

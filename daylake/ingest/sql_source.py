@@ -8,7 +8,7 @@ from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.database import open_database, stamp_sqlite
 from daylake.ingest.declarations import SqlSource
-from daylake.ingest.formats.typed import type_table
+from daylake.ingest.formats.records import type_table
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.own_rows import Part, add_batch, declare_columns, gather_parts
 from daylake.ingest.rejects import require_few_deletions, require_mostly_valid, tabulate_rejects

@@ -10,11 +10,13 @@ from statistics import median
 from typing import Literal, NamedTuple, get_args
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.casts import cast_all
 
 Order = Literal["day_first", "month_first", "year_first"]
+YEARS_AHEAD = 20
+"""How far ahead a two-digit year may lie, in a column that is not known to hold the past."""
 
 _MONTHS = {
     **{"jan": 1, "feb": 2, "mar": 3, "apr": 4, "may": 5, "jun": 6},
@@ -27,11 +29,11 @@ _YEAR = r"(?P<y>\d{4}|\d\d)"
 _FORMS = [
     re.compile(_WEEKDAY + form + _TAIL)
     for form in (
-        r"(?P<y>\d{4})[-/.年] ?(?P<m>\d{1,2})[-/.月] ?(?P<d>\d{1,2})日?",
+        r"(?P<y>\d{4})[-/.年] ?(?P<m>\d{1,2})[-/.月] ?(?P<d>\d{1,2})[日.]?",
         r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)(?:\.0)?",
         r"(?P<a>\d{1,2})[-/](?P<b>\d{1,2})[-/](?P<y>\d{4}|\d\d?)",
-        rf"(?P<a>\d{{1,2}})(?P<dot>\.) ?(?P<b>\d{{1,2}})\. ?{_YEAR}",
-        rf"(?P<d>\d{{1,2}})(?:st|nd|rd|th|\.)?[- /]?(?P<name>[a-zä]{{3,9}})\.?,?[- /]?{_YEAR}",
+        rf"(?P<a>\d{{1,2}})(?P<dot>\.) ?(?P<b>\d{{1,2}})\. ?{_YEAR}(?P<end>\.)?",
+        rf"(?P<d>\d{{1,2}})(?:st|nd|rd|th|\.)?[- /]?(?P<name>[a-zä]{{3,9}})\.?,?[- /]?{_YEAR}\.?",
         rf"(?P<name>[a-zä]{{3,9}})\.?[- ](?P<d>\d{{1,2}})(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
     )
 ]
@@ -44,26 +46,31 @@ class _Readings(NamedTuple):
     year_first: date | None
     short: bool = False
     """Three short numbers, as in 21/04/30, of which the first may be the year."""
+    dotted: bool = False
 
 
-_NO_DATE = _Readings(None, None, None)
+def parse_dates(texts: pa.Array, order: Order, is_past: bool) -> pa.Array:
+    """Return the dates, with null where a text is not one."""
+    encoded, latest = texts.dictionary_encode(), date.today().year + (0 if is_past else YEARS_AHEAD)
+    days = [getattr(_read(text, latest), order) for text in encoded.dictionary.to_pylist()]
+    return pa.array(days, pa.date32()).take(encoded.indices)
 
 
-def parse_dates(cells: pa.Array, order: Order | None, setting: str) -> pa.Array:
-    """The dates, with null where a cell is not one."""
-    try:
-        return cast_all(cells, pa.date32())
-    except pa.ArrowInvalid:
-        encoded = cells.dictionary_encode()
-    texts = encoded.dictionary.to_pylist()
-    readings = [_read(text) if len(text) < 80 else _NO_DATE for text in texts]
-    chosen = order or _decide_order(texts, readings, f"set {setting} to day_first, month_first or year_first")
-    return pa.array([getattr(reading, chosen) for reading in readings], pa.date32()).take(encoded.indices)
+def find_unordered(texts: pa.Array) -> pa.Array:
+    """Return the distinct dates, without their times, whose meaning depends on the order of their parts."""
+    found = pc.extract_regex(texts, r"^\PN{0,15}(?P<day>(?:\pN\pN?[-/.－／．] ?){2}\pN{1,4}\.?)")
+    return pc.struct_field(found, "day").drop_null().unique()
 
 
-def _decide_order(texts: Sequence[str], readings: Sequence[_Readings], advice: str) -> Order:
+def choose_order(unordered: pa.Array, order: Order | None, setting: str) -> Order:
+    """Return the order of a column's dates. `order` is the user's, which dates with dots may contradict."""
+    texts, advice = unordered.to_pylist(), f"set {setting} to day_first, month_first or year_first"
+    readings = [_read(text, date.today().year) for text in texts]
+    is_dotted = all(found.dotted for found in readings if any(found[:3]))
+    if order and (not is_dotted or order == "year_first"):
+        return order
     pairs = list(zip(texts, readings, strict=True))
-    if short := [(text, found) for text, found in pairs if found.short and any(found[:3])]:
+    if not order and (short := [(text, found) for text, found in pairs if found.short and any(found[:3])]):
         # Read in the wrong order, a series of trading days leaps by months or years.
         by_day, by_month, by_year = (
             [getattr(found, order) for _, found in short] for order in get_args(Order)
@@ -82,10 +89,12 @@ def _decide_order(texts: Sequence[str], readings: Sequence[_Readings], advice: s
     either = [
         text for text, found in pairs if found.day_first and found.month_first not in (None, found.day_first)
     ]
-    if day_first and month_first:
+    if day_first and month_first and not order:
         raise BadFileError(f"its dates mix day and month order ({day_first[0]}, {month_first[0]}); {advice}")
-    if either and not (day_first or month_first):
+    if either and not (day_first or month_first or is_dotted):
         raise BadFileError(f"its dates are ambiguous: {either[0]} could be day or month first; {advice}")
+    if bool(day_first) == bool(month_first):
+        return order or "day_first"
     return "day_first" if day_first else "month_first"
 
 
@@ -100,30 +109,27 @@ def _is_daily(days: Sequence[date | None]) -> bool:
 
 
 @lru_cache(maxsize=100_000)
-def _read(cell: str) -> _Readings:
-    text = unicodedata.normalize("NFKC", cell).strip(" \t'\"").lower()
+def _read(cell: str, latest: int) -> _Readings:
+    text = unicodedata.normalize("NFKC", cell[:200]).strip(" \t'\"").lower()
     if re.fullmatch(r"[1-7][0-9]{4}(\.0*)?", text):
         serial = _SPREADSHEET_EPOCH + timedelta(days=int(text[:5]))
         return _Readings(serial, serial, serial)
-    found = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    if not found:
-        return _NO_DATE
+    if not (found := next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)):
+        return _Readings(None, None, None)
     parts = found.groupdict()
     if "a" not in parts:
-        day = _make(parts["y"], parts.get("m") or _MONTHS.get(parts["name"][:3], 0), parts["d"])
+        day = _make(parts["y"], parts.get("m") or _MONTHS.get(parts["name"][:3], 0), parts["d"], latest)
         return _Readings(day, day, day)
     a, b, last = parts["a"], parts["b"], parts["y"]
-    day_first, month_first = _make(last, b, a), _make(last, a, b)
-    if "dot" in parts:
-        # With dots the day comes first wherever both orders would do.
-        return _Readings(day_first, month_first if day_first is None else day_first, day_first)
-    return _Readings(day_first, month_first, _make(a, b, last) if len(last) < 4 else None, len(last) < 4)
+    day_first, month_first = _make(last, b, a, latest), _make(last, a, b, latest)
+    year_first = _make(a, b, last, latest) if len(last) < 4 else day_first if "dot" in parts else None
+    # Where dates end in a dot, as in Hungary and Korea, they may well start with the year.
+    is_short = len(last) < 4 and ("dot" not in parts or bool(parts["end"]))
+    return _Readings(day_first, month_first, year_first, is_short, "dot" in parts)
 
 
-def _make(year: str, month: str | int, day: str) -> date | None:
-    full = int(year)
-    if len(year) == 2:
-        full += 2000 if 2000 + full <= date.today().year else 1900
+def _make(year: str, month: str | int, day: str, latest: int) -> date | None:
+    full = latest - (latest - int(year)) % 100 if len(year) == 2 else int(year)
     try:
         return date(full, int(month), int(day)) if len(year) > 1 else None
     except ValueError:

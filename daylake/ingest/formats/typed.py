@@ -1,7 +1,7 @@
 """Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from daylake.ingest.contract import Batch
+from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.cells import Cells, read_cells
 from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.tidying import tidy
-from daylake.ingest.formats.values import Spelling, arrow_type, convert_columns, explain_bad_cells
+from daylake.ingest.formats.values import Columns, Converter, Spelling, explain_bad_cells
 from daylake.ingest.rejects import Reject
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -55,39 +56,45 @@ def read_typed(
     more: Mapping[str, str],
     ends_table: bool = True,
 ) -> Iterator[Batch]:
-    """`types` is by the names given. `more` has further columns, each with one value.
+    """Yield the file's rows under these `names`, with null for each empty cell.
 
+    `more` has further columns, each with one value.
     Only a file that `ends_table` can have a footer: a piece from the middle of one cannot.
     """
-    for cells in tidy(read_cells(path, layout), layout, ends_table):
-        columns = [*cells.columns, *(pa.repeat(value, len(cells.lines)) for value in more.values())]
-        yield type_cells(
-            replace(cells, columns=columns), [*names, *more], types, layout.spelling, Clues(layout.delimiter)
-        )
+
+    def name_cells(cells: Cells) -> Columns:
+        given = {name: pa.repeat(value, len(cells.lines)) for name, value in more.items()}
+        return dict(zip(names, cells.columns, strict=True)) | given
+
+    def read() -> Iterator[Cells]:
+        return tidy(read_cells(path, layout), layout, ends_table)
+
+    def read_again() -> Iterator[Columns]:
+        return map(name_cells, read() if first[1:] else first)
+
+    first = list(islice(batches := read(), 2))
+    converter = Converter(types, layout.spelling, Clues(layout.delimiter), read_again)
+    for cells in chain(first, batches):
+        texts = {name: drop_blanks(column) for name, column in name_cells(cells).items()}
+        yield _convert(cells, texts, converter)
 
 
 def type_cells(
     cells: Cells, names: Sequence[str], types: Mapping[str, str], spelling: Spelling, clues: Clues
 ) -> Batch:
+    """Give the cells their declared types, judging their dates and numbers by these cells alone."""
     texts = dict(zip(names, cells.columns, strict=True))
-    converted = convert_columns(texts, types, spelling, clues)
-    reasons = explain_bad_cells(texts, converted, types, spelling.personal)
+    return _convert(cells, texts, Converter(types, spelling, clues, lambda: [texts]))
+
+
+def _convert(cells: Cells, texts: Columns, converter: Converter) -> Batch:
+    converted = converter.convert(texts)
+    reasons = explain_bad_cells(texts, converted, converter.types, converter.spelling.personal)
     rejects = [Reject(misfit.line, misfit.reason) for misfit in cells.misfits]
     rejects += [Reject(cells.lines[at].as_py(), reason) for at, reason in reasons.items()]
-    rows = pa.record_batch([found.values for found in converted.values()], names=list(names))
-    if not reasons:
-        return Batch(rows, cells.lines, rejects, cells.last_line)
-    valid = np.ones(len(rows), bool)
-    valid[list(reasons)] = False
-    return Batch(rows.filter(pa.array(valid)), cells.lines.filter(pa.array(valid)), rejects, cells.last_line)
-
-
-def type_table(rows: pa.Table, declared: Mapping[str, str], spelling: Spelling, first_line: int = 1) -> Batch:
-    """Rows that came with types of their own. Declared types are applied by way of text, as in any file."""
-    names = name_columns([*map(to_snake_case, rows.column_names)], rows.num_columns)
-    columns, types = [column.combine_chunks() for column in rows.columns], {}
-    for at, name in enumerate(names):
-        if name in declared and columns[at].type != arrow_type(declared[name]):
-            columns[at], types[name] = columns[at].cast(pa.string()), declared[name]
-    cells = Cells(columns, pa.array(np.arange(first_line, first_line + len(rows))), [])
-    return type_cells(cells, names, types, spelling, Clues(","))
+    rows, lines = pa.record_batch({name: found.values for name, found in converted.items()}), cells.lines
+    if reasons:
+        valid = np.ones(len(rows), bool)
+        valid[list(reasons)] = False
+        rows, lines = rows.filter(pa.array(valid)), lines.filter(pa.array(valid))
+    return Batch(rows, lines, rejects, cells.last_line, dict(converter.readings))

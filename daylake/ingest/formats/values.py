@@ -1,17 +1,18 @@
 """Cells as values of a declared type, in the ways that people write them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.casts import cast_all
-from daylake.ingest.formats.dates import Order, parse_dates
-from daylake.ingest.formats.numbers import ABSENT, Clues, Mark, normalize_numbers
+from daylake.ingest.formats.casts import cast_all, drop_blanks, has_character
+from daylake.ingest.formats.dates import Order, choose_order, find_unordered, parse_dates
+from daylake.ingest.formats.numbers import ABSENT, NO_TEXT, Clues, Mark, choose_marks, normalize_numbers
 
 _TYPES = {
     "string": pa.string(),
@@ -25,8 +26,12 @@ _TYPES = {
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "on"], ["false", "f", "no", "n", "0", "off"]
 _CLOCK = (
     r"(?i)^(?P<day>.*?)(?:(?:t|,? +)(?P<clock>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
+    r" ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_INSTANT = _TYPES["timestamp"]
+
+Columns = Mapping[str, pa.Array]
+Whole = Callable[[], Iterable[Columns]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Spelling:
     """Whether the encoding may be guessed, which is safe only where a wrong one cannot match the header."""
     personal: Sequence[str] = ()
     """The columns whose values no message may quote."""
+    day: str | None = None
+    """The column that gives each row its day. Its two-digit years are never in the future."""
 
     def name(self, key: str) -> str:
         return self.setting.format(key)
@@ -74,129 +81,161 @@ def is_number(kind: str) -> bool:
     return kind in ("int", "bigint", "double") or kind.startswith("decimal")
 
 
-def convert_columns(
-    columns: Mapping[str, pa.Array], types: Mapping[str, str], spelling: Spelling, clues: Clues
-) -> dict[str, Values]:
-    """Columns of one file. Those with no type stay as they are."""
-    converted = {name: Values(texts) for name, texts in columns.items()}
-    numbers = {name: texts for name, texts in columns.items() if is_number(types.get(name, ""))}
-    if numbers:
-        with _hide_examples(numbers, spelling, "decimal_mark"):
-            converted |= _convert_numbers(numbers, types, spelling, clues)
-    for name, texts in columns.items():
-        if (kind := types.get(name, "string")) in ("date", "timestamp", "boolean"):
-            with _hide_examples([name], spelling, "date_order"):
-                converted[name] = _convert_other(texts, kind, spelling)
-    return converted
+class Converter:
+    """Gives the text columns of one file their types, with one reading of each for the whole file.
+
+    `whole` goes through the file once more. It is called only when a batch could be read in two ways.
+    """
+
+    def __init__(
+        self,
+        types: Mapping[str, str],
+        spelling: Spelling,
+        clues: Clues,
+        whole: Whole,
+    ) -> None:
+        whole_numbers = [name for name, kind in types.items() if kind in ("int", "bigint")]
+        self.types, self.spelling, self.whole = types, spelling, whole
+        self.clues = replace(clues, counts={*clues.counts, *whole_numbers})
+        self.readings: dict[str, str] = {}
+        """By column, the decimal mark or date order that values have depended on so far."""
+        self._marks: dict[str, Mark] | None = None
+        self._orders: dict[str, Order] = {}
+
+    def convert(self, columns: Columns) -> dict[str, Values]:
+        """Return the values of one batch. Columns with no type stay as they are."""
+        converted = {name: Values(texts) for name, texts in columns.items()}
+        numbers = {name: texts for name, texts in columns.items() if is_number(self.types.get(name, ""))}
+        with self._hide_examples(numbers, "decimal_mark"):
+            converted |= self._convert_numbers(numbers)
+        for name, texts in columns.items():
+            if self.types.get(name) in ("day", "date", "timestamp", "boolean"):
+                with self._hide_examples([name], "date_order"):
+                    converted[name] = self._convert_other(name, texts)
+        return converted
+
+    @contextmanager
+    def _hide_examples(self, names: Iterable[str], key: str) -> Iterator[None]:
+        """Where one of the columns is personal, refuse an ambiguous file without quoting a cell."""
+        try:
+            yield
+        except BadFileError as error:
+            if set(names).isdisjoint(self.spelling.personal) or self.spelling.name(key) not in str(error):
+                raise
+            advice = f"set {self.spelling.name(key)}"
+            raise BadFileError(f"the values of {', '.join(names)} are ambiguous; {advice}") from None
+
+    def _convert_numbers(self, columns: Columns) -> dict[str, Values]:
+        plain = {name: convert_plainly(texts, self.types[name]) for name, texts in columns.items()}
+        dotted = [name for name, texts in columns.items() if has_character(texts, ".")]
+        if self._marks is None and not self.spelling.decimal_mark:
+            odd = (columns[name] for name in columns if plain[name] is None)
+            is_doubtful = not self.clues.expects_point(None) or set(dotted) & set(self.clues.counts)
+            if (dotted and is_doubtful) or any(
+                pc.match_substring_regex(texts, r"[,，．]|\.\d{3}\.").true_count for texts in odd
+            ):
+                self._choose_marks(list(columns))
+            else:
+                self.readings |= dict.fromkeys(dotted, ".")
+        converted = {}
+        for name, texts in columns.items():
+            mark = self.spelling.decimal_mark or (self._marks or {}).get(name, ".")
+            values = None if mark == "," and name in dotted else plain[name]
+            converted[name] = values or _read_numbers(texts, self.types[name], mark, self.clues.multipliers)
+        return converted
+
+    def _choose_marks(self, names: Sequence[str]) -> None:
+        setting = self.spelling.name("decimal_mark")
+        batches = ({name: batch[name] for name in names} for batch in self.whole())
+        self._marks = choose_marks(batches, self.clues, setting)
+        for name, mark in self._marks.items():
+            if self.readings.setdefault(name, mark) != mark:
+                raise BadFileError(f'its column {name} changes its decimal mark; set {setting} to "." or ","')
+
+    def _convert_other(self, name: str, texts: pa.Array) -> Values:
+        kind, texts = self.types[name], drop_blanks(texts)
+        with suppress(pa.ArrowInvalid):
+            return Values(cast_all(texts, arrow_type("date" if kind == "day" else kind)))
+        if kind in ("day", "timestamp"):
+            with suppress(pa.ArrowInvalid):
+                return Values(cast_all(texts, _INSTANT))
+            with suppress(pa.ArrowInvalid):
+                return Values(_settle(cast_all(texts, pa.timestamp("us")).cast(_INSTANT), kind))
+        encoded = texts.dictionary_encode()
+        distinct = pc.utf8_trim_whitespace(encoded.dictionary)
+        words = pc.utf8_lower(distinct)
+        distinct = pc.if_else(pc.is_in(words, pa.array(ABSENT)), NO_TEXT, distinct)
+        if kind == "boolean":
+            known = pc.is_in(words, pa.array([*_TRUE, *_FALSE]))
+            values = pc.if_else(known, pc.is_in(words, pa.array(_TRUE)), pa.scalar(None, pa.bool_()))
+        elif kind == "date":
+            values = self._read_dates(name, distinct)
+        else:
+            values = _read_instants(distinct, kind, lambda days: self._read_dates(name, days))
+        return _judge(values.take(encoded.indices), distinct.is_valid().take(encoded.indices))
+
+    def _read_dates(self, name: str, texts: pa.Array) -> pa.Array:
+        if name not in self._orders and len(find_unordered(texts)):
+            setting = self.spelling.name("date_order")
+            self._orders[name] = choose_order(self._unordered[name], self.spelling.date_order, setting)
+            self.readings[name] = self._orders[name]
+        is_past = self.types[name] == "day" or name == self.spelling.day
+        return parse_dates(texts, self._orders.get(name, "day_first"), is_past)
+
+    @cached_property
+    def _unordered(self) -> Columns:
+        dated = [name for name, kind in self.types.items() if kind in ("day", "date", "timestamp")]
+        found = dict.fromkeys(dated, pa.array([], pa.string()))
+        for batch in self.whole():
+            for name in batch.keys() & found.keys():
+                found[name] = pa.concat_arrays([found[name], find_unordered(batch[name].unique())]).unique()
+        return found
 
 
-@contextmanager
-def _hide_examples(names: Iterable[str], spelling: Spelling, key: str) -> Iterator[None]:
-    """Where one of the columns is personal, refuse an ambiguous file without quoting a cell."""
+def convert_plainly(texts: pa.Array, kind: str) -> Values | None:
+    """Return the numbers if all are written as a program writes them, and else None."""
     try:
-        yield
-    except BadFileError:
-        if set(names).isdisjoint(spelling.personal):
-            raise
-        raise BadFileError(
-            f"the values of {', '.join(names)} are ambiguous; set {spelling.name(key)}"
-        ) from None
-
-
-def convert_plainly(
-    columns: Mapping[str, pa.Array], types: Mapping[str, str], spelling: Spelling, clues: Clues
-) -> dict[str, Values] | None:
-    """Numbers as a program writes them, so that no row's reading depends on another. Else None."""
-    if not clues.expects_point(spelling.decimal_mark):
-        return None
-    try:
-        plain = {
-            name: cast_all(_drop_blanks(texts), pa.int64()).cast(arrow_type(types[name]), safe=False)
-            if name in clues.counts
-            else cast_all(_drop_blanks(texts), arrow_type(types[name]))
-            for name, texts in columns.items()
-        }
+        values = cast_all(drop_blanks(texts), arrow_type(kind))
     except pa.ArrowInvalid:
         return None
-    if any(
-        pa.types.is_floating(values.type) and pc.is_finite(values).false_count for values in plain.values()
-    ):
-        return None
-    return {name: Values(values) for name, values in plain.items()}
+    return None if kind == "double" and pc.is_finite(values).false_count else Values(values)
 
 
-def _convert_numbers(
-    columns: Mapping[str, pa.Array], types: Mapping[str, str], spelling: Spelling, clues: Clues
-) -> dict[str, Values]:
-    if (plain := convert_plainly(columns, types, spelling, clues)) is not None:
-        return plain
-    whole = {name for name in columns if types[name] in ("int", "bigint")}
-    found = normalize_numbers(
-        columns,
-        whole.union(clues.counts),
-        clues,
-        spelling.decimal_mark,
-        spelling.name("decimal_mark"),
-    )
-    converted = {}
-    for name, (texts, is_present) in found.items():
-        target = arrow_type(types[name])
-        values = _cast_distinct(
-            _cast_distinct(texts, pa.decimal128(38, 0)) if name in whole else texts, target
-        )
-        if pa.types.is_floating(target):
-            values = pc.if_else(pc.is_finite(values), values, pa.scalar(None, target))
-        converted[name] = _judge(values, is_present)
-    return converted
+def _read_numbers(cells: pa.Array, kind: str, mark: Mark, multipliers: bool) -> Values:
+    texts, is_present = normalize_numbers(cells, mark, multipliers)
+    exact = _cast_distinct(texts, pa.decimal128(38, 0)) if kind in ("int", "bigint") else texts
+    values = _cast_distinct(exact, arrow_type(kind))
+    if kind == "double":
+        values = pc.if_else(pc.is_finite(values), values, pa.scalar(None, pa.float64()))
+    return _judge(values, is_present)
 
 
-def _convert_other(texts: pa.Array, kind: str, spelling: Spelling) -> Values:
-    with suppress(pa.ArrowInvalid):
-        return Values(cast_all(_drop_blanks(texts), arrow_type(kind)))
-    encoded = texts.dictionary_encode()
-    distinct = pc.utf8_trim_whitespace(encoded.dictionary)
-    words = pc.utf8_lower(distinct)
-    distinct = pc.if_else(pc.is_in(words, pa.array(ABSENT)), pa.scalar(None, pa.string()), distinct)
-    if kind == "boolean":
-        known = pc.is_in(words, pa.array([*_TRUE, *_FALSE]))
-        values = pc.if_else(known, pc.is_in(words, pa.array(_TRUE)), pa.scalar(None, pa.bool_()))
-    elif kind == "date":
-        values = _read_dates(distinct, spelling)
-    else:
-        values = _read_instants(distinct, spelling)
-    return _judge(values.take(encoded.indices), distinct.is_valid().take(encoded.indices))
-
-
-def _read_dates(texts: pa.Array, spelling: Spelling) -> pa.Array:
-    return parse_dates(texts.fill_null(""), spelling.date_order, spelling.name("date_order"))
-
-
-def _read_instants(texts: pa.Array, spelling: Spelling) -> pa.Array:
+def _read_instants(texts: pa.Array, kind: str, read_dates: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """A day as any date is written, then a clock time. One with no offset is in UTC."""
-    target = arrow_type("timestamp")
-    with suppress(pa.ArrowInvalid):
-        return cast_all(texts, pa.timestamp("us")).cast(target)
-    parts = pc.extract_regex(texts.fill_null(""), _CLOCK)
+    parts = pc.extract_regex(pc.replace_substring_regex(texts, r"時(\d\d)分$", r":\1"), _CLOCK)
     day, clock, half, zone = (pc.struct_field(parts, name) for name in ("day", "clock", "half", "zone"))
+    # A time that is not understood, such as one in EST, must not become midnight.
+    day = pc.if_else(pc.match_substring_regex(day, r"[ Tt,]\pN\pN?[:：時]"), NO_TEXT, day)
+    days = read_dates(day).cast(pa.string())
     clock = pc.replace_substring_regex(pc.if_else(pc.equal(clock, ""), "0:00", clock), r"^(\d):", r"0\1:")
     clock = pc.replace_substring_regex(pc.replace_substring(clock, ",", "."), r"(\.\d{6})\d+", r"\1")
     clock = pc.if_else(pc.equal(half, ""), clock, pc.replace_substring_regex(clock, "^12", "00"))
-    zone = pc.replace_substring_regex(zone, r"(?i)^(z|utc|)$", "Z")
-    days = _read_dates(day, spelling).cast(pa.string())
-    instants = _cast_what_fits(pc.binary_join_element_wise(days, "T", clock, zone, ""), target)
-    afternoon = pc.multiply(pc.equal(pc.utf8_lower(half), "pm").cast(pa.int64()), 12 * 3600).cast(
-        pa.duration("s")
-    )
-    epoch = pc.if_else(
-        pc.match_substring_regex(texts, r"^\d{9,10}$|^\d{12,13}$"), texts, pa.scalar(None, pa.string())
-    ).cast(pa.int64())
+    offset = pc.replace_substring_regex(zone, r"(?i)^(z|utc|gmt|)$", "Z")
+    instants = _cast_what_fits(pc.binary_join_element_wise(days, "T", clock, offset, ""), _INSTANT)
+    is_afternoon = pc.and_(pc.starts_with(pc.utf8_lower(half), "p"), pc.less(clock, "12"))
+    instants = pc.add(instants, pc.multiply(is_afternoon.cast(pa.int64()), 12 * 3600).cast(pa.duration("s")))
+    epoch = pc.if_else(pc.match_substring_regex(texts, r"^\d{9,10}$|^\d{12,13}$"), texts, NO_TEXT)
+    epoch = epoch.cast(pa.int64())
     micros = pc.multiply(epoch, pc.if_else(pc.less(epoch, 10**10), 10**6, 10**3))
-    return pc.coalesce(micros.cast(target), pc.add(instants, afternoon))
+    is_zoned = pc.not_equal(zone.filter(instants.is_valid()), "").true_count or micros.is_valid().true_count
+    return pc.coalesce(micros.cast(_INSTANT), instants) if is_zoned else _settle(instants, kind)
 
 
-def _drop_blanks(texts: pa.Array) -> pa.Array:
-    blank = pc.equal(texts, "")
-    return pc.if_else(blank, pa.scalar(None, pa.string()), texts) if blank.true_count else texts
+def _settle(instants: pa.Array, kind: str) -> pa.Array:
+    """A source's day is a date if all its times are midnight."""
+    if kind != "day" or pc.not_equal(instants, pc.floor_temporal(instants, unit="day")).true_count:
+        return instants
+    return instants.cast(pa.date32())
 
 
 def _judge(values: pa.Array, is_present: pa.Array) -> Values:
@@ -233,5 +272,6 @@ def explain_bad_cells(
         places: Sequence[int] = [] if found.bad is None else pc.indices_nonzero(found.bad).to_pylist()
         for at in places:
             quoted = "" if name in personal else f" is {texts[name][at].as_py()[:40]!r}, which"
-            reasons.setdefault(at, f"{name}{quoted} does not fit {types[name]}")
+            kind = "date" if types[name] == "day" else types[name]
+            reasons.setdefault(at, f"{name}{quoted} does not fit {kind}")
     return reasons
