@@ -62,7 +62,7 @@ def test_a_file_holds_the_values_exactly_and_no_formula(lake, prices):
         1.5,
         midnight,
         midnight,
-        "[1, 2]",
+        "[1,2]",
         None,
     ]
     assert cells[0].data_type == "s"

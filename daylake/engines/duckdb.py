@@ -1,13 +1,14 @@
 """The default engine: DuckDB in memory, with no database file and no downloaded extension."""
 
 import os
-import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -17,7 +18,11 @@ from daylake.storage.snapshots import PeriodFiles
 from daylake.storage.staging import PERIOD, StageRequest
 from daylake.tables.audits import Results
 from daylake.tables.declarations import Column, TableFiles
-from daylake.tables.sql import cast, identifier, literal, select_nothing, within
+from daylake.tables.sql import cast, identifier, literal, name_type, select_nothing, within
+from daylake.tables.types import respell_type
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _TYPES = {
     **dict.fromkeys(["varchar", "uuid", "enum", "json", "time", '"null"'], "string"),
@@ -30,6 +35,8 @@ _TYPES = {
 }  # fmt: skip
 CELLS_PER_MB = 10_000
 """Rows of this many values in all, for each megabyte that the engine may use, are audited in memory."""
+SHARED_MB = 4_000
+_STARTING = threading.Lock()
 _HELD = "daylake_held"
 _QUIET = "set enable_progress_bar = false"
 
@@ -69,7 +76,7 @@ class DuckDBEngine:
         """The query's columns, with the types in which they would be stored."""
         found = self.connection.sql(sql)
         return [
-            Column(name, _name_type(name, str(kind)))
+            Column(name, respell_type(str(kind), partial(_name_type, name)))
             for name, kind in zip(found.columns, found.types, strict=True)
         ]
 
@@ -135,8 +142,15 @@ def select_rows(files: TableFiles) -> str:
         # A file that is shared with another table may have more columns.
         named = ", ".join(map(_read_column, columns))
         query = f"select {named} from read_parquet([{paths}], hive_partitioning = false)"
+    elif not files.hive_keys:
+        # Each file is cast by itself. A union would first turn one file's `true` into another's 1.
+        pairs = ((literal(column.name), literal(name_type(column.type))) for column in columns)
+        schema = ", ".join(
+            f"{name}: {{name: {name}, type: {kind}, default_value: null}}" for name, kind in pairs
+        )
+        query = f"select * from read_parquet([{paths}], schema = map {{{schema}}}, hive_partitioning = false)"
     else:
-        hive = f"hive_partitioning = {bool(files.hive_keys)}, hive_types_autocast = false"
+        hive = "hive_partitioning = true, hive_types_autocast = false"
         typed = ", ".join(cast(identifier(column.name), column) for column in columns)
         # The files that are read may all lack a column that others have.
         rows = f"{empty} union all by name from read_parquet([{paths}], union_by_name = true, {hive})"
@@ -155,8 +169,6 @@ def _read_column(column: Column) -> str:
 
 def _name_type(column: str, kind: str) -> str:
     kind = kind.lower()
-    if items := re.fullmatch(r"(.*)\[\d*\]", kind, re.DOTALL):
-        return f"array<{_name_type(column, items[1])}>"
     if kind.startswith("decimal"):
         return kind.replace(" ", "")
     if (stored := _TYPES.get(kind.partition("(")[0])) is None:
@@ -184,6 +196,34 @@ def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) 
     with duckdb.connect(config=config) as connection:
         connection.execute(f"set global timezone = 'UTC'; {_QUIET}")
         yield DuckDBEngine(connection, memory_mb)
+
+
+@contextmanager
+def open_shared() -> Iterator[DuckDBEngine]:
+    """Yield a session of this process's engine for small jobs, which computes in the thread that calls it."""
+    with _STARTING:
+        _, engine = _start_shared(os.getpid())
+    with engine.connection.cursor() as cursor:
+        cursor.execute(_QUIET)
+        yield DuckDBEngine(cursor, SHARED_MB)
+
+
+@lru_cache
+def _start_shared(process: int) -> tuple[object, DuckDBEngine]:
+    """The opener is kept, since dropping it would close the engine. A forked process starts its own."""
+    opener = open_duckdb(SHARED_MB, None, threads=1)
+    engine = opener.__enter__()
+    engine.fetch("set global enable_external_file_cache = false")
+    return opener, engine
+
+
+def query_arrow(sql: str, **columns: "pa.Array") -> "pa.Table":
+    """Return the rows of a query over the table `given`, which has these columns. It never spills."""
+    import pyarrow as pa
+
+    with open_shared() as engine:
+        engine.connection.register("given", pa.table(columns))
+        return engine.connection.sql(sql).to_arrow_table()
 
 
 @contextmanager

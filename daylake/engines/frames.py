@@ -1,21 +1,25 @@
 """Tables as pandas DataFrames, and DataFrames as typed Arrow tables."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.engines.duckdb import connect, open_duckdb
+from daylake.engines.duckdb import connect, open_shared, select_rows
 from daylake.errors import DaylakeError
 from daylake.tables.declarations import Column, TableFiles
 from daylake.tables.sql import identifier
+from daylake.tables.types import join_type, respell_type, split_type
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_LONG_NUMBER = r"\d[\d.]{15,}(e[+-]\d+)?"
 UNKNOWN = ""
 """The type of a column that has only nulls."""
 
@@ -99,32 +103,82 @@ def _has_only_midnights(values: pa.Array) -> bool:
     return not pc.any(pc.not_equal(pc.floor_temporal(values, unit="day"), values)).as_py()
 
 
+@lru_cache(maxsize=256)
 def describe_schema(schema: pa.Schema) -> tuple[Column, ...]:
+    """Return an Arrow schema's columns, with the types in which they would be stored."""
     if len({name.lower() for name in schema.names}) < len(schema):
         raise DaylakeError("two of its columns have the same name")
     if not len(schema):
         return ()
-    with open_duckdb(200, None, threads=1) as engine:
+    with open_shared() as engine:
         engine.connection.register("found", schema.empty_table())
         columns = engine.describe("from found")
     return tuple(
-        replace(column, type=UNKNOWN) if pa.types.is_null(field.type) else column
+        replace(column, type=_name_unknown(field.type, column.type))
         for column, field in zip(columns, schema, strict=True)
     )
 
 
-def unite_columns(parts: Iterable[Sequence[Column]]) -> tuple[Column, ...]:
-    """Columns that can hold the rows of every part, in the order in which they first appear."""
+def _name_unknown(found: pa.DataType, kind: str) -> str:
+    if pa.types.is_list(found) and pa.types.is_null(found.value_type):
+        return join_type("array", [("", UNKNOWN)])
+    return UNKNOWN if pa.types.is_null(found) else kind
+
+
+def unite_columns(parts: Iterable[Sequence[Column]], files: Sequence[TableFiles] = ()) -> tuple[Column, ...]:
+    """Return columns that can hold the rows of every part, in the order in which they first appear.
+
+    Exact numbers beside floats become floats. They become text if that would round one of those in `files`.
+    """
     united: dict[str, Column] = {}
+    widened = set()
     for column in (column for part in parts for column in part):
-        known = united.setdefault(column.name.lower(), column)
-        united[column.name.lower()] = replace(known, type=_unite_types(known.type, column.type))
-    return tuple(replace(column, type=column.type or "string") for column in united.values())
+        known = united.setdefault(name := column.name.lower(), column)
+        united[name] = replace(known, type=_unite_types(known.type, column.type))
+        if "double" in united[name].type and re.search("long|decimal", known.type + column.type):
+            widened |= {name} if known.type != column.type else set()
+    columns = []
+    for name, column in united.items():
+        is_rounded = name in widened and any(_would_round(one, column.name) for one in files)
+        as_text = (UNKNOWN, "double") if is_rounded else (UNKNOWN,)
+        columns.append(replace(column, type=respell_type(column.type, partial(_to_text, as_text))))
+    return tuple(columns)
+
+
+def _to_text(kinds: Collection[str], kind: str) -> str:
+    return "string" if kind in kinds else kind
+
+
+def _would_round(files: TableFiles, name: str) -> bool:
+    """A float prints as the digits that give it back, so only an exact number can differ from its float."""
+    table = replace(files.table, columns=(Column(name, "string"),))
+    rows = select_rows(replace(files, table=table, days=None, hive_keys=()))
+    query = rf"""
+        with numbers as (
+            select unnest(regexp_extract_all({identifier(name)}, '{_LONG_NUMBER}')) as exact from ({rows})
+        ),
+        digits as (
+            select exact, trim(regexp_replace(columns(*), 'e.*|\D', '', 'g'), '0') as "\0_digits"
+            from (select exact, try_cast(exact as double)::varchar as rounded from numbers)
+        )
+        from digits
+        where if(contains(exact, '.'), exact_digits != rounded_digits, try_cast(exact as hugeint) > {2**53})
+        limit 1
+    """
+    with open_shared() as engine:
+        return bool(engine.fetch(query))
 
 
 def _unite_types(one: str, other: str) -> str:
     if one == other or UNKNOWN in (one, other):
         return one or other
+    (shape, ours), (other_shape, theirs) = split_type(one), split_type(other)
+    if shape == other_shape == "struct":
+        fields = dict(ours)
+        fields |= {name: _unite_types(fields.get(name, UNKNOWN), kind) for name, kind in theirs}
+        return join_type(shape, fields.items())
+    if shape == other_shape:
+        return join_type(shape, [("", _unite_types(a[1], b[1])) for a, b in zip(ours, theirs, strict=True)])
     kinds = {one.partition("(")[0], other.partition("(")[0]}
     if kinds <= {"decimal", "long"}:
         scales = (int(kind.rstrip(")").partition(",")[2] or 0) for kind in (one, other))

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from daylake.errors import DaylakeError
 from daylake.ingest.formats.headers import to_snake_case
-from daylake.settings.sections import check_encoding, check_type
+from daylake.settings.sections import check_encoding
 from daylake.tables.declarations import Column
+from daylake.tables.types import check_declared
 
 FILE, LINE = "daylake_file", "daylake_line"
 """The columns of a landed table that say where a row came from."""
@@ -111,7 +112,7 @@ def _check_common(
     description: str,
 ) -> tuple[str | None, tuple[str, ...], dict[str, str], tuple[str, ...], str]:
     try:
-        checked = {to_snake_case(name): check_type(str(kind)) for name, kind in (types or {}).items()}
+        checked = {to_snake_case(name): check_declared(str(kind)) for name, kind in (types or {}).items()}
     except ValueError as error:
         raise DaylakeError(str(error)) from None
     key, personal = (

@@ -10,6 +10,7 @@ from daylake.errors import BadFileError
 from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import FileSource
 from daylake.ingest.formats.delimited import read_delimited
+from daylake.ingest.formats.json_files import is_json, read_json
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.pieces import Piece, copy_piece
@@ -70,5 +71,7 @@ class FileParser:
                 yield type_table(table, source.types, self.spelling)
         elif read_start(path).startswith(PARQUET):
             yield from read_parquet_file(path, source.types, self.spelling, read_folders(file.name))
+        elif is_json(path, self.spelling):
+            yield from read_json(path, source.types, self.spelling, read_folders(file.name))
         elif layout := find_layout(path, self.spelling):
             yield from read_delimited(path, layout, source.types, read_folders(file.name))

@@ -61,7 +61,9 @@ def declare_columns(
 ) -> None:
     """Give the transaction's table columns that hold the `earlier` rows and the new ones."""
     schemas = dict.fromkeys(part.schema for part in parts)
-    columns = source.mark_personal(unite_columns([earlier, *map(describe_schema, schemas)]))
+    base = transaction.base
+    files = [base.files(), TableFiles(base.table, tuple(part.path for part in parts), cache=base.store.cache)]
+    columns = source.mark_personal(unite_columns([earlier, *map(describe_schema, schemas)], files))
     ordered = tuple(sorted(columns, key=lambda column: column.name in (FILE, LINE)))
     transaction.restart(replace(transaction.base.table, columns=ordered))
 

@@ -15,7 +15,7 @@ from daylake.errors import DaylakeError
 from daylake.services.databases import connect, parse_url
 from daylake.tables.days import to_ranges
 from daylake.tables.declarations import Column, Table, TableFiles
-from daylake.tables.sql import identifier
+from daylake.tables.sql import list_flat
 
 BATCH_ROWS = 50_000
 SHAPE_DAY = date.max
@@ -96,10 +96,8 @@ class SqlWarehouse:
                 connection.execute(
                     self.loaded.delete().where(self.loaded.c.day.between(window.first, window.last))
                 )
-            lists = [identifier(c.name) for c in self.table.columns if c.type.startswith("array")]
-            as_json = ", ".join(f"to_json({name})::varchar as {name}" for name in lists)
             with read_rows({"wanted": rows}, self.memory_mb) as reader:
-                found = reader.sql(f"select * {as_json and f'replace ({as_json})'} from wanted")
+                found = reader.sql(f"select {list_flat(self.table.columns)} from wanted")
                 self._insert(connection, found.to_arrow_reader(BATCH_ROWS))
             connection.execute(self.loaded.delete().where(self.loaded.c.day == SHAPE_DAY))
             noted = {day: content for day, content in contents.items() if content != "0"} | {

@@ -74,7 +74,7 @@ class RelativePath:
 
 _TYPE_SYNONYMS = {
     **{"integer": "int", "long": "bigint", "float": "double", "bool": "boolean"},
-    **{"text": "string", "varchar": "string", "datetime": "timestamp"},
+    **{"text": "string", "varchar": "string", "datetime": "timestamp", "timestamptz": "timestamp"},
 }
 
 Cron = Annotated[str, Field(pattern=r"^(@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4})$")]

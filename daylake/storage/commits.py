@@ -20,6 +20,7 @@ from daylake.storage.snapshots import APPLICATION, PeriodFiles, Snapshot, find_d
 from daylake.storage.staging import PERIOD
 from daylake.storage.statistics import describe_file, list_described
 from daylake.tables.declarations import Table
+from daylake.tables.types import split_type
 
 STATS_COLUMNS = "delta.dataSkippingStatsColumns"
 DEFAULT_RETENTION_DAYS = {"delta.deletedFileRetentionDuration": 7, "delta.logRetentionDuration": 30}
@@ -140,22 +141,24 @@ def _reopen(base: Snapshot) -> DeltaTable:
 
 
 def _declare_schema(table: Table, period_column: str) -> Schema:
+    def declare(name: str, kind: str, text: str = "") -> object:
+        metadata = {"comment": text} if text else {}
+        return {"name": name, "type": describe(kind), "nullable": True, "metadata": metadata}
+
     def describe(kind: str) -> object:
-        if kind.startswith("array<"):
-            return {"type": "array", "elementType": describe(kind[6:-1]), "containsNull": True}
+        shape, parts = split_type(kind)
+        inner = [describe(part) for _, part in parts]
+        if shape == "array":
+            return {"type": shape, "elementType": inner[0], "containsNull": True}
+        if shape == "map":
+            return {"type": shape, "keyType": inner[0], "valueType": inner[1], "valueContainsNull": True}
+        if shape == "struct":
+            return {"type": shape, "fields": [declare(name, part) for name, part in parts]}
         return kind
 
     columns = [(column.name, column.type, column.description) for column in table.columns]
     columns.append((period_column, "string", "The day, month or year of the file that holds the row."))
-    fields = [
-        {
-            "name": name,
-            "type": describe(kind),
-            "nullable": True,
-            "metadata": {"comment": text} if text else {},
-        }
-        for name, kind, text in columns
-    ]
+    fields = [declare(*column) for column in columns]
     return Schema.from_json(json.dumps({"type": "struct", "fields": fields}))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from daylake.tables.days import Window
 from daylake.tables.declarations import Table
 from daylake.tables.sql import identifier, within
+from daylake.tables.types import is_nested
 
 RELATIVE_ERROR, ABSOLUTE_ERROR = 1e-7, 1e-9
 """A sum of floats depends on their order, and so on where a window starts."""
@@ -21,7 +22,8 @@ def select_equal_days(table: Table, one: str, other: str) -> str:
         if column.type == "double":
             # SQL takes 0.0 and -0.0 for equal, and their text does not.
             values.append(f"case when {name} = 0 then cast({name} as varchar) end")
-        values.append(f"cast({name} as varchar)" if "<double>" in column.type else name)
+        has_floats = is_nested(column.type) and "double" in column.type
+        values.append(f"cast({name} as varchar)" if has_floats else name)
     named = ", ".join(f"{value} as c{at}" for at, value in enumerate(values))
     return f"""
         select c0 from (

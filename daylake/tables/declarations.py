@@ -22,7 +22,10 @@ MAX_WINDOW_DAYS = 36_500
 class Column:
     name: str
     type: str
-    """`string`, `long`, `double`, `boolean`, `date`, `timestamp` (UTC), `decimal(p,s)` or `array<...>`."""
+    """`string`, `long`, `double`, `boolean`, `date`, `timestamp` (UTC), `binary` or `decimal(p,s)`.
+
+    A nested type is `array<long>`, `map<string,long>` or `struct<name:string,count:long>`.
+    """
     description: str = ""
     required: bool = False
     personal: Personal | None = None

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from daylake.tables.days import ALL_DAYS, Window
 from daylake.tables.declarations import Column, Parameters, Table, Value
+from daylake.tables.types import is_nested, split_type
 
 MAX_LISTED_DAYS = 7
 """A window of more days is always tested by its ends."""
 
-_TYPES = {"string": "varchar", "long": "bigint", "timestamp": "timestamptz", "binary": "blob"}
+_TYPES = {"": "varchar", "string": "varchar", "long": "bigint", "timestamp": "timestamptz", "binary": "blob"}
 TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?\*/)
     |(?P<quoted>[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|(?P<tag>\$\w*\$).*?(?P=tag))
@@ -68,11 +69,26 @@ def split_tokens(sql: str) -> tuple[str, ...]:
 
 def name_type(kind: str) -> str:
     """DuckDB's name for a column's type."""
-    return f"{name_type(kind[6:-1])}[]" if kind.startswith("array<") else _TYPES.get(kind, kind)
+    shape, parts = split_type(kind)
+    if shape == "array":
+        return f"{name_type(parts[0][1])}[]"
+    inner = (f"{identifier(name) if name else ''} {name_type(part)}".strip() for name, part in parts)
+    return f"{shape}({', '.join(inner)})" if parts else _TYPES.get(kind, kind)
 
 
 def cast(value: str, column: Column) -> str:
     return f"cast({value} as {name_type(column.type)}) as {identifier(column.name)}"
+
+
+def flatten(column: Column) -> str:
+    """Return an expression for the column's values, which gives a nested one as JSON text."""
+    name = identifier(column.name)
+    return f"to_json({name})::varchar" if is_nested(column.type) else name
+
+
+def list_flat(columns: Iterable[Column]) -> str:
+    """Return a select list of these columns for a reader that has no nested types."""
+    return ", ".join(f"{flatten(column)} as {identifier(column.name)}" for column in columns)
 
 
 def select_nothing(table: Table) -> str:

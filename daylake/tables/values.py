@@ -1,5 +1,6 @@
 """A table's values as text."""
 
+import json
 import re
 from datetime import UTC, date, datetime, time
 
@@ -14,4 +15,13 @@ def to_text(value: object) -> str:
         return value.isoformat()
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, dict | list):
+        return json.dumps(_to_plain(value), ensure_ascii=False, default=to_text)
     return "" if value is None else str(value)
+
+
+def _to_plain(value: object) -> object:
+    """The keys of a map may be of any type, and those of JSON are text."""
+    if isinstance(value, dict):
+        return {to_text(key): _to_plain(one) for key, one in value.items()}
+    return [*map(_to_plain, value)] if isinstance(value, list) else value

@@ -12,7 +12,7 @@ import duckdb
 from daylake.engines.duckdb import explain_error, open_duckdb
 from daylake.errors import DaylakeError
 from daylake.tables.declarations import Column, Table, TableFiles
-from daylake.tables.sql import identifier, literal
+from daylake.tables.sql import flatten, identifier, list_flat, literal
 from daylake.tables.values import FORMULA, to_text
 
 SHEET_ROWS, CELL_LENGTH, EXACT_DIGITS = 1_048_576, 32_767, 15
@@ -56,7 +56,7 @@ def _write_parquet(connection: duckdb.DuckDBPyConnection, table: Table, path: Pa
 
 def _write_csv(connection: duckdb.DuckDBPyConnection, table: Table, path: Path) -> int:
     def select(column: Column) -> str:
-        name = identifier(column.name)
+        name = flatten(column)
         guarded = f"if(regexp_matches({name}, {literal(FORMULA.pattern)}), '''' || {name}, {name})"
         heading = "'" + column.name if FORMULA.match(column.name) else column.name
         return f"{guarded if column.type == 'string' else name} as {identifier(heading)}"
@@ -73,7 +73,7 @@ def _write_workbook(connection: duckdb.DuckDBPyConnection, table: Table, path: P
     if count >= SHEET_ROWS:
         raise DaylakeError(f"{count:,} rows are more than a sheet holds. Give --from and --to, or use CSV.")
     with xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": path.parent}) as book:
-        sheet, cursor = book.add_worksheet(), connection.execute(_select(table))
+        sheet, cursor = book.add_worksheet(), connection.execute(_select(table, list_flat(table.columns)))
         styles: dict[type, str] = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
         formats = {kind: book.add_format({"num_format": style}) for kind, style in styles.items()}
         sheet.set_column(0, len(table.columns) - 1, 19)

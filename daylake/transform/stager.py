@@ -209,5 +209,5 @@ def settle_columns(table: Table, parts: Sequence[TableFiles], keeps_columns: boo
         return table
     if not (found := found or [part.table for part in parts if part.table.columns]):
         raise DaylakeError(f"{table.name} has no columns yet, since its inputs have no rows on these days.")
-    columns = unite_columns([table.columns if keeps_columns else (), *(one.columns for one in found)])
+    columns = unite_columns([table.columns if keeps_columns else (), *(one.columns for one in found)], parts)
     return replace(found[0], columns=columns)

@@ -22,22 +22,29 @@ from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.contract import Batch
 from daylake.ingest.formats.cells import Cells
 from daylake.ingest.formats.headers import to_snake_case
+from daylake.ingest.formats.json_values import write_json
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.typed import type_cells
 from daylake.ingest.formats.values import Spelling, arrow_type
+from daylake.tables.types import is_nested
 
 BATCH_DICTS, BATCH_ROWS = 50_000, 500_000
 _PLAIN = (bool, int, float, str, bytes, Decimal, datetime, date)
 
 
 def type_table(rows: pa.Table, types: Mapping[str, str], spelling: Spelling, first_line: int = 1) -> Batch:
-    """Give rows their columns' names and declared types, which apply by way of text, as in any file."""
+    """Give rows their columns' names and declared types, which apply by way of text, as in any file.
+
+    A struct or a map with no declared type becomes JSON text.
+    """
     names = name_keys(rows.column_names)
     columns = [column.combine_chunks() for column in rows.columns]
     numbers: dict[str, str] = {}
     others: dict[str, str] = {}
     for at, name in enumerate(names):
         found = columns[at].type
+        if _has_fields(found) or (pa.types.is_nested(found) and name in types):
+            columns[at], found = write_json(columns[at]), pa.string()
         if name in types and not _fits(found, types[name]):
             is_number = pa.types.is_floating(found) or pa.types.is_decimal(found)
             (numbers if is_number else others)[name] = types[name]
@@ -61,10 +68,16 @@ def name_keys(keys: Sequence[str]) -> list[str]:
     return list(names)
 
 
+def _has_fields(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind)) or any(
+        _has_fields(kind.field(at).type) for at in range(kind.num_fields)
+    )
+
+
 def _fits(found: pa.DataType, declared: str) -> bool:
     if declared == "day":
         return bool(pa.types.is_date(found) or pa.types.is_timestamp(found))
-    return bool(found == arrow_type(declared))
+    return not is_nested(declared) and bool(found == arrow_type(declared))
 
 
 def gather_records(items: Iterable[object]) -> Iterator[pa.Table]:

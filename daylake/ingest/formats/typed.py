@@ -12,11 +12,13 @@ from daylake.ingest.contract import Batch
 from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.cells import Cells, read_cells
 from daylake.ingest.formats.headers import to_snake_case
+from daylake.ingest.formats.json_values import convert_nested
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.tidying import tidy
 from daylake.ingest.formats.values import Columns, Converter, Spelling, explain_bad_cells
 from daylake.ingest.rejects import Reject
+from daylake.tables.types import is_nested
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -76,7 +78,7 @@ def read_typed(
     converter = Converter(types, layout.spelling, Clues(layout.delimiter), read_again)
     for cells in chain(first, batches):
         texts = {name: drop_blanks(column) for name, column in name_cells(cells).items()}
-        yield _convert(cells, texts, converter)
+        yield convert_cells(cells, texts, converter)
 
 
 def type_cells(
@@ -84,11 +86,15 @@ def type_cells(
 ) -> Batch:
     """Give the cells their declared types, judging their dates and numbers by these cells alone."""
     texts = dict(zip(names, cells.columns, strict=True))
-    return _convert(cells, texts, Converter(types, spelling, clues, lambda: [texts]))
+    return convert_cells(cells, texts, Converter(types, spelling, clues, lambda: [texts]))
 
 
-def _convert(cells: Cells, texts: Columns, converter: Converter) -> Batch:
+def convert_cells(cells: Cells, texts: Columns, converter: Converter) -> Batch:
+    """Return one batch of a file with its declared types, and reject the rows that do not fit them."""
     converted = converter.convert(texts)
+    for name, kind in converter.types.items():
+        if name in texts and is_nested(kind):
+            converted[name] = convert_nested(texts[name], kind, converter.spelling)
     reasons = explain_bad_cells(texts, converted, converter.types, converter.spelling.personal)
     rejects = [Reject(misfit.line, misfit.reason) for misfit in cells.misfits]
     rejects += [Reject(cells.lines[at].as_py(), reason) for at, reason in reasons.items()]
