@@ -161,3 +161,22 @@ def test_files_give_the_same_rows_together_alone_or_in_pieces(tmp_path, monkeypa
     # One file's thousands must not decide what another's commas mean.
     files[0][0].write_text("Date,Open,Volume\n2021-01-01,1.5,1.000\n")
     assert not read_together(reader, files, tmp_path)
+
+
+def test_letters_multiply_in_prices(read):
+    rows, _ = read("Date,Open,Volume\n2021-01-04,1.5K,2.5M\n2021-01-05,2,1B\n")
+    assert [row[2:] for row in rows] == [(1500, 2_500_000), (2, 10**9)]
+
+
+def test_a_two_digit_year_of_a_price_is_never_in_the_future(read):
+    year = date.today().year + 5
+    rows, _ = read(f"Date,Open\n01/20/{year % 100},1\n", date_order="month_first")
+    assert rows[0][1] == f"{year - 100}-01-20"
+
+
+def test_the_order_that_is_set_for_other_files_leaves_german_dates_alone(read):
+    assert read("Datum;Erster\n01.02.2021;1,5\n", date_order="month_first")[0][0][1] == "2021-02-01"
+
+
+def test_files_that_were_joined_with_their_headers_have_no_rejected_rows(read):
+    assert read(JANUARY + HEADER + "2021-01-07,1,1\n") == read(JANUARY + "2021-01-07,1,1\n")

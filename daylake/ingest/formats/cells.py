@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daylake.errors import BadFileError
+from daylake.ingest.formats.casts import has_character
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
 from daylake.ingest.formats.text import find_line, refuse_encoding
@@ -41,9 +42,16 @@ class Cells:
     last_line: int = 0
     """The last that has been read, whatever it held."""
 
+    def without(self, places: Sequence[int], reason: str = "") -> "Cells":
+        """Return the cells without these rows, which become misfits if there is a reason."""
+        kept = np.delete(np.arange(len(self.lines)), np.array(places, int))
+        misfits = [*self.misfits, *(Misfit(self.lines[at].as_py(), "", reason) for at in places if reason)]
+        columns = [column.take(kept) for column in self.columns]
+        return Cells(columns, self.lines.take(kept), misfits, self.last_line)
+
 
 def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
-    """Every row after the header, but for empty ones."""
+    """Yield every row after the header, but for empty ones and repetitions of the header."""
     skipped: deque[Any] = deque()
 
     def skip(row: Any) -> str:
@@ -77,7 +85,7 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
             for batch in reader:
-                yield _drop_empty(numbering.number(batch.columns))
+                yield _drop_headers(numbering.number(batch.columns), layout)
         except (pa.ArrowInvalid, UnicodeError, OSError) as error:
             raise _explain(error, path, layout) from None
     if skipped:
@@ -128,7 +136,7 @@ class _Numbering:
         heights = np.ones(len(valid), np.int64)
         heights[places] += np.array([row.text.count("\n") for row in misfits], np.int64)
         for column in columns:
-            if count and (np.frombuffer(column.buffers()[2], np.uint8) == ord("\n")).any():
+            if count and has_character(column, "\n"):
                 heights[valid] += pc.count_substring(column, "\n").to_numpy()
         lines = self.line + np.cumsum(heights) - heights
         self.row, self.line = self.row + len(valid), self.line + int(heights.sum())
@@ -159,12 +167,29 @@ class _Numbering:
             raise BadFileError(f"a quote on line {self.open_quote} is not closed")
 
 
-def _drop_empty(cells: Cells) -> Cells:
-    filled = None
+def _find_rows(cells: Cells, texts: Sequence[str]) -> Any:
+    """Return the places of the rows that have nothing but these texts."""
+    places, known = None, pa.array(texts)
     for column in cells.columns:
-        has_text = pc.not_equal(pc.utf8_trim_whitespace(column), "")
-        filled = has_text if filled is None else pc.or_(filled, has_text)
-        if pc.all(filled).as_py():
-            return cells
-    columns = [column.filter(filled) for column in cells.columns]
-    return replace(cells, columns=columns, lines=cells.lines.filter(filled))
+        given = column if places is None else column.take(places)
+        found = pc.indices_nonzero(pc.is_in(pc.utf8_trim_whitespace(given), known)).to_numpy()
+        if not len(places := found if places is None else places[found]):
+            break
+    return places
+
+
+def _drop_headers(cells: Cells, layout: Layout) -> Cells:
+    """Drop the empty rows, and the headers of files that were joined end to end."""
+    header = [name.strip() for name in [*layout.header, *[""] * layout.width][: layout.width]]
+    marked = dict.fromkeys([f"\ufeff{header[0]}", f'\ufeff"{header[0]}"'], header[0])
+    if not len(_find_rows(cells, ["", *header, *marked])):
+        return cells
+    cells, repeats = cells.without(_find_rows(cells, [""])), []
+    for at in _find_rows(cells, ["", *header, *marked]).tolist():
+        row = [marked.get(text := column[at].as_py().strip(), text) for column in cells.columns]
+        if row == header:
+            repeats.append(at)
+        elif len(row) > 2 and sorted(row) == sorted(header):
+            raise BadFileError(f"line {cells.lines[at]} is its header in another order; split the file there")
+    # A lone word may as well be a value, so it is counted.
+    return cells.without(repeats, "repeats the header" if layout.width == 1 else "")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from daylake.ingest.contract import Batch
-from daylake.ingest.formats.headers import to_snake_case
+from daylake.ingest.formats.headers import name_headings
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.tidying import is_blank
 from daylake.ingest.formats.typed import name_columns, name_folders, read_typed
@@ -15,7 +15,8 @@ def read_delimited(
     path: Path, layout: Layout, types: Mapping[str, str], folders: Mapping[str, str], ends_table: bool = True
 ) -> Iterator[Batch]:
     """Yield the file's rows under snake-case names, with a column for each of its Hive-style `folders`."""
-    names = name_columns([*map(to_snake_case, layout.header)], layout.width)
+    wanted = name_headings(layout.header, {*types, *layout.spelling.personal})
+    names = name_columns(layout.header, layout.width, wanted)
     # A separator at the end of each line is no column.
     named = len(layout.header) if layout.header[-1].strip() else len(layout.header) - 1
     for batch in read_typed(path, layout, names, types, name_folders(folders, names), ends_table):

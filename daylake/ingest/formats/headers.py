@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 _NUMBER = re.compile(r"[\d.,/ -]*")
+_SIGNS = re.compile(r"[$¢-¥฿₠-₿%‰]|[<>≤≥](?==? ?\d)|\+$")
+"""The marks that often are all that tells two headings apart."""
 
 
 @lru_cache(maxsize=10_000)
@@ -16,8 +18,26 @@ def normalize(heading: str) -> str:
 
 
 def to_snake_case(heading: str) -> str:
-    """`Traded On` is `traded_on`."""
-    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", heading).lower()))
+    """Return a heading's column name: `Traded On` is `traded_on`, and `Cost (€)` is `cost_euro`."""
+    text = unicodedata.normalize("NFKC", heading).strip()
+    return _join_words(_SIGNS.sub(lambda sign: f" {_name_sign(sign[0])} ", text))
+
+
+def _name_sign(sign: str) -> str:
+    return unicodedata.name(sign).removesuffix(" SIGN")
+
+
+def _join_words(text: str) -> str:
+    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", text).lower()))
+
+
+def name_headings(header: Sequence[str], declared: Collection[str]) -> list[str]:
+    """Return the headings in snake case. A declared `cost` is `Cost (€)`, if it can be no other column."""
+    names, words = [*map(to_snake_case, header)], [*map(_join_words, header)]
+    return [
+        bare if bare in declared and name not in declared and words.count(bare) == 1 else name
+        for name, bare in zip(names, words, strict=True)
+    ]
 
 
 class Synonyms:

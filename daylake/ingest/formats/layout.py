@@ -18,7 +18,15 @@ from daylake.ingest.formats.values import Spelling
 
 DELIMITERS = ",;\t|"
 HEAD_ROWS = 60
-_VALUES = (re.compile(r"[-+]?\d[\d,]*(\.\d+)?"), re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?"))
+_VALUES = [
+    re.compile(form)
+    for form in (
+        r"[-+]?[$€£¥]?\d[\d,.]*",
+        r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].*)?",
+        r"\d\d?:\d\d[\d:.]*",
+        r"[^@\s]+@[^@\s]+\.\w+|https?://\S+|[\da-fA-F]{8}-[-\da-fA-F]{27}",
+    )
+]
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,11 @@ def find_layout(
     )
 
 
+def is_value(text: str) -> bool:
+    """Tell whether the text is a number, a date, a time or an address, which no heading would be."""
+    return any(form.fullmatch(text) for form in _VALUES)
+
+
 def _find_best_header(text: str, encoding: str, score: Callable[[Sequence[str]], int]) -> Layout:
     best, best_score = None, 0
     for delimiter in DELIMITERS:
@@ -93,37 +106,62 @@ def _find_any_header(text: str, encoding: str, spelling: Spelling) -> Layout:
     rows, width = _split_head(text, delimiter), measure(delimiter)[2]
     for at, (cells, _) in enumerate(rows):
         filled = sum(bool(cell.strip()) for cell in cells)
-        if filled and not _is_title(cells, filled, width):
+        if filled and (not _is_title(cells, filled, width) or _is_sparse_header(rows[at:], width, spelling)):
             return _check_header(_lay_out(encoding, delimiter, rows, at), spelling)
     raise BadFileError(f"no header row was found in its first {HEAD_ROWS} lines")
 
 
+def _is_sparse_header(rows: Sequence[tuple[list[str], int]], width: int, spelling: Spelling) -> bool:
+    """A row such as `id,,,` looks like a title, but is the header unless a header follows it."""
+    (cells, line), below = rows[0], [row for row, _ in rows[1:]]
+    if spelling.columns or len(cells) != width or not below or not all(below[0] or [""]):
+        return False
+    if not all(re.fullmatch(r"[\w ]*", cell) and " " not in cell.strip() for cell in cells):
+        return False
+    columns = _list_columns(below[0], below[1:])
+    if any(not is_value(top) and rest and all(map(is_value, rest)) for top, rest in columns):
+        return False
+    if re.fullmatch(r"(?i)(\w+_)?id", cells[0].strip()) or _is_data(below[0], below[1:]):
+        return True
+    if cells[0].isascii() and not any(re.search(r"\d", text) for _, rest in columns for text in rest):
+        raise BadFileError(f"line {line} may be a title or the header; remove it, or name every column in it")
+    return False
+
+
 def _check_header(layout: Layout, spelling: Spelling) -> Layout:
     """A first row of data must not be lost as names."""
-    names, header = list(spelling.columns), layout.header
+    names, header, setting = list(spelling.columns), layout.header, spelling.name("columns")
     if names and not {*map(normalize, names)} & {*map(normalize, header)}:
         if len(names) != layout.width:
-            raise BadFileError(
-                f"it has {layout.width} columns, and {spelling.name('columns')} names {len(names)}"
-            )
+            raise BadFileError(f"it has {layout.width} columns, and {setting} names {len(names)}")
         return replace(layout, header=names, below=[header, *layout.below], header_end=layout.header_end - 1)
-    # Years and 0, 1, 2 are names that people do give to columns.
-    counts = [cell.strip() for cell in header if cell.strip().isdecimal()]
-    is_counted = len(counts) > 1 and all(int(b[:9]) - int(a[:9]) == 1 for a, b in pairwise(counts))
-    for at, cell in enumerate(header):
-        below = [row[at].strip() for row in layout.below if at < len(row) and row[at].strip()]
-        is_name = (is_counted and cell.strip() in counts) or (
-            at and re.fullmatch(r"(19|20)\d\d", cell.strip())
-        )
-        if (
-            below
-            and not is_name
-            and any(all(map(form.fullmatch, [cell.strip(), *below])) for form in _VALUES)
-        ):
-            raise BadFileError(
-                f"line {layout.header_end} is data, and no header; add one, or set {spelling.name('columns')}"
-            )
+    if [*map(normalize, names)] != [*map(normalize, header)] and _is_data(header, layout.below):
+        raise BadFileError(f"line {layout.header_end} is data, and no header; add one, or set {setting}")
     return layout
+
+
+def _list_columns(top: Sequence[str], below: Sequence[Sequence[str]]) -> list[tuple[str, list[str]]]:
+    """Return each cell of the top row, with the filled cells below it."""
+    return [
+        (cell.strip(), [row[at].strip() for row in below if at < len(row) and row[at].strip()])
+        for at, cell in enumerate(top)
+    ]
+
+
+def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """A cell has the form of all the values below it, or is one of the few words that its column repeats."""
+    # Years and 0, 1, 2 are names that people do give to columns.
+    counts = [cell.strip() for cell in row if cell.strip().isdecimal()]
+    is_counted = len(counts) > 1 and all(int(b[:9]) - int(a[:9]) == 1 for a, b in pairwise(counts))
+    for at, (top, rest) in enumerate(_list_columns(row, below)):
+        is_name = (is_counted and top in counts) or (at and re.fullmatch(r"(19|20)\d\d", top))
+        if rest and not is_name and any(all(map(form.fullmatch, [top, *rest])) for form in _VALUES):
+            return True
+    # A repeated header, which may start with a BOM, shows nothing.
+    columns = _list_columns(row, [one for one in below if {*row} - {*one} and "\ufeff" not in "".join(one)])
+    return not any(rest and all(map(is_value, rest)) for _, rest in columns) and any(
+        top[1:] and top in rest and len(set(rest)) <= 0.75 * (len(rest) + 1) for top, rest in columns
+    )
 
 
 def _find_escape(text: str, delimiter: str) -> str | None:

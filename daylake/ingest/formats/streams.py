@@ -11,16 +11,20 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
 
 MAX_LINE_BYTES = 1_000_000
 MAX_COLUMNS = 10_000
-PARQUET_ROWS = 250_000
+PARQUET_ROWS, PARQUET_BYTES = 250_000, 64_000_000
+MAX_TEXT_BYTES = 400_000_000
+"""The most text that a workbook, or one batch of a Parquet file, may expand to."""
 MAX_EXPANSION, FREE_BYTES = 200, 100_000_000
 """Packed data may expand this many times, once it is past this size."""
 
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
@@ -73,7 +77,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
             yield io.BytesIO(read_workbook(path, path.stat().st_ctime_ns))
         elif start.startswith(PARQUET):
-            yield _write_as_text(pa.concat_tables(read_parquet(path)))
+            yield _write_as_text(path)
         elif unpack := next((found for mark, found in _UNPACKERS.items() if start.startswith(mark)), None):
             yield cast(BinaryIO, io.BufferedReader(_Expanding(raw, unpack(raw))))
         else:
@@ -90,19 +94,41 @@ def read_parquet(path: Path) -> Iterator[pa.Table]:
     try:
         with path.open("rb") as raw:
             file = pyarrow.parquet.ParquetFile(raw)
-            if not file.metadata.num_rows:
+            schema, found = file.schema_arrow, file.metadata
+            if not found.num_rows:
                 yield file.read()
-            for batch in file.iter_batches(PARQUET_ROWS):
-                yield pa.Table.from_batches([batch])
+            size = sum(found.row_group(at).total_byte_size for at in range(found.num_row_groups))
+            rows = max(1, min(PARQUET_ROWS, PARQUET_BYTES * found.num_rows // (size + 1)))
+            # A text that is repeated is stored once, and is measured before it is copied to each row.
+            texts = [field.name for field in schema if field.type in _TEXTS]
+            for batch in pyarrow.parquet.ParquetFile(raw, read_dictionary=texts).iter_batches(rows):
+                require_little_text(sum(map(_measure_repeats, batch.columns)))
+                yield pa.table([*map(pa.Array.cast, batch.columns, schema.types)], names=schema.names)
     except (pa.ArrowException, OSError):
         raise BadFileError("its Parquet data is cut off or damaged") from None
 
 
-def _write_as_text(table: pa.Table) -> BinaryIO:
+def _measure_repeats(column: pa.Array) -> int:
+    if not pa.types.is_dictionary(column.type) or column.type.value_type not in _TEXTS:
+        return 0
+    return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+
+
+def require_little_text(size: int) -> None:
+    """Refuse a workbook or a Parquet file that would expand to this many bytes at once."""
+    if size > MAX_TEXT_BYTES:
+        limit = f"{MAX_TEXT_BYTES // 10**6} MB"
+        raise BadFileError(f"it expands to more than the limit of {limit}; save it as CSV")
+
+
+def _write_as_text(path: Path) -> BinaryIO:
     import pyarrow.csv
 
     text = io.BytesIO()
-    flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-    pyarrow.csv.write_csv(table.select(flat), text)
+    for rows in read_parquet(path):
+        flat = [at for at, field in enumerate(rows.schema) if not pa.types.is_nested(field.type)]
+        pyarrow.csv.write_csv(rows.select(flat), text, pyarrow.csv.WriteOptions(not text.tell()))
+        if text.tell() > MAX_EXPANSION * path.stat().st_size:
+            require_little_text(text.tell())
     text.seek(0)
     return text

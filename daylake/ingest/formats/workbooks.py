@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections import Counter
 from datetime import datetime, time
 from functools import lru_cache
 from pathlib import Path
@@ -12,8 +13,8 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from daylake.errors import BadFileError
+from daylake.ingest.formats.streams import require_little_text
 
-MAX_XML_BYTES = 400_000_000
 MAX_CELLS = 20_000_000
 """In the rectangle from A1 to a sheet's last cell, which the library holds in memory whole."""
 
@@ -22,12 +23,15 @@ def _check_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         if not any(name.startswith("xl/") for name in archive.namelist()):
             raise BadFileError("it is a zip archive, not a table; unpack it first")
-        if sum(member.file_size for member in archive.infolist()) > MAX_XML_BYTES:
-            raise BadFileError(
-                f"it expands to more than the limit of {MAX_XML_BYTES // 10**6} MB; save it as CSV"
-            )
+        require_little_text(sum(member.file_size for member in archive.infolist()))
+        # A text is stored once, however many cells have it, but the library copies it to each.
+        shared = b"".join(archive.read(name) for name in archive.namelist() if "sharedstr" in name.lower())
+        lengths, size = [*map(len, re.split(rb"<(?:\w+:)?si\b", shared)[1:])], 0
         for name in archive.namelist():
             xml = archive.read(name)
+            uses = Counter(map(int, re.findall(rb""" t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,12})""", xml)))
+            size += sum(lengths[at] * cells for at, cells in uses.items() if at < len(lengths))
+            require_little_text(size)
             rows = max(map(int, re.findall(rb""" r=["'][A-Z]*(\d{1,12})""", xml)), default=0)
             letters = max(
                 {b"", *re.findall(rb""" r=["']([A-Z]{2,12})""", xml)}, key=lambda found: (len(found), found)
