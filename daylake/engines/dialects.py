@@ -40,7 +40,23 @@ def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
         raise DaylakeError(f"The SQL cannot be translated for {dialect}: {error}") from None
 
 
+def _find_clock(node: exp.Expr) -> tuple[exp.Expr, exp.Expr] | None:
+    """Return the time zone and the instant, if the node is what a clock shows in one at the other."""
+    match node:
+        case exp.UnixToTime(this=exp.Anonymous(name="unix_micros", expressions=[instant])):
+            zone = exp.Literal.string("UTC")
+        case exp.Anonymous(name="timezone", expressions=[zone, instant]):
+            pass
+        case _:
+            return None
+    return (zone, instant) if isinstance(instant, exp.Cast) and instant.to.is_type("timestamptz") else None
+
+
 def _for_spark(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.Cast) and node.to.is_type("date") and (clock := _find_clock(node.this)):
+        # A cast would take the date in the session's zone.
+        day = "date_from_unix_date(int(floor(unix_seconds(from_utc_timestamp(:instant, :zone)) / 86400)))"
+        return exp.replace_placeholders(sqlglot.parse_one(day), zone=clock[0], instant=clock[1])
     if isinstance(node, exp.Anonymous) and node.name.lower() == "hash":
         # Spark's hash passes over nulls, so a value could move to the next column unnoticed.
         parts = [part for column in node.expressions for part in (column.copy(), column.is_(exp.null()))]

@@ -40,7 +40,7 @@ def _audit_key(table: Table) -> Audit:
     name = ".".join(map(identifier, table.name.split(".")))
     same = " and ".join(f"a.{part} is not distinct from b.{part}" for part in map(identifier, table.key))
     query = f"""
-        select a.{table.day_sql} from {name} as a
+        select {table.day_sql} from {name} as a
         join (select {key} from {name} group by {key} having count(*) > 1) as b on {same}
     """
     return Audit("unique_key", description, query, whole=True)

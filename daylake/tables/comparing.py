@@ -56,9 +56,9 @@ def select_first_difference(table: Table, query: str, other: str, ignored: Seque
     return f"""
         with recomputed as materialized (select * from ({query}) as given where {counts}),
         offered as (select {columns} from {other} where {counts}),
-        a as (select *, {place} from (from recomputed except all from offered) as gone),
-        b as (select *, {place} from (from offered except all from recomputed) as added)
-        select coalesce(a.{day}, b.{day}) from a full join b on {" and ".join(same)}
+        a as (select *, {day} as daylake_day, {place} from (from recomputed except all from offered) as gone),
+        b as (select *, {day} as daylake_day, {place} from (from offered except all from recomputed) as added)
+        select coalesce(a.daylake_day, b.daylake_day) from a full join b on {" and ".join(same)}
         where {" or ".join(["a.daylake_place is null", "b.daylake_place is null", *apart])}
         order by 1 limit 1
     """

@@ -16,6 +16,7 @@ Origin = tuple[str, str]
 """A table's name and one of its columns."""
 
 MAX_WINDOW_DAYS = 36_500
+DAY_TYPES = ("date", "timestamp")
 
 
 @dataclass(frozen=True)
@@ -204,11 +205,25 @@ class Table:
     @property
     def shape(self) -> tuple[object, ...]:
         """What all of a table's files have in common. When it changes, they are all written again."""
-        return [(column.name, column.type) for column in self.columns], self.day, self.files_by
+        shape = [(column.name, column.type) for column in self.columns], self.day, self.files_by
+        return (*shape, self.day_zone) if self.day_zone else shape
+
+    @property
+    def day_zone(self) -> str | None:
+        """If its day column is a timestamp, the time zone in which that instant's date is a row's day."""
+        has_times = any((column.name, column.type) == (self.day, "timestamp") for column in self.columns)
+        return (self.timezone or "UTC") if has_times else None
 
     @property
     def day_sql(self) -> str:
-        return '"' + self.day.replace('"', '""') + '"' if self.day else f"date '{UNDATED}'"
+        """A row's day as a date, whatever the time zone of the session."""
+        column = '"' + self.day.replace('"', '""') + '"' if self.day else f"date '{UNDATED}'"
+        if not (zone := self.day_zone):
+            return column
+        instant = f"cast({column} as timestamptz)"
+        # Looking up a zone's offset costs ten times as much as the rest.
+        clock = f"make_timestamp(epoch_us({instant}))" if zone == "UTC" else f"timezone('{zone}', {instant})"
+        return f"cast({clock} as date)"
 
     @property
     def period_length(self) -> int:

@@ -60,7 +60,7 @@ def _read_selection(table: Table, source: Table) -> str | None:
     """
     kept = {(column.name, column.type) for column in table.columns}
     offered = {(column.name, column.type): column for column in source.columns}
-    if (table.day, table.files_by) != (source.day, source.files_by) or not kept <= offered.keys():
+    if table.shape[1:] != source.shape[1:] or not kept <= offered.keys():
         return None
     if any(column.personal for shape, column in offered.items() if shape not in kept):
         return None

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from daylake.errors import DaylakeError
 from daylake.project.models.files import AUDITS, Broken
 from daylake.tables.audits import list_audits
-from daylake.tables.declarations import Audit, Column, Table
+from daylake.tables.declarations import DAY_TYPES, Audit, Column, Table
 from daylake.tables.headers import read_header
-from daylake.tables.sql import identifier, render
+from daylake.tables.sql import render
 
 
 class AuditFile(NamedTuple):
@@ -36,8 +36,8 @@ def declare_audit(name: str, audit: AuditFile, table: Table, columns: Sequence[C
     header = read_header(audit.sql, ("table", "severity"))
     if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
         raise DaylakeError("its severity must be error or warn")
-    dates = [column.name for column in columns if column.type == "date" and column.name == table.day]
-    day = identifier(dates[0]) if dates else "cast(null as date)"
+    has_day = any(column.name == table.day and column.type in DAY_TYPES for column in columns)
+    day = replace(table, columns=tuple(columns)).day_sql if has_day else "cast(null as date)"
     return Audit(
         name.partition(".")[2],
         header.description or f"{audit.file} finds no row.",

@@ -13,7 +13,7 @@ from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.storage.staging import PERIOD
 from daylake.tables import queries
 from daylake.tables.calls import READS_FILE, inspect_query
-from daylake.tables.declarations import Column, Input, Table
+from daylake.tables.declarations import DAY_TYPES, Column, Input, Table
 from daylake.tables.headers import read_header, read_windows, split_names
 from daylake.tables.lineage import trace_columns
 from daylake.tables.proof.windows import choose_window, prove_windows
@@ -126,8 +126,10 @@ def _find_day(columns: Sequence[Column], declared: str | None) -> str | None:
         return next((dates[name] for name in DAY_NAMES if name in dates), None)
     if declared.lower() == "none":
         return None
-    if (column := find_column(columns, declared.strip('"'), "day")).type != "date":
-        raise DaylakeError(f"its day {column.name} is a {column.type}, not a date; cast it with ::date")
+    if (column := find_column(columns, declared.strip('"'), "day")).type not in DAY_TYPES:
+        raise DaylakeError(
+            f"its day {column.name} is a {column.type}, not a date or a timestamp; cast it with ::date"
+        )
     return column.name
 
 
@@ -135,7 +137,7 @@ def _check_day(day: Column, is_traced: bool, inputs: Mapping[str, Table]) -> Non
     """Refuse a personal day, since days are named in logs, histories and the paths of files."""
     # Without lineage every column counts as personal, even an input's own day.
     has_dates = any(
-        c.personal and c.type in ("date", "timestamp") for t in inputs.values() for c in t.columns
+        c.personal and c.type in DAY_TYPES for t in inputs.values() for c in t.columns
     )
     is_passed_on = not is_traced and not has_dates and any(day.name == t.day for t in inputs.values())
     if day.personal and not is_passed_on:
