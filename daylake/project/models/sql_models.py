@@ -136,9 +136,7 @@ def _find_day(columns: Sequence[Column], declared: str | None) -> str | None:
 def _check_day(day: Column, is_traced: bool, inputs: Mapping[str, Table]) -> None:
     """Refuse a personal day, since days are named in logs, histories and the paths of files."""
     # Without lineage every column counts as personal, even an input's own day.
-    has_dates = any(
-        c.personal and c.type in DAY_TYPES for t in inputs.values() for c in t.columns
-    )
+    has_dates = any(c.personal and c.type in DAY_TYPES for t in inputs.values() for c in t.columns)
     is_passed_on = not is_traced and not has_dates and any(day.name == t.day for t in inputs.values())
     if day.personal and not is_passed_on:
         raise DaylakeError(
