@@ -1,11 +1,14 @@
 """Database servers as they are: their odd values, their snapshots, and mass deletion."""
 
+from contextlib import nullcontext
+
 import pytest
 import sqlalchemy as sa
 
+from daylake import DaylakeError
 from daylake.ingest.database import open_database
 from daylake.project import landing
-from daylake.services.databases import parse_url
+from daylake.services.databases import connect, parse_url
 from tests.support.site import Booking, at, key, use_site, write_database
 
 UUID = "6f9619ff-8b86-d011-b42d-00c04fc964ff"
@@ -118,3 +121,29 @@ def test_sqlites_times_are_read_in_each_of_its_forms(lake):
 def test_an_odbc_driver_in_a_plain_url_is_refused(lake):
     lake.set(ikyu__database="mssql://u:p@127.0.0.1/site?driver=ODBC", ikyu__logs="none")
     assert "ODBC" in lake.fails("run", "ikyu")
+
+
+@pytest.mark.parametrize(
+    ("state", "is_read"), [(0, False), (1, True), (3, False)], ids=["off", "on", "being switched on"]
+)
+def test_sql_server_is_read_in_a_snapshot_or_not_at_all(monkeypatch, state, is_read):
+    engine, url, sent = sa.create_engine("sqlite://"), parse_url("mssql://127.0.0.1/site", "url"), []
+    with engine.begin() as stand_in:
+        stand_in.connection.create_function("db_name", 0, lambda: "site")
+        stand_in.exec_driver_sql("attach ':memory:' as sys")
+        stand_in.exec_driver_sql(
+            f"create table sys.databases as select 'site' as name, {state} as snapshot_isolation_state"
+        )
+
+    @sa.event.listens_for(engine, "before_cursor_execute", retval=True)
+    def note(connection, cursor, statement, parameters, *_):
+        sent.append(statement)
+        return "select 1" if "isolation level" in statement else statement, parameters
+
+    engine.dialect.name = "mssql"
+    monkeypatch.setattr(sa, "create_engine", lambda *_, **__: engine)
+    with connect(url, "url", "load a warehouse"):
+        assert sent == []
+    refusal = pytest.raises(DaylakeError, match="SET ALLOW_SNAPSHOT_ISOLATION ON")
+    with nullcontext() if is_read else refusal, open_database(url, "url"):
+        assert "set transaction isolation level snapshot" in sent[-1]

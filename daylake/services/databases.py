@@ -49,7 +49,10 @@ def find_sqlite_file(url: sa.URL) -> Path | None:
 def connect(
     url: sa.URL, setting: str, doing: str, read_seconds: int | None = None, is_personal: bool = False
 ) -> Iterator[sa.Connection]:
-    """One transaction, committed if the block ends well. `read_seconds` limits each wait for an answer."""
+    """Open one transaction, which is committed if the block ends well.
+
+    `read_seconds` is for reading a source. It limits each wait, and the database must offer snapshots.
+    """
     try:
         driver = url.get_driver_name()
         limits = {_TIMEOUTS.get(driver): CONNECT_SECONDS, _READ_TIMEOUTS.get(driver): read_seconds}
@@ -65,7 +68,19 @@ def connect(
                 f"The setting {setting} has an option that its driver lacks: {error}"
             ) from None
     with explain_failure(engine, setting, doing, is_personal), connection, connection.begin():
+        if read_seconds and connection.dialect.name == "mssql":
+            _require_snapshots(connection, setting)
         yield connection
+
+
+def _require_snapshots(connection: sa.Connection, setting: str) -> None:
+    """SQL Server's only other consistent read, the serializable one, would block the database's writers."""
+    query = "select snapshot_isolation_state from sys.databases where name = db_name()"
+    if connection.exec_driver_sql(query).scalar() != 1:
+        raise DaylakeError(
+            f"The database of {setting} allows no snapshots, so rows that change while it is read could be "
+            "missed or read twice. Have its owner run: ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON"
+        )
 
 
 @contextmanager
