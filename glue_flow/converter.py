@@ -67,10 +67,17 @@ def plan(request: Request, manifest: Manifest, home: Path) -> tuple[list[SourceF
 
 
 def update(
-    request: Request, home: Path, spread: Spread = spread_over_threads, piece_bytes: int | None = None
+    request: Request,
+    home: Path,
+    spread: Spread = spread_over_threads,
+    piece_bytes: int | None = None,
+    output: Output | None = None,
 ) -> Manifest:
-    """With `piece_bytes`, large files are cut into pieces of at least that size."""
-    output = Output(request.output)
+    """Convert what is new or changed, into `output` if the caller holds it, and return the manifest.
+
+    With `piece_bytes`, large files are cut into pieces of at least that size.
+    """
+    output = output or Output(request.output)
     output.tidy()
     before = output.read_manifest()
     files, declaration, tracker = plan(request, before, home)

@@ -6,7 +6,6 @@ from typing import Any
 
 from daylake import DaylakeError, Flow, Pipeline, Plugin, Setup, Step
 from daylake.ingest import Unwanted, count_copied_rows, name_some
-from daylake.storage import lock
 from daylake.tables import NO_DAYS
 from daylake.transform import Calendar, DueRun, LakeState, Status, TableStatus, describe_rows
 from glue_flow import steps
@@ -82,8 +81,8 @@ def _list_refusals(places: Places) -> list[str]:
 def _forget(places: Places, unwanted: Unwanted) -> bool:
     from glue_flow.converter import forget
 
-    with lock(places.setup.store.root, "glue"):
-        return bool(unwanted.file and not places.options.is_own_job and forget(places.output, unwanted.file))
+    with places.hold_output() as output:
+        return bool(unwanted.file and not places.options.is_own_job and forget(output, unwanted.file))
 
 
 def _report(places: Places, state: LakeState) -> Status:
@@ -100,10 +99,10 @@ def _report(places: Places, state: LakeState) -> Status:
 
 
 def _tidy(places: Places) -> None:
-    """Only the embedded converter is known to be idle while this host holds the lock."""
+    """Only the embedded converter is known to be idle while this host holds the output."""
     if not places.options.job:
-        with lock(places.setup.store.root, "glue"):
-            places.output.tidy()
+        with places.hold_output() as output:
+            output.tidy()
 
 
 def _deploy(places: Places) -> list[str]:

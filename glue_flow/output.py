@@ -5,7 +5,7 @@ looks. Writing the manifest is the commit. A journal names the files that a cras
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -47,8 +47,10 @@ class Manifest:
 
 
 class Output:
-    def __init__(self, url: str) -> None:
-        self.url = url.rstrip("/")
+    """The output's files. `require_turn` raises if another host may be writing them by now."""
+
+    def __init__(self, url: str, require_turn: Callable[[], None] = lambda: None) -> None:
+        self.url, self.require_turn = url.rstrip("/"), require_turn
         parent, _, self.table = self.url.rpartition("/")
         self.folder = open_folder(parent)
         self.work = f"{self.table}_daylake"
@@ -67,10 +69,12 @@ class Output:
     def commit(self, before: Manifest, after: Manifest) -> None:
         """Publish the staged files that `after` names, and remove those that it no longer does."""
         old, new = self.list_files(before), self.list_files(after)
+        self.require_turn()
         self.folder.write(f"{self.work}/journal.json", json.dumps(sorted(old ^ new)).encode())
         self.folder.move([(f"{self.staging}/{name.rpartition('/')[2]}", name) for name in new - old])
         entries = dump_records(after.entries)
         content = json.dumps({**vars(after), "entries": entries, "format": FORMAT}, separators=(",", ":"))
+        self.require_turn()
         self.folder.write(f"{self.work}/manifest.json", content.encode())
 
     def is_tidy(self) -> bool:
@@ -78,6 +82,7 @@ class Output:
 
     def tidy(self) -> None:
         """Undo a commit that did not happen, or finish one that did."""
+        self.require_turn()
         if journal := self.folder.read(f"{self.work}/journal.json"):
             self.folder.delete(sorted(set(json.loads(journal)) - self.list_files(self.read_manifest())))
             self.folder.delete([f"{self.work}/journal.json"])

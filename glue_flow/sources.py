@@ -1,12 +1,14 @@
 """The flow's input and output as the settings name them, and reading what the output holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daylake import Setup
-from daylake.storage import is_remote
+from daylake.storage import is_remote, lease
 from daylake.tables import TableFiles
 from glue_flow import sample
 from glue_flow.catalog import Catalog, crawl
@@ -29,6 +31,15 @@ class Places:
     def output(self) -> Output:
         url = self.options.output or f"{self.setup.store.url}/glue/logs"
         return Output(url if is_remote(url) else str(Path(url).expanduser().resolve()))
+
+    @contextmanager
+    def hold_output(self) -> Iterator[Output]:
+        """Wait until no other run, on any host, works on the output, and yield it for writing."""
+        root, output = self.setup.store.root, self.output
+        # daylake may have no right to write beside the output of a user's own job.
+        url = str(root) if self.options.is_own_job else f"{output.folder.url}/{output.work}"
+        with lease(root, url, "glue") as require_turn:
+            yield Output(output.url, require_turn)
 
     @property
     def request(self) -> "Request":

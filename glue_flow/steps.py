@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from daylake.services import Waiter
-from daylake.storage import lock, open_snapshot
+from daylake.storage import open_snapshot
 from daylake.tables import Window
 from glue_flow.catalog import crawl, describe_changes
+from glue_flow.output import Output
 from glue_flow.sources import CATALOG, Places
 from glue_flow.tables import REJECTED, declare_logs
 
@@ -26,12 +27,12 @@ def run_flow(glue: Places, days: Window) -> Metadata:
 def convert_files(glue: Places, days: Window) -> Metadata:
     from glue_flow.converter import update
 
-    with lock(glue.setup.store.root, "glue"):
+    with glue.hold_output() as output:
         before = glue.read_manifest()
         if glue.options.job:
-            metadata, after = _run_job(glue, glue.options.job), glue.read_manifest()
+            metadata, after = _run_job(glue, glue.options.job, output), glue.read_manifest()
         else:
-            metadata, after = {}, update(glue.request, glue.setup.settings.home)
+            metadata, after = {}, update(glue.request, glue.setup.settings.home, output=output)
     if glue.options.is_own_job:
         return metadata
     known = {file for entry in before.entries.values() for file in entry.files}
@@ -49,7 +50,7 @@ def convert_files(glue: Places, days: Window) -> Metadata:
     }
 
 
-def _run_job(glue: Places, name: str) -> Metadata:
+def _run_job(glue: Places, name: str, output: Output) -> Metadata:
     from glue_flow.aws.jobs import GlueJob
 
     waiter = _open_waiter(glue)
@@ -58,14 +59,14 @@ def _run_job(glue: Places, name: str) -> Metadata:
         return {"Glue run": waiter.run(job).link}
     finally:
         if job.has_ended and not glue.options.is_own_job:
-            glue.output.tidy()
+            output.tidy()
 
 
 def crawl_output(glue: Places, days: Window) -> Metadata:
     from daylake.transform import find_latest
 
     options, metadata = glue.options, Metadata()
-    with lock(glue.setup.store.root, "glue"):
+    with glue.hold_output():
         before = glue.read_catalog()
         after = crawl(glue.output, glue.read_manifest(), before)
         if options.crawler:
@@ -90,5 +91,5 @@ def crawl_output(glue: Places, days: Window) -> Metadata:
 def load_redshift(glue: Places, days: Window) -> Metadata:
     from glue_flow.aws.redshift import load
 
-    with lock(glue.setup.store.root, "glue"):
+    with glue.hold_output():
         return {"partitions loaded": load(glue.read_catalog(), glue.options, _open_waiter(glue))}

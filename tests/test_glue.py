@@ -2,6 +2,7 @@ import json
 import os
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import dagster as dg
@@ -9,12 +10,18 @@ import pyarrow.dataset
 import pyarrow.parquet
 import pytest
 
+from daylake.errors import ConflictError
 from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
-from glue_flow import converter, csv_file, partitions, staging
+from daylake.storage import leases, open_folder
+from daylake.tables import NO_DAYS
+from glue_flow import converter, csv_file, partitions, staging, steps
 from glue_flow.output import Output
 from glue_flow.request import Request
+from glue_flow.settings import GlueSettings
+from glue_flow.sources import Places
 from tests.support.dagster import open_instance
+from tests.support.webserver import wait_for
 from tests.support.workspace import ROOT
 
 ARTICLE = (ROOT / "glue_flow" / "csvlog.csv").read_text()
@@ -327,3 +334,60 @@ def test_a_file_that_is_replaced_between_its_pieces_is_read_again(tmp_path):
     converter.update(Request(str(path), str(tmp_path / "out")), tmp_path / "home", spread, PIECE)
     notes = pyarrow.dataset.dataset(tmp_path / "out").to_table()["note"]
     assert (len(notes), notes.unique().to_pylist()) == (22_000, ['é;"' + "y" * 400])
+
+
+@pytest.fixture(params=["out/logs", "s3://lake/out/logs"], ids=["disk", "bucket"])
+def hosts(request, flow, aws):
+    """Two homes that convert to one output."""
+    flow.write("in/a.csv", "n\n1\n")
+    found = []
+    for home in ("one", "other"):
+        flow.set(home=home, glue__output=request.param)
+        setup = flow.project.setup
+        found.append(Places(setup, setup.section("glue", GlueSettings)))
+    return found
+
+
+def test_a_second_host_waits_for_a_conversion_that_is_under_way(flow, hosts, monkeypatch, caplog):
+    def commit_beside_the_other(output, before, after):
+        monkeypatch.setattr(Output, "commit", commit)
+        flow.write("in/b.csv", "n\n2\n")
+        later.append(pool.submit(steps.convert_files, hosts[1], NO_DAYS))
+        wait_for(lambda: later[0].done() or "aiting for another" in caplog.text, "the other host", 30)
+        commit(output, before, after)
+
+    commit, later = Output.commit, []
+    caplog.set_level("INFO", "daylake")
+    monkeypatch.setattr(leases.random, "uniform", lambda *_: 0.05)
+    monkeypatch.setattr(Output, "commit", commit_beside_the_other)
+    with ThreadPoolExecutor() as pool:
+        converted = [steps.convert_files(hosts[0], NO_DAYS), later[0].result()]
+    assert [one["files converted"] for one in converted] == [1, 1]
+    assert flow.rows(ALL) == [("1",), ("2",)] and len(hosts[0].output.folder.scan("logs")) == 2
+
+
+@pytest.mark.parametrize("hosts", ["s3://lake/out/logs"], indirect=True)
+def test_a_host_whose_lease_ran_out_leaves_the_next_hosts_work_alone(flow, hosts, monkeypatch):
+    def commit_after_sleeping(output, before, after):
+        monkeypatch.setattr(Output, "commit", commit)
+        monkeypatch.setattr(leases, "LEASE_SECONDS", 0)
+        flow.write("in/a.csv", "n\n22\n")
+        with hosts[1].hold_output():
+            converter.update(hosts[1].request, flow.home)
+        commit(output, before, after)
+
+    commit = Output.commit
+    monkeypatch.setattr(Output, "commit", commit_after_sleeping)
+    monkeypatch.setattr(leases._Lease, "keep", lambda *_: None)
+    with pytest.raises(ConflictError, match="not renewed in time"):
+        steps.convert_files(hosts[0], NO_DAYS)
+    assert flow.rows(ALL) == [("22",)] and len(hosts[0].output.folder.scan("logs")) == 1
+
+
+def test_a_lease_is_renewed_while_it_is_held_and_then_given_up(lake, aws, monkeypatch):
+    folder = open_folder("s3://lake/out")
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 12)
+    with leases.lease(lake.home, folder.url, "glue"):
+        first = folder.scan("locks")
+        wait_for(lambda: folder.scan("locks") != first, "a renewal", 30)
+    assert len(first) == 1 and folder.scan("locks") == {}

@@ -7,6 +7,7 @@ from daylake.lazy import export_lazily
 if TYPE_CHECKING:
     from daylake.storage.folders import fetch_files, is_remote, open_folder
     from daylake.storage.home import FORMAT, write_atomically
+    from daylake.storage.leases import lease
     from daylake.storage.ledger import Ledger
     from daylake.storage.locks import lock
     from daylake.storage.migrations import (
