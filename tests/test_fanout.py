@@ -268,6 +268,38 @@ def test_new_code_leaves_closed_days_alone_and_an_old_sensor_follows_it(lake, ri
     assert rig.run(DAY) == [] and take_calls() == ["one a", "three a", "two a"]
 
 
+@pytest.fixture
+def mended(rig):
+    """A closed day, and code that has been loaded since but has not run."""
+    rig.lists[DAY] = ["a"]
+    rig.run(DAY)
+    take_calls()
+    rig.closed.clear()
+    rig.change(version="mended")
+    assert tick(rig, rig.instance).run_requests == []
+    return rig
+
+
+def show_day(rig):
+    summary = rig.instance.get_status_by_partition(dg.AssetKey(["fan", "summary"]), [str(DAY)], DAYS)
+    return summary[str(DAY)].value[0], rig.statuses("three")["a"], read_progress(rig.fan).stale
+
+
+def test_a_day_that_other_code_closed_is_red_and_unused_until_it_runs_again(mended):
+    assert show_day(mended) == ("F", "F", {DAY})
+    (failure,) = mended.job("close", str(DAY)).get_step_failure_events()
+    assert "The code has changed" in failure.step_failure_data.error.message and mended.closed == {}
+    assert mended.run(DAY) == [] and take_calls() == ["one a", "three a", "two a"]
+    assert show_day(mended) == ("M", "M", set())
+
+
+def test_a_stale_days_results_can_be_kept_without_running_anything(mended):
+    config = {"ops": {"fan__summary": {"config": {"keep_results": True}}}}
+    assert mended.job("close", str(DAY), run_config=config).success
+    assert mended.run(DAY) == take_calls() == [] and mended.closed == {}
+    assert show_day(mended) == ("M", "M", set())
+
+
 def tick(rig, instance):
     definitions = rig.fan.definitions(DAYS)
     with dg.build_sensor_context(instance, definitions=definitions) as context:

@@ -104,3 +104,17 @@ def test_a_deleted_report_is_made_again_and_its_link_opens_nothing_else(lake):
             assert client.get(link, headers={"host": "other.example"}).status_code == 404
     finally:
         server.terminate()
+
+
+@pytest.mark.slow
+def test_new_code_makes_the_reports_stale_and_the_next_run_redoes_them(lake, monkeypatch):
+    use_site(lake, [Event(at("03-01 10:00"), "v", path="/hotels/h1")])
+    lake.set(ikyu__end="2021-03-01")
+    lake.ok("run", "reports")
+    (page,) = lake.home.glob("reports/*/h1-*.html")
+    page.write_text("by earlier code")
+    monkeypatch.setattr("daylake.fanout.declaration.fingerprint_functions", lambda functions: ["edited"])
+    assert lake.call("status", "--check").code == 1
+    assert "its code changed" in lake.ok("run", "reports", "--dry-run").out
+    lake.ok("run", "reports")
+    assert "<html" in page.read_text() and lake.call("status", "--check").code == 0

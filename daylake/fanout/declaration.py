@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -49,7 +50,7 @@ class FanOut:
     """Returns a version for each day that should be listed. The sensor lists a day when it changes."""
     closing_name: str = "summary"
     version: str = ""
-    """Changing it, or the code of a step's file and of what that imports, makes every id stale."""
+    """Changing it, or the file of a step or of `close`, or what that imports, makes every id stale."""
     workers: int = min(8, os.cpu_count() or 1)
     timeout_seconds: float = 300
     """For one attempt at one id's steps."""
@@ -89,8 +90,15 @@ class FanOut:
 
     @cached_property
     def code(self) -> str:
-        texts = [self.version, *self.step_names, *fingerprint_functions(self.steps)]
+        """The fingerprint of the steps and the closing."""
+        functions: list[Any] = [*self.steps, self.close]
+        texts = [self.version, *self.step_names, *fingerprint_functions(functions)]
         return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
+
+    @cached_property
+    def loaded_at(self) -> int:
+        """When this process first used the code, in nanoseconds."""
+        return time.time_ns()
 
     @cached_property
     def places(self) -> tuple[Path, str | None]:

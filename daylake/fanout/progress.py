@@ -18,6 +18,11 @@ class Progress:
     def open(self) -> set[date]:
         return {day for day, state in self.states.items() if not state.closed}
 
+    @property
+    def stale(self) -> set[date]:
+        """The days that were closed with the results of other code."""
+        return {day for day, state in self.states.items() if state.stale}
+
 
 def read_days(fan: FanOut) -> Mapping[date, DayState]:
     """With no object storage, it creates no store."""

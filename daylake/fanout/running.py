@@ -91,12 +91,25 @@ def explain_failures(fan: FanOut, ended: Iterable[Ran], total: int) -> list[Dayl
     return [DaylakeError(message)] if failures else []
 
 
-def close_days(fan: FanOut, days: Sequence[date]) -> DayResults:
-    """A day closes only if every one of its ids has succeeded."""
+def explain_stale(fan: FanOut) -> str:
+    """Return what to tell the user of a day that was closed under other code."""
+    return (
+        f"The code has changed since this day was closed. Materialize {fan.name}/ids to run it again, "
+        f"or {fan.name}/{fan.closing_name} with the config keep_results to accept its results."
+    )
+
+
+def close_days(fan: FanOut, days: Sequence[date], keep_results: bool = False) -> DayResults:
+    """Close the days whose ids have all succeeded. With `keep_results`, a stale day stands as it is."""
 
     def close_day(day: date) -> dict[str, Any]:
         if day not in states:
             raise DaylakeError(f"{day} has not been listed. Materialize {fan.name}/ids first.")
+        if states[day].stale:
+            if not keep_results:
+                raise DaylakeError(f"{day}: {explain_stale(fan)}")
+            store.keep_results(day)
+            return {"ids": states[day].ids}
         entries, last = list(store.read_entries("day", [day])), len(fan.steps) - 1
         if left := [f"{one.id} ({one.error or 'not run yet'})" for one in entries if one.done <= last]:
             raise DaylakeError(

@@ -60,6 +60,8 @@ class DayState:
     closed: bool
     revision: int
     failed: int
+    stale: bool
+    """Whether it was closed with the results of other code."""
 
 
 @dataclass(frozen=True)
@@ -177,38 +179,35 @@ class FanOutStore:
                         [text],
                     )
 
-    def settle_code(self, is_fresh: bool) -> None:
-        """The code that counts is the last that a run has loaded. A sensor's may be older."""
+    def settle_code(self, loaded_at: int) -> None:
+        """Take the code that was loaded last, since a sensor's may be older. Its row's id is that time."""
+        execute = self.connection.execute
         with self.connection:
-            stored = self.connection.execute("select digest from code").fetchone()
-            if stored and not is_fresh:
-                (self.code,) = stored
-            elif stored != (self.code,):
-                self.connection.execute(
-                    "insert or replace into code (rowid, digest) values (1, ?)", [self.code]
-                )
+            stored_at, stored = execute("select rowid, digest from code").fetchone() or (0, "")
+            if stored_at > loaded_at:
+                self.code = stored
+            elif stored != self.code:
+                execute("delete from code")
+                execute("insert into code (rowid, digest) values (?, ?)", [loaded_at, self.code])
+
+    def keep_results(self, day: date) -> None:
+        """Let a closed day's results stand for the present code."""
+        with self.connection:
+            self.connection.execute("update items set code = ? where day = ?", [self.code, str(day)])
+            update = "update days set revision = revision + 1, closed_revision = revision + 1 where day = ?"
+            self.connection.execute(update, [str(day)])
 
     def read_days(self) -> dict[date, DayState]:
-        """A closed day stays closed under new code, until it is listed again."""
+        """Return each day's state. New code makes a closed day stale, and only a listing opens it again."""
         query = """
-            select days.day, days.listed_at, version, count(items.day), total(code <> ? or done < ?),
-                closed_revision is revision, revision, count(error)
+            select days.day, days.listed_at, version, count(items.day),
+                iif(closed_revision is revision, 0, count(*) filter (where code <> :code or done < :steps)),
+                closed_revision is revision, revision, count(error),
+                closed_revision is revision and total(code <> :code)
             from days left join items using (day) group by days.day
         """
-        found = self.connection.execute(query, [self.code, self.steps])
-        states = (
-            DayState(
-                date.fromisoformat(day),
-                at,
-                version,
-                ids,
-                0 if closed else int(left),
-                bool(closed),
-                revision,
-                failed,
-            )
-            for day, at, version, ids, left, closed, revision, failed in found
-        )
+        found = self.connection.execute(query, {"code": self.code, "steps": self.steps})
+        states = (DayState(date.fromisoformat(day), *rest) for day, *rest in found)
         return {state.day: state for state in states}
 
     def read_entries(self, column: str, values: Iterable[object]) -> Iterator[Entry]:
@@ -247,7 +246,7 @@ def open_store(fan: FanOut, is_fresh: bool = False) -> Iterator[FanOutStore]:
     with closing(FanOutStore(path, fan.code, len(fan.steps))) as store:
         with lock(fan.home, f"{fan.name}.store"):
             store.connection.executescript(SCHEMA)
-            store.settle_code(is_fresh)
+            store.settle_code(max(fan.loaded_at, time.time_ns() if is_fresh else 0))
             if not fan.places[1]:
                 store.reopen_deleted(partial(list_outputs, fan))
         with _mirror(fan, store, url) if (url := fan.places[1]) else nullcontext():

@@ -141,7 +141,7 @@ def _report_fan_out(pipeline: Pipeline, state: LakeState) -> Status:
     if not pipeline.fan_out or not pipeline.result:
         return Status()
     progress, ledger = read_progress(pipeline.fan_out), state.ledger(pipeline.result)
-    due = progress.unlisted | progress.open
+    due = progress.unlisted | progress.open | progress.stale
     stale = due & ledger.days.keys()
     failed = {day for day in progress.open if progress.states[day].failed}
     problems = [f"Some ids of {pipeline.name} failed on {describe(failed)}."] if failed else []
@@ -162,7 +162,9 @@ def explain(
         progress = read_progress(pipeline.fan_out)
         reasons: dict[str, set[date]] = {
             "never listed": progress.unlisted - progress.states.keys(),
-            "its input rows changed": progress.unlisted & progress.states.keys(),
+            "its input rows changed": (progress.unlisted & progress.states.keys()) - progress.stale,
+            "its code changed": progress.stale & progress.unlisted,
+            "its code changed, and only --force runs it again": progress.stale - progress.unlisted,
             "some ids are not done": progress.open - progress.unlisted,
         }
         lines += [

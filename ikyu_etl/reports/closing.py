@@ -1,23 +1,38 @@
 """Gathering a day's hotels into `reports.hotel_daily` and an index page."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from daylake.engines import open_duckdb
-from daylake.storage import Store, open_transaction
-from ikyu_etl.reports.pages import write_page
+from daylake.storage import Store
 from ikyu_etl.reports.tables import HOTEL_DAILY
 
 
-def gather(
-    store: Store, memory_mb: int, folder: Path, day: date, results: Mapping[str, Any], look: Mapping[str, Any]
+def define_closing(
+    store: Store, memory_mb: int, look: Mapping[str, Any], describe: Callable[[date], Mapping[str, Any]]
+) -> Callable[[date, Mapping[str, Any]], Mapping[str, Any]]:
+    """Return the fan-out's `close`. Its file counts as the reports' code, so it imports little."""
+
+    def gather(day: date, results: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Each hotel's figures for the day, and an index of the reports. It needs every hotel's page."""
+        _publish(store, memory_mb, day, results, look)
+        return describe(day)
+
+    return gather
+
+
+def _publish(
+    store: Store, memory_mb: int, day: date, results: Mapping[str, Any], look: Mapping[str, Any]
 ) -> None:
+    import pyarrow as pa
+
+    from daylake.engines import open_duckdb
+    from daylake.storage import open_transaction
+    from ikyu_etl.reports.pages import write_page
+
+    folder = store.root / "reports" / str(day)
     hotels = [
         found | {"day": day, "hotel_id": id, "revenue": Decimal(found["revenue"])}
         for id, found in results.items()

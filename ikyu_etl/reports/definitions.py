@@ -14,7 +14,7 @@ from daylake.storage import open_snapshot
 from daylake.tables import Window
 from daylake.transform import Graph, LakeState, Status
 from ikyu_etl import definitions as ikyu
-from ikyu_etl.reports import listing, steps
+from ikyu_etl.reports import closing, listing, steps
 from ikyu_etl.reports.settings import ReportSettings
 from ikyu_etl.reports.tables import HOTEL_DAILY
 from ikyu_etl.settings import IkyuSettings
@@ -54,11 +54,7 @@ def declare(setup: Setup) -> Pipeline:
     def locate_index(day: date) -> Path | str:
         return f"{store.url}/reports/{day}/index.html" if store.is_remote else fan.folder(day) / "index.html"
 
-    def gather(day: date, results: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Each hotel's figures for the day, and an index of the reports. It needs every hotel's page."""
-        from ikyu_etl.reports import closing
-
-        closing.gather(store, memory_mb, fan.folder(day), day, results, look)
+    def describe_day(day: date) -> Mapping[str, Any]:
         rows = open_snapshot(store, HOTEL_DAILY).files([Window(day, day)])
         return {**link(day, "index.html"), "index": locate_index(day), "preview": rows}
 
@@ -70,9 +66,10 @@ def declare(setup: Setup) -> Pipeline:
         "reports",
         list_hotels,
         [steps.activity, steps.figures, steps.page],
-        close=gather,
+        close=closing.define_closing(store, memory_mb, look, describe_day),
+        # The steps have no side effects, so new code may redo every day unasked.
         watch=lambda: listing.find_versions(
-            graph.read(), repr([pattern, look]), options.days, read_days(fan)
+            graph.read(), repr([pattern, look, fan.code]), options.days, read_days(fan)
         ),
         closing_name="hotel_daily",
         version="".join(

@@ -29,6 +29,13 @@ class ListingConfig(dg.Config):
     """Make all the listed ids due again."""
 
 
+class ClosingConfig(dg.Config):
+    """The options of a run that closes days."""
+
+    keep_results: bool = False
+    """Accept the results that earlier code gave, and run nothing."""
+
+
 def _report_days(
     context: dg.AssetExecutionContext, fan: FanOut, stage: Stage, work: Callable[[list[date]], DayResults]
 ) -> Results:
@@ -80,7 +87,9 @@ def define_closing(
         output_required=False,
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
-    def closing(context: dg.AssetExecutionContext) -> Results:
-        yield from _report_days(context, fan, "close", partial(close_days, fan))
+    def closing(context: dg.AssetExecutionContext, config: ClosingConfig) -> Results:
+        yield from _report_days(
+            context, fan, "close", partial(close_days, fan, keep_results=config.keep_results)
+        )
 
     return closing

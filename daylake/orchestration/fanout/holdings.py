@@ -10,6 +10,7 @@ import dagster as dg
 
 from daylake.fanout import FanOut, values
 from daylake.fanout.planning import choose_kept_days
+from daylake.fanout.running import explain_stale
 from daylake.fanout.store import DayState, Entry, FanOutStore, Stage
 from daylake.orchestration.compat import Materialization, Plain
 from daylake.orchestration.metadata import convert_metadata, recall_metadata
@@ -103,12 +104,13 @@ class FanOutHoldings:
         return (Subject(dg.AssetKey(fan.key(name)), lambda: mark, read) for name, read in readers.items())
 
     def _read_ids(self, step: int) -> Holding:
-        entries = self.entries
+        entries, cause = self.entries, explain_stale(self.fan)
+        failed = {key: entry.error for key, entry in entries.items() if entry.error and entry.done <= step}
         return Holding(
             {key: _version_id(self.store, entry) for key, entry in entries.items() if entry.done > step},
             lambda keys: [announce_id(self.fan, self.store, entries[key], step) for key in keys],
             dg.DynamicPartitionsDefinition(name=partitions_name(self.fan)),
-            {key: entry.error for key, entry in entries.items() if entry.error and entry.done <= step},
+            failed | {key: cause for key, entry in entries.items() if self.states[entry.day].stale},
         )
 
     def _read_days(self, stage: Stage, name: str) -> Holding:
@@ -118,7 +120,10 @@ class FanOutHoldings:
         if stage == "close":
             failed = {day: cause for day, cause in failed.items() if day not in done}
             for day, state in self.states.items():
-                if state.failed and not state.closed:
+                if state.stale:
+                    failed[day] = explain_stale(self.fan)
+                    del done[day]
+                elif state.failed and not state.closed:
                     failed[day] = f"{state.failed:,} of the {state.ids:,} ids of {day} failed."
 
         def announce(day: date) -> Materialization:
