@@ -56,6 +56,7 @@ def time_run(folder: Path, workers: int, logs: str, label: str) -> Cost:
             "SPARK__MASTER": cluster.url,
             "SPARK__CONFIG": json.dumps(config),
             "IKYU__LOGS": logs,
+            "IKYU__MASKING_KEY": "a key for the benchmark only",
             "IKYU__DATABASE": f"sqlite:///{folder}/site/site.db",
         }
         variables = os.environ | {f"DAYLAKE_{name}": value for name, value in settings.items()}

@@ -19,22 +19,40 @@ KEY_LENGTH = 32
 """The hexadecimal digits of HMAC-SHA-256 that are kept."""
 
 
-def load_key(store: Store, given: SecretStr | None) -> bytes:
-    """Another key would split every person in two, so only the one that built the tables is accepted."""
-    sealed, own = store.folder.read("masking.seal"), open_folder(store.root)
-    key = given.get_secret_value().encode() if given else own.read(KEY_FILE) or store.folder.read(KEY_FILE)
-    if sealed and not key:
+def load_key(store: Store, given: SecretStr | None, is_sample: bool) -> bytes:
+    """Return the key that built the tables, since another would split every person in two.
+
+    Only a sample's key may lie in `storage`, where whoever reads the tables could use it.
+    """
+    shared, own = store.folder, open_folder(store.root)
+    is_exposed = store.is_remote and not is_sample
+    sealed, stored = shared.read("masking.seal"), shared.read(KEY_FILE)
+    if given and not is_sample:
+        key = given.get_secret_value().encode()
+    elif found := own.read(KEY_FILE) or (None if is_exposed else stored):
+        key = found.strip()
+    elif stored:
+        raise DaylakeError(
+            f"Whoever reads the tables can undo their masking with {shared.url}/{KEY_FILE}. Keep that file's "
+            "text with your secrets, and set ikyu.masking_key to it on every host. "
+            "The next run then deletes the file."
+        )
+    elif sealed:
         raise DaylakeError(
             f"The masking key is missing. Set ikyu.masking_key, or restore {own.url}/{KEY_FILE}."
         )
-    key = (
-        key
-        if given and key
-        else (key or store.folder.create(KEY_FILE, secrets.token_hex(32).encode())).strip()
-    )
+    elif is_exposed:
+        raise DaylakeError(
+            "With storage, set ikyu.masking_key to the same secret on every host, so that the key does not "
+            "lie beside the tables. `openssl rand -hex 32` makes one."
+        )
+    else:
+        key = shared.create(KEY_FILE, secrets.token_hex(32).encode())
     proof = _prove(key)
-    if not secrets.compare_digest(sealed or store.folder.create("masking.seal", proof), proof):
+    if not secrets.compare_digest(sealed or shared.create("masking.seal", proof), proof):
         raise DaylakeError("ikyu.masking_key is not the masking key that this home was built with.")
+    if is_exposed and stored:
+        shared.delete([KEY_FILE])
     return key
 
 

@@ -64,7 +64,7 @@ class IkyuSettings(DailySection):
     )
     """In a path, what follows one of these segments names a person and is stored as *."""
     masking_key: SecretStr | None = Field(None, min_length=16, examples=["at least 16 random characters"])
-    """The key of the hashes. Unset, one is generated and kept with the tables."""
+    """The key of the hashes. It must be set with `storage`. Otherwise one is generated into the home."""
     warehouse: Annotated[SecretStr | None, RelativePath()] = Field(
         None, examples=["postgresql://user:password@host/name"]
     )

@@ -61,7 +61,7 @@ def _repair(setup: Setup, options: IkyuSettings, tables: Sequence[Table]) -> Non
 def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
     from ikyu_etl.masking import Masker, load_key
 
-    return Masker(load_key(setup.store, None if setup.is_sample else options.masking_key))
+    return Masker(load_key(setup.store, options.masking_key, setup.is_sample))
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:

@@ -6,6 +6,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pytest
 
+from daylake.storage import open_folder
 from ikyu_etl.logs import texts
 from tests.support.leaks import find_leaks
 from tests.support.site import KEY, TOTALS, Booking, Event, at, use_site
@@ -108,3 +109,39 @@ def test_agents_that_were_stored_in_clear_are_masked_without_their_log(lake):
     lake.ok("run", "ikyu")
     assert lake.rows("select user_agent from ikyu.access_log") == [("Mozilla/5.0 (uid=*)",)]
     assert find_leaks(lake.home, ["quill"]) == []
+
+
+VISITORS = "select distinct visitor_key from ikyu.landed_events"
+
+
+@pytest.fixture
+def in_storage(lake, aws):
+    use_site(lake, [Event(at("03-01 10:00"), "v")])
+    lake.set(storage="s3://lake/team", ikyu__database="none", ikyu__masking_key="")
+    return open_folder("s3://lake/team")
+
+
+def test_no_key_is_generated_into_storage(lake, in_storage):
+    assert "With storage, set ikyu.masking_key" in lake.fails("run", "ikyu")
+    assert in_storage.read("masking.key") is in_storage.read("masking.seal") is None
+
+
+@pytest.mark.slow
+def test_a_key_in_storage_is_deleted_only_once_it_is_set_and_masks_as_before(lake, in_storage):
+    lake.set(ikyu__masking_key=KEY)
+    lake.land("ikyu.landed_events", "visitor_key")
+    masked = lake.rows(VISITORS)
+    in_storage.write("masking.key", KEY.encode())
+    for given, cause in [
+        ("", "s3://lake/team/masking.key"),
+        ("some other masking key", "not the masking key"),
+    ]:
+        lake.set(home="second", ikyu__masking_key=given)
+        said = lake.fails("run", "ikyu")
+        assert cause in said and KEY not in said
+        assert in_storage.read("masking.key") and lake.rows(VISITORS) == masked
+    lake.set(ikyu__masking_key=KEY)
+    lake.write("logs/later.log", Event(at("03-02 10:00"), "v").line())
+    lake.land("ikyu.landed_events", "visitor_key")
+    assert lake.one("select count(*) from ikyu.landed_events") == 2 and lake.rows(VISITORS) == masked
+    assert in_storage.read("masking.key") is None

@@ -173,9 +173,11 @@ def read_contents(store):
     return {name: {day: one.days[day].content for day in one.filled} for name, one in ledgers.items()}
 
 
-def write_format_2(lake, release):
+def write_format_2(lake, release, generates_key=False):
     """Run the release before and after some source files are deleted. Return a time between the runs."""
     use_site(lake, EVENTS, BOOKINGS, users=USERS, hotels=[{"hotel_id": name} for name in ("h1", "h2")])
+    if generates_key:
+        lake.set(ikyu__masking_key="")
     for name, content in {"daylake.toml": SETTINGS, **OWN_FILES, **DELETED_FILES}.items():
         lake.write(name, content)
     add_plan("pro", "Pro")
@@ -200,7 +202,7 @@ def test_a_home_of_format_2_opens_and_goes_on(lake, aws, tmp_path_factory, stora
         unpack_release(tmp_path_factory.mktemp("release"), 2),
         Store(lake.home, storage or str(lake.home)),
     )
-    between = write_format_2(lake, release)
+    between = write_format_2(lake, release, generates_key=bool(storage))
     own = [f"shop.{name}" for name in ("orders", "plans", "daily", "by_plan", "growth", "rejected")]
     shipped = ["stocks.gold", "stocks.rejected", "glue.logs", "ikyu.dwh", "reports.hotel_daily"]
     shown = [*own, *shipped, "mine.opens"]
@@ -208,6 +210,9 @@ def test_a_home_of_format_2_opens_and_goes_on(lake, aws, tmp_path_factory, stora
     contents = read_contents(store)
 
     assert dump(command, shown) == rows
+    if storage:
+        assert "set ikyu.masking_key" in lake.fails("erase", "nobody-at-all")
+        lake.set(ikyu__masking_key=store.folder.read("masking.key").decode())
     assert command("history", "shop.daily", "--format", "json") == history
     status = json.loads(command("status", "--format", "json"))["pipelines"]
     assert {one["name"]: one["problems"] for one in status} == {
@@ -217,7 +222,7 @@ def test_a_home_of_format_2_opens_and_goes_on(lake, aws, tmp_path_factory, stora
     rows = dump(command, tables)
     command("run")
     assert dump(command, tables) == rows
-    assert read_contents(store) == contents
+    assert read_contents(store) == contents and store.folder.read("masking.key") is None
     command("status", "--check")
 
     lake.write("prices/A.csv", JANUARY + FEBRUARY)
