@@ -34,12 +34,14 @@ def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
                 "sql",
                 sets_calendar=extract.name == "bookings",
                 hides_changes=is_server,
+                owns=f"log = 'database:{extract.name}'",
                 reads_days=is_server,
                 repair=partial(_repair, setup, options, [extract.landed]),
             )
         )
     if options.log_folder or setup.is_sample:
-        sources.append(Source(LANDED_EVENTS, REJECTED, partial(_open_logs, setup, options)))
+        owned = "not starts_with(log, 'database:')"
+        sources.append(Source(LANDED_EVENTS, REJECTED, partial(_open_logs, setup, options), owns=owned))
     # The last source also looks after what a source that is now "none" has left.
     rest = [
         table for table in list_landed(options) if all(table.name != one.table.name for one in sources[:-1])

@@ -33,7 +33,9 @@ def init() -> None:
 def forget(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="A pipeline, or a schema of your models.")],
-    file: Annotated[str | None, typer.Option(help="Its name inside the source.")] = None,
+    file: Annotated[
+        str | None, typer.Option(help="Its path from the project's folder, or the end of that.")
+    ] = None,
     ticker: Annotated[str | None, typer.Option(help="For stocks.")] = None,
     sample: Sample = False,
     config: Config = None,

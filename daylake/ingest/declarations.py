@@ -1,8 +1,11 @@
 """The sources that users declare in their models folder. Importing this opens and imports nothing."""
 
+import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,17 +15,39 @@ from daylake.settings.sections import check_encoding
 from daylake.tables.declarations import Column
 from daylake.tables.types import check_declared
 
-FILE, LINE = "daylake_file", "daylake_line"
-"""The columns of a landed table that say where a row came from."""
+FILE, LINE, READ, GONE = "daylake_file", "daylake_line", "daylake_read", "daylake_gone"
+PLACES = {FILE: "string", LINE: "long", READ: "timestamp", GONE: "timestamp"}
+"""The columns of a landed table that say where a row came from, and for a history when it came and went."""
+Names = Sequence[str] | str
 
 
 @dataclass(frozen=True)
 class OwnSource:
+    """What every kind of source that a user declares has in common."""
+
     day: str | None
     key: tuple[str, ...]
     types: Mapping[str, str]
     personal: tuple[str, ...]
     description: str
+    latest: str | None
+    cursor: str | None
+    history: bool
+
+    @property
+    def orders(self) -> list[str]:
+        """The columns that tell which of a key's rows is the newer, with the deciding one first."""
+        return [name for name in dict.fromkeys([self.latest, self.cursor]) if name]
+
+    @property
+    def typing(self) -> str:
+        """Text that changes with all that decides how rows are typed, rejected and counted."""
+        return repr([sorted(self.types.items()), self.day, self.key, self.latest, self.cursor])
+
+    @property
+    def origin(self) -> str:
+        """Text that tells where the rows come from, whatever the source is named."""
+        raise NotImplementedError
 
     def mark_personal(self, columns: Iterable[Column]) -> tuple[Column, ...]:
         """Return the columns with exactly those marked as personal that are declared so now."""
@@ -37,6 +62,8 @@ class OwnSource:
 
 @dataclass(frozen=True)
 class FileSource(OwnSource):
+    """The rows of some files."""
+
     path: str
     parse: Callable[[Path], Any] | None
     encoding: str | None
@@ -44,14 +71,45 @@ class FileSource(OwnSource):
     decimal_mark: Literal[".", ","] | None
     columns: tuple[str, ...]
 
+    @property
+    def origin(self) -> str:
+        return self.path
+
 
 @dataclass(frozen=True)
 class SqlSource(OwnSource):
+    """The rows of a query."""
+
     url: str
     query: str
 
     def __repr__(self) -> str:
         return f"SqlSource({self.query!r})"
+
+    @property
+    def origin(self) -> str:
+        return _digest(self.url.rpartition("@")[2].partition("?")[0], self.query)
+
+
+@dataclass(frozen=True)
+class FunctionSource(OwnSource):
+    """The rows that a function yields."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """The function stays callable, for the user's own tests."""
+        return self.function(*arguments, **named)
+
+    @property
+    def origin(self) -> str:
+        if (code := getattr(inspect.unwrap(self.function), "__code__", None)) is None:
+            return ""
+        return _digest(code.co_code, code.co_names, [one for one in code.co_consts if isinstance(one, str)])
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def file_source(
@@ -59,18 +117,21 @@ def file_source(
     *,
     day: str | None = None,
     types: Mapping[str, str] | None = None,
-    key: Sequence[str] | str = (),
+    key: Names = (),
+    latest: str | None = None,
+    history: bool = False,
     parse: Callable[[Path], Any] | None = None,
     encoding: str | None = None,
     date_order: Literal["day_first", "month_first", "year_first"] | None = None,
     decimal_mark: Literal[".", ","] | None = None,
     columns: Sequence[str] = (),
-    personal: Sequence[str] | str = (),
+    personal: Names = (),
     description: str = "",
 ) -> FileSource:
     """A table of the rows in a file, folder or glob. Columns are text unless `types` names them.
 
-    `parse` reads any other format: it takes a file's path and returns a DataFrame.
+    Of the rows with one key, the one with the highest `latest` stands. `history` also keeps each version.
+    `parse` reads any other format: it takes a file's path, and yields dicts, DataFrames or Arrow tables.
     `columns` names those of files with no header. The values of the columns in `personal` stay out of
     previews, errors and the table's log.
     """
@@ -82,7 +143,7 @@ def file_source(
         raise DaylakeError(
             'date_order is "day_first", "month_first" or "year_first", and decimal_mark "." or ","'
         )
-    common = _check_common(day, key, types, personal, description)
+    common = _check_common(day, key, types, personal, description, latest, None, history)
     try:
         encoding = encoding and check_encoding(encoding)
     except ValueError as error:
@@ -94,23 +155,55 @@ def sql_source(
     url: str,
     query: str,
     *,
-    key: Sequence[str] | str = (),
+    key: Names = (),
     day: str | None = None,
     types: Mapping[str, str] | None = None,
-    personal: Sequence[str] | str = (),
+    cursor: str | None = None,
+    latest: str | None = None,
+    history: bool = False,
+    personal: Names = (),
     description: str = "",
 ) -> SqlSource:
-    """A table of the rows that a query on a SQLAlchemy URL gives now."""
-    return SqlSource(*_check_common(day, key, types, personal, description), str(url), query)
+    """A table of the rows that a query on a SQLAlchemy URL gives now.
+
+    With a `cursor`, a run fetches only the rows at or past the highest value that this column has had.
+    """
+    common = _check_common(day, key, types, personal, description, latest, cursor, history)
+    return SqlSource(*common, str(url), query)
+
+
+def source(
+    function: Callable[..., Any] | None = None,
+    *,
+    key: Names = (),
+    day: str | None = None,
+    types: Mapping[str, str] | None = None,
+    cursor: str | None = None,
+    latest: str | None = None,
+    history: bool = False,
+    personal: Names = (),
+    description: str = "",
+) -> Any:
+    """Make a table of the dicts, DataFrames or Arrow tables that a function or a dlt resource yields.
+
+    With a `cursor`, the function gets that column's highest value so far, or None at first, and its rows
+    replace those with their keys. Without one, each reply that has rows is the whole table.
+    """
+    common = _check_common(day, key, types, personal, description, latest or cursor, cursor, history)
+    declare = partial(FunctionSource, *common)
+    return declare if function is None else declare(function)
 
 
 def _check_common(
     day: str | None,
-    key: Sequence[str] | str,
+    key: Names,
     types: Mapping[str, str] | None,
-    personal: Sequence[str] | str,
+    personal: Names,
     description: str,
-) -> tuple[str | None, tuple[str, ...], dict[str, str], tuple[str, ...], str]:
+    latest: str | None,
+    cursor: str | None,
+    history: bool,
+) -> tuple[str | None, tuple[str, ...], dict[str, str], tuple[str, ...], str, str | None, str | None, bool]:
     try:
         checked = {to_snake_case(name): check_declared(str(kind)) for name, kind in (types or {}).items()}
     except ValueError as error:
@@ -119,12 +212,17 @@ def _check_common(
         tuple(map(to_snake_case, [names] if isinstance(names, str) else names)) for names in (key, personal)
     )
     likely = (name for name in ("day", "date") if checked.get(name) == "date" and name not in personal)
-    day = to_snake_case(day) if day else next(likely, None)
-    if day in personal:
-        raise DaylakeError(
-            f"its day {day} is personal, and days are kept in file names and in the table's history; "
-            "choose another column, or leave out day"
-        )
-    if day and checked.setdefault(day, "date") != "date":
-        raise DaylakeError(f"the day column {day} must have the type date, not {checked[day]}")
-    return day, key, checked, personal, description
+    day, latest, cursor = (
+        name and to_snake_case(name) for name in (day or next(likely, None), latest, cursor)
+    )
+    for role, name in {"day": day, "cursor": cursor, "latest": latest}.items():
+        if name in personal:
+            raise DaylakeError(
+                f"its {role} {name} is personal, and such values are kept in the table's history; "
+                f"choose another column, or leave out {role}"
+            )
+    if not key and (cursor or latest or history):
+        raise DaylakeError("cursor, latest and history need a key, which says what a row is a version of")
+    if day and checked.setdefault(day, "day") not in ("day", "date", "timestamp"):
+        raise DaylakeError(f"the day column {day} must have the type date or timestamp, not {checked[day]}")
+    return day, key, checked, personal, description, latest, cursor, history

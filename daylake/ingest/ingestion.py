@@ -2,17 +2,17 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from daylake.errors import ConflictError, DaylakeError, TransientError
 from daylake.ingest.sources import Forgetful, Landing, Reader, Rejects, Request, Shared, Source, Unwanted
-from daylake.ingest.state import Ingested, write_span
+from daylake.ingest.state import Ingested, Publishing, write_span
 from daylake.storage.ledger import Ledger
-from daylake.storage.snapshots import open_snapshot, read_stamp
+from daylake.storage.snapshots import Snapshot, open_snapshot, read_stamp
 from daylake.storage.store import Store
 from daylake.storage.transaction import Transaction, open_transaction
 from daylake.tables.declarations import Table
@@ -79,10 +79,12 @@ def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> In
     before = read_ingested(store, source)
     for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
         try:
+            _undo_rejects(store, source, memory_mb)
             if source.repair:
                 source.repair()
             glance = source.glance and source.glance()
-            if before.seen and not before.problems and before.seen == _note_seen(store, source, glance):
+            is_settled = before.seen and not before.problems and not request.accepts_deletions
+            if is_settled and before.seen == _note_seen(store, source, glance):
                 after = replace(before, counts={**before.counts, "files read": 0})
                 break
             after = _read(store, source, request, memory_mb, publish=True, glance=glance).ingested
@@ -107,13 +109,14 @@ def forecast(store: Store, source: Source, memory_mb: int) -> Forecast:
     if source.repair and source.table.columns and open_snapshot(store, source.table).is_reshaped:
         source.repair()
     with Shared() as shared:
-        return _read(store, source, Request(shared=shared), memory_mb, publish=False)
+        return _read(store, source, Request(is_trial=True, shared=shared), memory_mb, publish=False)
 
 
 def forget(store: Store, source: Source, unwanted: Unwanted, memory_mb: int) -> bool:
     """Return whether the source had any such rows."""
     if not isinstance(reader := source.open(), Forgetful):
         return False
+    _undo_rejects(store, source, memory_mb)
     if source.repair:
         source.repair()
     with _open(store, source, memory_mb) as (transaction, engine):
@@ -174,21 +177,57 @@ def _read(
 def publish_landing(
     transaction: Transaction, engine: "DuckDBEngine", source: Source, landing: Landing
 ) -> Ledger:
-    """The rejected rows are committed first: after a crash between the two commits, both are done again."""
-    store = transaction.base.store
+    """Commit the rejected rows, and then the others. After a crash between the two, the first is undone."""
+    store, name = transaction.base.store, source.table.name
+
+    def note_start(rejected: Snapshot) -> None:
+        version = rejected.delta.version() if rejected.delta else None
+        store.write_state(name, Publishing(transaction.base.ledger_name, version))
+
     if landing.rejects:
-        replace_rejects(store, engine, source.rejected, landing.rejects)
+        replace_rejects(store, engine, source.rejected, landing.rejects, note_start)
     ledger = transaction.publish(notes=landing.notes, cause=landing.cause)
+    if landing.rejects:
+        store.delete_state(Publishing, name)
     if source.sets_calendar:
         write_span(store, transaction.table, ledger)
     return ledger
 
 
-def replace_rejects(store: Store, engine: "DuckDBEngine", table: Table, rejects: Rejects) -> None:
+def _undo_rejects(store: Store, source: Source, memory_mb: int) -> None:
+    """Put back the source's rejected rows, if a landing committed them and was stopped before its own."""
+    if not (started := store.read_state(Publishing, source.table.name)):
+        return
+    import duckdb
+
+    with _open(store, source, memory_mb) as (transaction, engine), suppress(DaylakeError, duckdb.IOException):
+        if transaction.base.ledger_name == started.ledger_name:
+            # Upkeep may have removed that version. The landing is then done again all the same.
+            rejected, version = source.rejected, started.rejected_version
+            was = (
+                Snapshot(store, rejected, None)
+                if version is None
+                else open_snapshot(store, rejected, version)
+            )
+            engine.bind("before", was.files())
+            rejects = Rejects(f"not ({source.owns})", f"from before where {source.owns}")
+            replace_rejects(store, engine, rejected, rejects)
+    store.delete_state(Publishing, source.table.name)
+
+
+def replace_rejects(
+    store: Store,
+    engine: "DuckDBEngine",
+    table: Table,
+    rejects: Rejects,
+    before_commit: Callable[[Snapshot], None] = lambda rejected: None,
+) -> None:
     """Commit a change to the table of rejected rows."""
     columns = ", ".join(map(identifier, table.column_names))
     with open_transaction(store, table) as transaction:
         engine.bind("old", transaction.base.files())
         rows = f"select * from old where {rejects.keep} union all select {columns} from ({rejects.added})"
         transaction.stage(engine, rows, None)
+        if transaction.find_changed():
+            before_commit(transaction.base)
         transaction.publish()

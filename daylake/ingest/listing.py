@@ -27,6 +27,11 @@ T = TypeVar("T")
 
 
 class SourceFile:
+    """One file of a source."""
+
+    prefix = ""
+    """The start of its name that leads from the project's folder to the source, if it has one."""
+
     def __init__(self, name: str, path: Path) -> None:
         self.name, self._path = name, path
         """What tables and messages call it: its path inside the source, or its URL."""
@@ -100,23 +105,24 @@ class _Scratch:
 class StoredFile(SourceFile):
     """An object in a bucket. It is fetched when first read, into a folder that goes with its listing."""
 
-    def __init__(self, name: str, url: str, stamp: str, scratch: _Scratch) -> None:
-        self.name, self._url, self._stamp, self._scratch = name, url, stamp, scratch
+    def __init__(self, key: str, url: str, stamp: str, scratch: _Scratch, prefix: str = "") -> None:
+        self._key, self._url, self._stamp, self._scratch = key, url, stamp, scratch
+        self.name, self.prefix = prefix + key, prefix
 
     @cached_property
     def path(self) -> Path:
-        return Path(open_folder(self._url).fetch([self.name], self._scratch.path)[0])
+        return Path(open_folder(self._url).fetch([self._key], self._scratch.path)[0])
 
     def open(self) -> BinaryIO:
-        return open_folder(self._url).open(self.name)
+        return open_folder(self._url).open(self._key)
 
     @contextmanager
     def borrow(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as scratch:
-            yield Path(open_folder(self._url).fetch([self.name], Path(scratch))[0])
+            yield Path(open_folder(self._url).fetch([self._key], Path(scratch))[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredFile, (self.name, self._url, self._stamp, self._scratch)
+        return StoredFile, (self._key, self._url, self._stamp, self._scratch, self.prefix)
 
     def fetch_part(self, start: int, end: int | None) -> Path:
         if "path" in vars(self) or not (start or end):
@@ -147,24 +153,38 @@ _GLOB = re.compile(r"[*?[]")
 is_litter = re.compile("|".join(map(translate, _LITTER)), re.IGNORECASE).match
 
 
-def list_files(source: str | Path, setting: str, home: Path) -> list[SourceFile]:
-    """The one file, or every file under the folder or matching the glob, but for daylake's home."""
+def list_files(source: str | Path, setting: str, home: Path, project: Path | None = None) -> list[SourceFile]:
+    """Return the one file, or every file under the folder or matching the glob, but for daylake's home.
+
+    They are named as inside the source, or else by their path from the `project`'s folder.
+    """
     if is_remote(str(source)):
-        return _list_stored(str(source).rstrip("/"))
+        return _list_stored(str(source).rstrip("/"), bool(project))
+    folder, files = _list_local(source, setting, home)
+    if project:
+        root, project = Path(os.path.normpath(folder.absolute())), project.absolute()
+        is_near = root.is_relative_to(project) or ".." in folder.parts
+        prefix = f"{_to_text(os.path.relpath(root, project) if is_near else str(root))}/".removeprefix("./")
+        for file in files:
+            file.name, file.prefix = prefix + file.name, prefix
+    return files
+
+
+def _list_local(source: str | Path, setting: str, home: Path) -> tuple[Path, list[SourceFile]]:
     path = Path(source).expanduser()
     if path.is_file():
-        return [SourceFile(path.name, path)]
+        return path.parent, [SourceFile(path.name, path)]
     folder = next(
         parent for parent in [path, *path.parents] if parent.is_dir() or not _GLOB.search(str(parent))
     )
     if not folder.is_dir():
         raise DaylakeError(f"The setting {setting} is {source}, but there is no such file or folder.")
     if folder == path:
-        return sorted(_walk(path, "", {home, path.resolve()}), key=lambda file: file.name)
+        return folder, sorted(_walk(path, "", {home, path.resolve()}), key=lambda file: file.name)
     found = (
         file.relative_to(folder) for file in folder.glob(str(path.relative_to(folder))) if file.is_file()
     )
-    return [
+    return folder, [
         SourceFile(_to_text(file.as_posix()), folder / file)
         for file in sorted(found)
         if not any(map(is_litter, file.parts)) and home not in (folder / file).resolve().parents
@@ -185,7 +205,7 @@ def group_by_size(items: Iterable[T], size: Callable[[T], int], limit: int) -> I
         yield group
 
 
-def _list_stored(url: str) -> list[SourceFile]:
+def _list_stored(url: str, is_named_whole: bool) -> list[SourceFile]:
     from daylake.storage.buckets import Bucket
 
     root = url[: mark.start()].rpartition("/")[0] if (mark := _GLOB.search(url)) else url
@@ -195,7 +215,9 @@ def _list_stored(url: str) -> list[SourceFile]:
         found = Bucket(root).describe()
     scratch = _Scratch()
     return [
-        StoredFile(one["path"], root, f"{one['size']}:{one['e_tag']}", scratch)
+        StoredFile(
+            one["path"], root, f"{one['size']}:{one['e_tag']}", scratch, f"{root}/" if is_named_whole else ""
+        )
         for one in found
         if one["size"]
         and fnmatchcase(one["path"], pattern)

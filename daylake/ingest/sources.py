@@ -51,6 +51,12 @@ class Request:
     accepts_deletions: bool = False
     is_quick: bool = False
     """Whether a database may be asked only for the rows that it says have changed."""
+    reconciles: bool = False
+    """Whether a database must be read whole, to find the changes that its cursor does not show."""
+    is_forced: bool = False
+    """Whether every cursor is set aside, a function's too."""
+    is_trial: bool = False
+    """Whether nothing will be published. A function is not called then, since it may give a row only once."""
     shared: "Shared" = field(default_factory=lambda: Shared(), compare=False)
 
 
@@ -111,6 +117,8 @@ class Source:
     """Whether it can read only some days."""
     repair: Callable[[], None] | None = None
     """Brings the landed rows in line with today's format, masking and erasures. It needs no file."""
+    owns: str = "true"
+    """The condition on which a rejected row is this source's."""
     glance: Callable[[], object] | None = None
     """Gives all that a reading depends on besides the landed table, without loading the reader."""
 

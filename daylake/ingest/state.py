@@ -40,6 +40,15 @@ class Ingested:
 
 
 @dataclass(frozen=True)
+class Publishing:
+    """A landing is between its two commits. These are the versions that the tables had before."""
+
+    KIND: ClassVar[str] = "publishing"
+    ledger_name: str | None
+    rejected_version: int | None
+
+
+@dataclass(frozen=True)
 class Scrub:
     """Something private has left a landed table, and must leave all old versions that follow from it."""
 

@@ -140,7 +140,7 @@ class Tracker:
         was = self.records.get(name)
         if not was or not now or was.is_copy or (was.again_at and was.again_at <= time.time()):
             return False
-        return (was.digest, was.rules) == (now.digest, now.rules)
+        return (was.digest, was.rules, was.meaning) == (now.digest, now.rules, now.meaning)
 
     def _identify(
         self, pool: Pool, files: Sequence[SourceFile], meaning: Callable[[str], str]

@@ -81,7 +81,7 @@ class Holdings:
                 **ingested.counts,
                 **({"last change": ingested.cause} if ingested.cause else {}),
                 **({"warnings": " ".join(ingested.warnings)} if ingested.warnings else {}),
-                **describe_rejects(self.state.snapshot(source.rejected.name), memory_mb),
+                **describe_rejects(self.state.snapshot(source.rejected.name), source.owns, memory_mb),
                 "dagster/uri": snapshot.url,
             }
             key, tags = self.location.key(name), {DATA_VERSION: version}

@@ -38,7 +38,7 @@ class BuildConfig(dg.Config):
     """Read the sources whole, and also build every other day that is missing or stale."""
     retry_failed: bool = True
     quick: bool = False
-    """Ask a database server only for the rows whose `updated_at` has moved."""
+    """Ask a database server only for the rows whose cursor or `updated_at` has moved."""
     accept_deletions: bool = False
     """Let through a loss of rows that was refused."""
 
@@ -125,7 +125,8 @@ class Materializer:
         goals = {name: replace(goal, force=name in self.forced, is_asked=True) for name in names}
         landed = tuple(source.table.name for source in self.sources if config.read_sources)
         deleting = landed if config.accept_deletions else ()
-        return Plan(landed, {}, goals, (), None if catches_up else self.window, deleting, config.quick)
+        window = None if catches_up else self.window
+        return Plan(landed, {}, goals, (), window, deleting, config.quick, reconciles=config.catch_up)
 
     def _report(self, name: str, holding: Holding, asked: Collection[str]) -> None:
         """Report the partitions that were asked for, and the others if Dagster lacks their version.

@@ -56,22 +56,22 @@ def describe_preview(files: TableFiles, memory_mb: int) -> dg.MetadataValue[Any]
     return _tabulate(*preview(files, memory_mb))
 
 
-def describe_rejects(rejected: Snapshot, memory_mb: int) -> dict[str, Any]:
-    """The schema's rejected rows by reason, without the ids and values that a reason quotes."""
+def describe_rejects(rejected: Snapshot, owned: str, memory_mb: int) -> dict[str, Any]:
+    """Count the `owned` rejected rows by reason, without the ids and values that a reason quotes."""
     if not rejected.ledger.rows:
         return {}
     from daylake.engines.duckdb import connect
 
-    query = """
+    query = f"""
         select
             trim(regexp_replace(reason, ?, '', 'g')) as why,
             count(*),
             array_to_string(min(file || ':' || line, 3), ', ')
-        from rejected group by why order by 2 desc, 1 limit 10
+        from rejected where {owned} group by why order by 2 desc, 1 limit 10
     """
     with connect({"rejected": rejected.files()}, memory_mb) as connection:
         found = connection.execute(query, [r"^\w+ \S+: |'[^']*'| on \d{4}-\d\d-\d\d"]).fetchall()
-    return {"rejected rows": _tabulate(["reason", "rows", "such as"], found)}
+    return {"rejected rows": _tabulate(["reason", "rows", "such as"], found)} if found else {}
 
 
 def _tabulate(names: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.MetadataValue[Any]:
@@ -87,7 +87,7 @@ def convert_metadata(metadata: Mapping[str, Any], memory_mb: int) -> dict[str, A
         if isinstance(value, TableFiles):
             converted |= {name: describe_preview(value, memory_mb), **describe_columns(value.table)}
         elif isinstance(value, Snapshot):
-            converted |= describe_rejects(value, memory_mb)
+            converted |= describe_rejects(value, "true", memory_mb)
         elif isinstance(value, Chart):
             converted[value.title] = dg.MetadataValue.md(sketch_chart(value, INLINE_CHARACTERS))
             converted[name] = dg.MetadataValue.md(draw_chart(value, name))

@@ -49,7 +49,16 @@ def _land(project: Project, plan: Plan) -> Iterator[Landed]:
         sources = [project.graph.sources[name] for name in names]
         goals = {name: goal for name, goal in plan.tables.items() if _name_schema(name) == schema}
         window = plan.window if all(goal.days == "window" for goal in goals.values()) else None
-        found = ingest_sources(project, sources, goals, window or None, plan.deleting, plan.is_quick)
+        found = ingest_sources(
+            project,
+            sources,
+            goals,
+            window or None,
+            plan.deleting,
+            plan.is_quick,
+            plan.reconciles,
+            plan.forced,
+        )
         for name, ingested in found.items():
             kind = TransientError if ingested.is_transient else DaylakeError
             yield Landed(name, [*map(kind, ingested.problems)], not ingested.error)

@@ -1,10 +1,11 @@
 """Reading a project's sources into their landed tables, and taking rows out of those again."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from daylake.errors import DaylakeError
 from daylake.ingest.ingestion import forget, ingest_all
-from daylake.ingest.sources import Request, Source, Unwanted
+from daylake.ingest.sources import Request, Source, Unwanted, name_some
 from daylake.ingest.state import Ingested, Scrub
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
@@ -20,10 +21,18 @@ def ingest_sources(
     window: Window | None = None,
     deleting: Collection[str] = (),
     is_quick: bool = False,
+    reconciles: bool = False,
+    forced: Collection[str] = (),
 ) -> dict[str, Ingested]:
     """Return how each reading ended. With a window of `tables`, a source may read only what that needs."""
     requests = {
-        one: Request(_find_days(project, one, tables, window), one.table.name in deleting, is_quick)
+        one: Request(
+            _find_days(project, one, tables, window),
+            one.table.name in deleting,
+            is_quick,
+            reconciles,
+            one.table.name in forced,
+        )
         for one in sources
     }
     found = ingest_all(project.store, requests, project.settings.memory_mb)
@@ -34,16 +43,23 @@ def ingest_sources(
 
 def forget_rows(project: Project, pipeline: Pipeline, unwanted: Unwanted) -> None:
     project.prepare()
+    unwanted = replace(unwanted, file=unwanted.file and _find_file(project, pipeline, unwanted.file))
     found = [
         forget(project.store, source, unwanted, project.settings.memory_mb) for source in pipeline.sources
     ]
     if not any(found) and not (pipeline.forget and pipeline.forget(unwanted)):
-        what = (
-            f"the file {unwanted.file}, named as inside the source"
-            if unwanted.file
-            else f"the ticker {unwanted.ticker}"
-        )
+        what = f"the file {unwanted.file}" if unwanted.file else f"the ticker {unwanted.ticker}"
         raise DaylakeError(f"{pipeline.name} has no rows of {what}.")
+
+
+def _find_file(project: Project, pipeline: Pipeline, given: str) -> str:
+    """Return the whole name of the one file of the user's sources whose path ends so, or else `given`."""
+    state, own = project.graph.read(), [one.table for one in pipeline.sources if one.table.model_file]
+    names = {name for one in own for name in state.ledger(one.name).notes.get("files", {}).get("rows", ())}
+    found = sorted(name for name in names if name.endswith(f"/{given}"))
+    if given not in names and len(found) > 1:
+        raise DaylakeError(f"{given} may mean {name_some(found)}. Give the whole path of one.")
+    return given if given in names or not found else found[0]
 
 
 def finish_scrubs(project: Project) -> None:

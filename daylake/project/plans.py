@@ -1,7 +1,7 @@
 """Planning a run: which sources it reads, and which days it wants of which tables. It opens no table."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from daylake.errors import DaylakeError
@@ -40,6 +40,10 @@ class Plan:
     """The landed tables that may lose rows which were refused before."""
     is_quick: bool = False
     """Whether a database may be asked only for the rows that it says have changed."""
+    reconciles: bool = False
+    """Whether each database is read whole, whatever its cursor."""
+    forced: tuple[str, ...] = ()
+    """The landed tables whose cursors are set aside."""
 
 
 def plan(project: Project, selection: Selection) -> Plan:
@@ -60,10 +64,9 @@ def plan(project: Project, selection: Selection) -> Plan:
     asked = Goal("all" if selection.window is None else "window", is_forced, is_asked=True)
     goals = {name: asked if name in named else Goal() for name in needed}
     sources = tuple(name for name in project.graph.sources if name in needed)
-    deleting = named.union(*(reads[name] for name in tables)) if selection.accepts_deletions else set()
-    return _complete(
-        project, goals, Plan(sources, window=selection.window, deleting=tuple(deleting & {*sources}))
-    )
+    own = tuple(named.union(*(reads[name] for name in tables)).intersection(sources))
+    deleting, forced = own if selection.accepts_deletions else (), own if selection.force else ()
+    return _complete(project, goals, Plan(sources, window=selection.window, deleting=deleting, forced=forced))
 
 
 def plan_corrections(project: Project, changed: Collection[str], steps_of: Collection[str] = ()) -> Plan:
@@ -88,7 +91,7 @@ def _complete(project: Project, goals: Mapping[str, Goal], started: Plan) -> Pla
             goal = max(due, key=lambda goal: goal.is_asked)
             steps |= dict.fromkeys(pipeline.step_names, goal)
     exports = [one.name for p in project.pipelines.values() for one in p.exports if one.table in reached]
-    return Plan(started.sources, steps, wanted, tuple(exports), started.window, started.deleting)
+    return replace(started, steps=steps, tables=wanted, exports=tuple(exports))
 
 
 def _list_in(names: Collection[str], schemas: Collection[str]) -> set[str]:

@@ -109,9 +109,11 @@ def _report_sources(pipeline: Pipeline, state: LakeState) -> Status:
     own = [source for source in pipeline.sources if source.table.model_file]
     remarks = []
     if own:
-        landed = sum(state.ledger(source.table.name).rows for source in own)
+        ledgers = [state.ledger(source.table.name) for source in own]
+        current = sum(one.notes.get("current", one.rows) for one in ledgers)
+        landed = sum(one.notes.get("standing", one.rows) for one in ledgers)
         published = sum(state.ledger(source.table.name.replace(".landed_", ".", 1)).rows for source in own)
-        copies = sum(state.ledger(source.table.name).notes.get("duplicates", 0) for source in own)
+        copies = current - landed + sum(one.notes.get("duplicates", 0) for one in ledgers)
         remarks = [describe_rows(published, landed - published, rejected[own[0].rejected.name], copies)]
     for source in pipeline.sources:
         remarks += [f"Warning: {one}" for one in list_warnings(pipeline, source, state)]

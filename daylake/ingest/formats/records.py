@@ -32,7 +32,7 @@ BATCH_DICTS, BATCH_ROWS = 50_000, 500_000
 _PLAIN = (bool, int, float, str, bytes, Decimal, datetime, date)
 
 
-def type_table(rows: pa.Table, types: Mapping[str, str], spelling: Spelling, first_line: int = 1) -> Batch:
+def type_table(rows: pa.Table, types: Mapping[str, str], spelling: Spelling, first_line: int = 1, delimiter: str = ",") -> Batch:
     """Give rows their columns' names and declared types, which apply by way of text, as in any file.
 
     A struct or a map with no declared type becomes JSON text.
@@ -52,7 +52,7 @@ def type_table(rows: pa.Table, types: Mapping[str, str], spelling: Spelling, fir
     # A real number is written with a point, whatever the mark of the texts beside it.
     cells = Cells(columns, pa.array(np.arange(first_line, first_line + len(rows))), [])
     first = type_cells(cells, names, numbers, replace(spelling, decimal_mark="."), Clues(","))
-    batch = type_cells(Cells(first.rows.columns, first.lines, []), names, others, spelling, Clues(","))
+    batch = type_cells(Cells(first.rows.columns, first.lines, []), names, others, spelling, Clues(delimiter))
     return replace(batch, rejects=[*first.rejects, *batch.rejects])
 
 

@@ -16,6 +16,7 @@ from daylake.project.models.audits import AuditFile, declare_audit, find_audited
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.pandas_tables import PandasModel
+from daylake.project.models.source_tables import HISTORY, declare_history, declare_source_table
 from daylake.project.pipelines import Pipeline, Setup, list_tables
 from daylake.storage.snapshots import open_snapshot
 from daylake.tables.audits import list_audits
@@ -92,7 +93,8 @@ class _Resolver:
         self.declared = {
             table.name: table for pipeline in shipped.values() for table in list_tables(pipeline)
         }
-        self.models, self.broken = dict(files.models), dict(files.broken)
+        self.files, self.models, self.broken = files, dict(files.models), dict(files.broken)
+        self._histories: set[str] = set()
         self.tables: dict[str, Table] = {}
         self.sources: dict[str, Source] = {}
         self._audits: dict[str, dict[str, AuditFile]] = {}
@@ -126,8 +128,13 @@ class _Resolver:
                 raise DaylakeError("the sample has none of your own sources")
             if (landed := sources.name_landed(name)) in self.declared or landed in self.models:
                 raise DaylakeError(f"its rows would land in {landed}, which exists; choose another name")
+            if model.declared.history:
+                if (history := name + HISTORY) in self.declared or history in self.models:
+                    raise DaylakeError(f"its history would be {history}, which exists; choose another name")
+                self.models[history] = model
+                self._histories.add(history)
             rejected = sources.declare_own_rejected(schema, bool(pipeline))
-            source = sources.declare_source(name, model, model.declared, rejected, self.setup)
+            source = sources.declare_source(name, model, model.declared, rejected, self.setup, self.files)
             self.sources[landed] = source
             stored = _find_stored(self.setup, source.table)
             columns = model.declared.mark_personal(stored.columns if stored else ())
@@ -161,8 +168,10 @@ class _Resolver:
     def _declare(self, name: str, model: Model) -> Table:
         declared = model.declared
         if isinstance(declared, OwnSource):
-            (landed,) = self._read([sources.name_landed(name)]).values()
-            return sources.declare_source_table(name, model, declared, landed)
+            is_history = name in self._histories
+            source = name.removesuffix(HISTORY) if is_history else name
+            (landed,) = self._read([sources.name_landed(source)]).values()
+            return (declare_history if is_history else declare_source_table)(name, model, declared, landed)
         if isinstance(declared, PandasTable):
             inputs = self._read([source.table for source in declared.inputs.values()])
             inputs = {name: table.without_code for name, table in inputs.items()}

@@ -10,4 +10,4 @@ from daylake.storage.migrations.format_1 import (
     upgrade_manifest,
     upgrade_price_notes,
 )
-from daylake.storage.migrations.format_2 import upgrade_home
+from daylake.storage.migrations.format_2 import upgrade_file_notes, upgrade_home

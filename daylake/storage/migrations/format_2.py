@@ -1,6 +1,9 @@
 """Upgrading from format 2, whose tables open as they are. It could not read a file that holds a year."""
 
+import json
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from daylake.storage.home import read_format, write_atomically
 from daylake.storage.migrations.format_1 import upgrade_home as upgrade_format_1
@@ -12,3 +15,20 @@ def upgrade_home(own: Store, sample: Store) -> None:
     upgrade_format_1(own, sample)
     if read_format(own.root) == 2 and os.access(own.root, os.W_OK):
         write_atomically(own.root / "format", b"3\n")
+
+
+def upgrade_file_notes(notes: Mapping[str, Any], prefix: str) -> tuple[Mapping[str, Any], str]:
+    """Return the notes of a `file_source`, and what the file names in its stored rows lack.
+
+    Format 2 named a file as inside the source, and had one rule for all types, with the day's among them.
+    """
+    if "typing" in notes or not notes.get("files", {}).get("rows"):
+        return notes, ""
+    fields, rows = notes["files"]["fields"], {}
+    at = fields.index("rules")
+    for name, record in notes["files"]["rows"].items():
+        rules = json.loads(record[at] or "{}")
+        types = {f"types.{key}": kind for key, kind in rules.pop("types", {}).items() if key != rules["day"]}
+        upgraded = json.dumps({key: rule for key, rule in rules.items() if rule} | types)
+        rows[prefix + name] = [*record[:at], upgraded, *record[at + 1 :]]
+    return {**notes, "files": {"fields": fields, "rows": rows}}, prefix

@@ -1,0 +1,121 @@
+"""Landing a user's own query. The table shows the rows that the query gives now."""
+
+import hashlib
+import re
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from daylake.engines.duckdb import DuckDBEngine
+from daylake.ingest.database import DatabaseSnapshot, open_database, stamp_sqlite
+from daylake.ingest.declarations import PLACES, SqlSource
+from daylake.ingest.feeds import Feed, Reply, dump_cursor, load_cursor
+from daylake.ingest.formats.records import name_keys
+from daylake.ingest.merging import Merger
+from daylake.ingest.rejects import require_few_deletions
+from daylake.ingest.sources import Landing, Request
+from daylake.services.databases import parse_url
+from daylake.storage.transaction import Transaction
+from daylake.tables.sql import identifier
+
+PLACE = "database"
+_SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|\+00:00)?)?")
+
+
+class DatabaseReader:
+    """Lands a `sql_source`: all its rows, or with a cursor only those that have changed."""
+
+    def __init__(self, name: str, source: SqlSource, url: str) -> None:
+        self.name, self.source, self.setting = name, source, f"url of {name}"
+        self.url, self.feed = parse_url(url, self.setting), Feed(source, f"The query of {name}")
+        rules = [str(self.url), source.query, source.typing, source.history]
+        self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
+
+    def _open(self) -> AbstractContextManager[DatabaseSnapshot]:
+        return open_database(self.url, self.setting, is_personal=bool(self.source.personal))
+
+    def probe(self) -> str:
+        """Most changes show in the count, or in the cursor or `updated_at`. The schedule finds the rest."""
+        declared, query = " ".join([self.rules, *self.source.personal]), self.source.query
+        if stamp := stamp_sqlite(self.url, self.setting):
+            return f"{declared} {stamp}"
+        with self._open() as database:
+            if not database.can_narrow(query):
+                return declared
+            cursor = self._name_columns(database).get(self.source.cursor or "updated_at")
+            figures = "count(*) as n" + (f", max({cursor}) as latest" if cursor else "")
+            return f"{declared} {[one.to_pylist() for one in database.read(self.name, query, figures)]}"
+
+    def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
+        notes, stamp = transaction.base.ledger.notes, stamp_sqlite(self.url, self.setting)
+        merger = Merger(self.name, self.source, transaction, engine, None, request.accepts_deletions)
+        is_known = notes.get("rules") == self.rules and not merger.is_outdated
+        reconciles = request.reconciles or request.is_forced
+        if is_known and stamp and stamp == notes["stamp"] and (notes["is_whole"] or not reconciles):
+            self.source.require_personal(self.name, transaction.table.column_names)
+            return Landing(counts={"rows read": 0})
+        database = request.shared.get((self.url, self.name), self._open)
+        landing = self._update(merger, database, request) if is_known and not reconciles else None
+        landing = landing or self._replace(merger, database, request)
+        own = {"rules": self.rules, "origin": self.source.origin, "stamp": stamp}
+        cause = "the database" if transaction.find_changed() else ""
+        return replace(landing, notes={**(landing.notes or {}), **own}, cause=cause)
+
+    def _replace(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing:
+        reply = self.feed.fetch(merger.pool.here, PLACE, database.read(self.name, self.source.query))
+        keeps_columns = not reply.rows and merger.transaction.base.ledger.notes.get("rules") == self.rules
+        self.feed.replace_all(merger, reply, keeps_columns, request.accepts_deletions)
+        merger.reject({PLACE: reply.rejects})
+        notes = merger.notes | {"cursor": dump_cursor(reply.highest), "rows": reply.count, "is_whole": True}
+        return Landing(notes, merger.replace_rejects("true"), counts={"rows read": reply.count})
+
+    def _update(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing | None:
+        """Stage the rows at or past the cursor, and the deletions. None if these do not explain the count."""
+        source, notes = self.source, merger.transaction.base.ledger.notes
+        since, read = _make_comparable(load_cursor(notes)), partial(database.read, self.name, source.query)
+        if not source.cursor or since is None or not database.can_narrow(source.query):
+            return None
+        names = self._name_columns(database)
+        if names.keys() != set(merger.transaction.base.stored.column_names).difference(PLACES):
+            return None
+        changed = f"{names[source.cursor]} >= :since or {names[source.cursor]} is null"
+        reply = self.feed.fetch(merger.pool.here, PLACE, read("*", changed, {"since": since}))
+        (total,) = [count for table in read("count(*) as n") for count in table[0].to_pylist()]
+        merger.declare(reply.parts, keeps_earlier=True)
+        if reply.rejects or merger.transaction.is_reshaped:
+            return None
+        leaving = merger.match_key("incoming")
+        replaced = merger.count(matched := f"earlier where {merger.current} and {leaving}")
+        if missing := notes["rows"] + reply.rows - replaced - total:
+            merger.declare(reply.parts, True, self._fetch_keys(merger, database, names).parts)
+            absent = f"{merger.current} and not {merger.match_key('present')}"
+            if merger.transaction.is_reshaped or merger.count(f"earlier where {absent}") != missing:
+                return None
+            if not request.accepts_deletions:
+                require_few_deletions(self.feed.what, missing, notes["rows"], not total)
+            leaving = f"{leaving} or {absent}"
+        # The rows at the cursor's own value come again each time, and are mostly as they were.
+        own = ", ".join(map(identifier, names))
+        new = f"(select {own} from incoming except all select {own} from {matched}) as new"
+        if missing or replaced != reply.rows or merger.count(new):
+            merger.stage(leaving)
+        found = {"cursor": dump_cursor(reply.highest) or notes["cursor"], "rows": total, "is_whole": False}
+        return Landing({**notes, **merger.notes, **found}, counts={"rows read": reply.count})
+
+    def _name_columns(self, database: DatabaseSnapshot) -> dict[str, str]:
+        """Return, by its name in the table, each column as the database's SQL writes it."""
+        (empty, *_) = database.read(self.name, self.source.query, "*", "1 = 0")
+        return dict(zip(name_keys(empty.column_names), map(database.quote, empty.column_names), strict=True))
+
+    def _fetch_keys(self, merger: Merger, database: DatabaseSnapshot, names: dict[str, str]) -> Reply:
+        keys = database.read(self.name, self.source.query, ", ".join(names[one] for one in self.source.key))
+        bare = replace(self.source, day=None, latest=None, cursor=None)
+        return replace(self.feed, source=bare).fetch(merger.pool.here, PLACE, keys)
+
+
+def _make_comparable(since: Any) -> Any:
+    """A database compares text as text, which is right only for ISO times. A space sorts before a `T`."""
+    if not isinstance(since, str):
+        return since
+    return since[:19].replace("T", " ") if _SORTS_AS_TEXT.fullmatch(since) else None

@@ -1,0 +1,116 @@
+"""What databases and functions have in common: a reply of rows, and a cursor that says how far they went."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daylake.engines.tasks import Task
+from daylake.errors import BadFileError, DaylakeError
+from daylake.ingest.contract import Batch
+from daylake.ingest.declarations import OwnSource
+from daylake.ingest.formats.records import name_keys, type_table
+from daylake.ingest.formats.values import Spelling
+from daylake.ingest.merging import EVERY_ROW, Merger
+from daylake.ingest.parsers import judge_rows
+from daylake.ingest.parts import Parsed, Writer, spool, write_parts
+from daylake.ingest.rejects import require_few_deletions, require_mostly_valid
+
+_KINDS: dict[type, Callable[[str], Any]] = {
+    datetime: datetime.fromisoformat,
+    date: date.fromisoformat,
+    bytes: bytes.fromhex,
+    **{kind: kind for kind in (int, float, Decimal, str)},
+}
+
+
+def dump_cursor(value: Any) -> list[str] | None:
+    """Return a cursor's value as text for the ledger, with the name of its kind."""
+    kind = next((kind for kind in _KINDS if isinstance(value, kind)), None)
+    return [kind.__name__, value.hex() if kind is bytes else str(value)] if kind else None
+
+
+def load_cursor(notes: Mapping[str, Any]) -> Any:
+    """Return the cursor's value as the source gave it, or None if there is none."""
+    name, text = notes.get("cursor") or ("", "")
+    return next((read(text) for kind, read in _KINDS.items() if kind.__name__ == name), None)
+
+
+@dataclass
+class Reply(Parsed):
+    """The rows of one fetch."""
+
+    highest: Any = None
+    """The highest value of the cursor among them, as the source gave it."""
+    rank: Any = None
+    """That value with its column's type, which is what orders it."""
+
+    @property
+    def count(self) -> int:
+        return self.rows + len(self.rejects)
+
+    def follow(self, given: pa.ChunkedArray, typed: pa.Array, places: pa.Array) -> None:
+        """Raise `highest`. A time in the future does not count, since it would hide every later row."""
+        if pa.types.is_date(typed.type) or pa.types.is_timestamp(typed.type):
+            typed = typed.cast(pa.timestamp("us", "UTC"), safe=False)
+            typed = pc.if_else(pc.less(typed, datetime.now(UTC) + timedelta(days=1)), typed, None)
+        if len(typed) > typed.null_count:
+            top = pc.max(typed)
+            if type(top.as_py()) is not type(self.rank) or top.as_py() > self.rank:
+                self.rank, self.highest = top.as_py(), given[places[typed.index(top).as_py()].as_py()].as_py()
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Parses and lands the replies of one source."""
+
+    source: OwnSource
+    what: str
+    """How messages name it, such as `The query of shop.orders`."""
+
+    @property
+    def spelling(self) -> Spelling:
+        setting = f"{self.what[0].lower()}{self.what[1:]} so that its {{}} is plain"
+        return Spelling(setting, personal=self.source.personal, day=self.source.day)
+
+    def fetch(self, task: Task, name: str, tables: Iterable[pa.Table]) -> Reply:
+        """Take in the whole reply. Nothing is staged, so a failure part way loses nothing."""
+        reply = Reply()
+        try:
+            reply.parts += write_parts(task, spool(task, Writer(), name, self._parse(tables, reply), reply))
+            require_mostly_valid(reply.rejects, reply.rows)
+        except BadFileError as error:
+            raise DaylakeError(f"{self.what} was refused: {error}.") from None
+        return reply
+
+    def _parse(self, tables: Iterable[pa.Table], reply: Reply) -> Iterator[Batch]:
+        source, line = self.source, 1
+        for table in tables:
+            batch = judge_rows(type_table(table, source.types, self.spelling, line), source, self.spelling)
+            if source.cursor:
+                given = table.column(name_keys(table.column_names).index(source.cursor))
+                reply.follow(given, batch.rows[source.cursor], pc.subtract(batch.lines, line))
+            line += len(table)
+            yield batch
+
+    def replace_all(self, merger: Merger, reply: Reply, keeps_columns: bool, accepts_deletions: bool) -> None:
+        """Stage the reply as the whole table, unless too many rows would go unasked."""
+        base, key = merger.transaction.base, self.source.key
+        if merger.had_history:
+            merger.retype(self.spelling)
+        merger.declare(reply.parts, keeps_columns)
+        held = base.ledger.notes.get("current", base.ledger.rows)
+        if held and not accepts_deletions:
+            deleted = held - reply.rows
+            if key and set(key) <= set(base.stored.column_names):
+                merger.inputs["stored"] = base.files()
+                texts = ", ".join(f'cast("{name}" as varchar)' for name in key)
+                current = merger.current if merger.had_history else "true"
+                gone = f"select {texts} from stored where {current} except select {texts} from incoming"
+                deleted = merger.count(f"({gone}) as gone")
+            require_few_deletions(self.what, deleted, held, not reply.rows)
+        merger.stage(EVERY_ROW)
