@@ -34,7 +34,7 @@ def forget(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="A pipeline, or a schema of your models.")],
     file: Annotated[
-        str | None, typer.Option(help="Its path from the project's folder, or the end of that.")
+        str | None, typer.Option(help="Its path, or the end of its path.")
     ] = None,
     ticker: Annotated[str | None, typer.Option(help="For stocks.")] = None,
     sample: Sample = False,
@@ -74,8 +74,12 @@ def erase(
     if not user_id.strip():
         raise DaylakeError("The user id is empty.")
     project = open_project(context, config, sample, writes=True)
-    if not (pipelines := [pipeline for pipeline in project.pipelines.values() if pipeline.find_person]):
-        raise DaylakeError("No pipeline that knows people has a source set, so nobody was erased.")
+    pipelines = [pipeline for pipeline in project.pipelines.values() if pipeline.find_person]
+    if any(source.erase for source in project.graph.sources.values()):
+        work = partial(erasure.erase_from_sources, project, user_id, clean_own_history)
+        print("your own sources", *terminal.with_progress(work), sep="\n")
+    elif not pipelines:
+        raise DaylakeError("No source with personal columns is set, so nobody was erased.")
     for pipeline in pipelines:
         receipt = terminal.with_progress(
             partial(erasure.erase, project, pipeline, user_id, clean_own_history)

@@ -108,7 +108,7 @@ class FileReader:
     def _drop_excluded(
         self, tracker: Tracker, path: str | None, present: set[str], is_accepted: bool
     ) -> None:
-        """Take out the rows of files that still exist, but are outside the source since its `path` changed."""
+        """Take out the rows of files that still exist, but that only the former `path` took in."""
         former: set[str] = set()
         with suppress(DaylakeError):
             former = {file.name for file in self._list_files(path)} if path != self.source.path else former

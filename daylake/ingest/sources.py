@@ -117,6 +117,8 @@ class Source:
     """Whether it can read only some days."""
     repair: Callable[[], None] | None = None
     """Brings the landed rows in line with today's format, masking and erasures. It needs no file."""
+    erase: Callable[[str], int] | None = None
+    """Removes a person, by a personal value, from the rows that only daylake still has. Returns how many."""
     owns: str = "true"
     """The condition on which a rejected row is this source's."""
     glance: Callable[[], object] | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from daylake.engines.duckdb import connect
 from daylake.errors import REDACTED, DaylakeError
-from daylake.ingest.state import Span
+from daylake.ingest.state import Scrub, Span
 from daylake.project.applying import apply
 from daylake.project.databases import empty_copy
 from daylake.project.loading import Project
@@ -69,7 +69,7 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: Cle
     copies = [one.target for name in sorted(names) for one in project.pipelines[name].exports]
     remains += [
         *unreached,
-        "the source database and log files, backups, your own sources, and any Glue input or output",
+        "the source database and log files, backups, the present rows of your own sources, and any Glue input or output",
         "alerts that were sent, and files from `daylake export`",
         *(_IN_A_BUCKET if store.is_remote else []),
         *(["the warehouses' own history and backups"] if copies or emptied else []),
@@ -86,6 +86,33 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: Cle
         "The id is on the erasure list, so no later run brings it back.",
         "What remains:",
         *(f"  {line}" for line in remains),
+    ]
+
+
+def erase_from_sources(project: Project, user_id: str, clean_history: CleanHistory) -> list[str]:
+    """Erase a personal value from the histories of the user's own sources, and return the receipt."""
+    project.prepare()
+    store, sources = project.store, project.graph.sources
+    counts = {name: one.erase(user_id.strip()) for name, one in sources.items() if one.erase}
+    scrubbed = [name for name in counts if store.read_state(Scrub, name)]
+    scrubbing.remove_abandoned(store)
+    remains = clean_history(project, ()) if scrubbed else []
+    events = apply(project, plan_corrections(project, scrubbed))
+    problems = [str(error) for event in events for error in event.errors]
+    if problems or any(store.read_state(Scrub, name) for name in scrubbed):
+        raise DaylakeError(f"The erasure is not finished; mend this and run it again. {' '.join(problems)}")
+    below = {table.name for table in project.graph.find_downstream(scrubbed)}
+    for table in list_stored(project):
+        if table.name not in project.graph.tables and below & {one.table for one in table.inputs}:
+            below.add(table.name)
+            maintenance.delete_table(store, table)
+    found = [f"  {name}: {count:,} rows" for name, count in counts.items() if count]
+    return [
+        *(["Removed from these tables, and from all that reads them:", *found] if found else []),
+        *([] if found else ["No past version of your own sources had this value in a personal column."]),
+        "What remains:",
+        "  rows that a source gives now or later: delete them there, run daylake, and erase again",
+        *(f"  {line}" for line in [*remains, *(_IN_A_BUCKET if store.is_remote else [])]),
     ]
 
 

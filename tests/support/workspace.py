@@ -27,6 +27,7 @@ OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
     "DAGSTER_DISABLE_TELEMETRY": "1",
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
     "SPARK_LOCAL_IP": "127.0.0.1",
 }
 

@@ -68,7 +68,13 @@ def declare_source(
                 adopt_rows(former, landed, rejected, settings.memory_mb, deletes=is_sure)
         apply_personal(store, name, declared, landed, rejected, settings.memory_mb)
 
+    def erase(person: str) -> int:
+        from daylake.ingest.erasing import erase_versions
+
+        return erase_versions(store, declared, landed, person, settings.memory_mb)
+
     source = Source(landed, rejected, open_reader, repair=repair, owns=f"source = {literal(name)}")
+    source = replace(source, erase=erase if declared.personal else None)
     if isinstance(declared, FileSource):
         rules = fingerprint_release(), replace(declared, parse=None), model.code
         return replace(source, glance=lambda: (rules, list_stamps()))
