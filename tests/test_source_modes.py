@@ -87,7 +87,9 @@ def test_a_renamed_source_keeps_its_rows_and_its_rejected_rows(lake):
 
 
 def test_a_type_a_day_and_a_key_that_come_later_apply_to_the_rows_of_a_file_that_has_gone(lake):
-    file = lake.write("in/a.csv", "id,sold,v\n1,2024-01-02,10\n2,2024-01-03,5\n3,2024-01-03,many\n,2024-01-04,1\n")
+    file = lake.write(
+        "in/a.csv", "id,sold,v\n1,2024-01-02,10\n2,2024-01-03,5\n3,2024-01-03,many\n,2024-01-04,1\n"
+    )
     declare(lake, 'file_source("in")')
     lake.ok("run")
     file.unlink()
@@ -198,7 +200,10 @@ def test_with_no_time_a_version_is_valid_while_it_was_read(lake):
 def plans(lake):
     rows = ", ".join(f"({n}, 'free', '2024-01-{n:02} 00:00:00')" for n in range(1, 21))
     execute(f"create table plans (id, tier, changed); insert into plans values {rows}")
-    declare(lake, 'sql_source("sqlite:///shop.db", "select * from plans", key="id", cursor="changed", history=True)')
+    declare(
+        lake,
+        'sql_source("sqlite:///shop.db", "select * from plans", key="id", cursor="changed", history=True)',
+    )
     lake.ok("run")
 
 
@@ -207,7 +212,10 @@ def test_a_cursor_fetches_only_rows_at_or_past_it_and_those_with_none(lake, plan
     execute("insert into plans values (21, 'new', null)")
     lake.ok("run")
     assert read_count(lake) == 3 and lake.one("select count(*) from m.t") == 21
-    assert lake.rows(VERSIONS.format(1)) == [("free", "2024-01-01", "2024-02-01"), ("gold", "2024-02-01", None)]
+    assert lake.rows(VERSIONS.format(1)) == [
+        ("free", "2024-01-01", "2024-02-01"),
+        ("gold", "2024-02-01", None),
+    ]
 
 
 def test_a_deletion_is_found_in_the_same_run_and_ends_its_version(lake, plans):

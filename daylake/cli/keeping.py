@@ -33,9 +33,7 @@ def init() -> None:
 def forget(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="A pipeline, or a schema of your models.")],
-    file: Annotated[
-        str | None, typer.Option(help="Its path, or the end of its path.")
-    ] = None,
+    file: Annotated[str | None, typer.Option(help="Its path, or the end of its path.")] = None,
     ticker: Annotated[str | None, typer.Option(help="For stocks.")] = None,
     sample: Sample = False,
     config: Config = None,

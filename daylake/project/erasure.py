@@ -69,7 +69,8 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: Cle
     copies = [one.target for name in sorted(names) for one in project.pipelines[name].exports]
     remains += [
         *unreached,
-        "the source database and log files, backups, the present rows of your own sources, and any Glue input or output",
+        "the source database and log files, backups, and any Glue input or output",
+        "the present rows of your own sources",
         "alerts that were sent, and files from `daylake export`",
         *(_IN_A_BUCKET if store.is_remote else []),
         *(["the warehouses' own history and backups"] if copies or emptied else []),
