@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from tests.support.leaks import find_leaks
-
 FEED = """import json
 import daylake
 
@@ -112,7 +110,8 @@ def test_a_secret_in_an_exception_is_neither_shown_nor_stored(lake, text):
     lake.write("error.txt", text)
     result = lake.call("run")
     assert result.code and "401" in result.err and "quillfeather" not in result.out + result.err
-    assert not find_leaks(lake.home, ["quillfeather"])
+    stored = b"".join(path.read_bytes() for path in lake.home.rglob("*") if path.is_file())
+    assert b"401" in stored and b"quillfeather" not in stored
 
 
 def test_dlt_resources_work_as_they_are(lake):

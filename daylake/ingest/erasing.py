@@ -27,15 +27,15 @@ def erase_versions(store: Store, source: OwnSource, landed: Table, person: str, 
             return 0
         engine.bind("landed", transaction.base.files())
         theirs = " or ".join(f"{identifier(name)}::varchar = {literal(person)}" for name in source.personal)
-        key = f"row({', '.join(map(identifier, source.key))})"
-        goes = f"{key} in (select {key} from landed where {theirs})"
+        key = ", ".join(map(identifier, source.key))
+        goes = f"({key}) in (select {key} from landed where {theirs})"
         goes += "" if is_only_copy else f" and {GONE} is not null"
         ((count,),) = engine.fetch(f"select count(*) from landed where {goes}")
         if count:
             store.write_state(landed.name, Scrub())
             transaction.stage(engine, f"from landed where not ({goes})", None)
             current = f"filter ({GONE} is null)" if GONE in names else ""
-            counts = f"select count(*) {current}, count(distinct {key}) {current} from staged"
+            counts = f"select count(*) {current}, count(distinct ({key})) {current} from staged"
             notes["current"], notes["standing"] = engine.fetch(counts)[0]
             transaction.publish(notes=notes, cause="a person was erased")
         return int(count)

@@ -96,7 +96,10 @@ class Merger:
         keeps_earlier |= self.keeps_history and self.had_history
         found = [*(self._list_earlier_columns() if keeps_earlier else ()), *_describe([*parts, *present])]
         typed = {column.name for group in found for column in group if column.type}
-        own = [column for column in unite_columns(found) if column.name not in PLACES]
+        paths = tuple(part.path for part in [*parts, *(self._retyped or ())])
+        files = [self.pool.here.reach(TableFiles(self.transaction.table, paths))]
+        files += [self.transaction.base.files()] if keeps_earlier else []
+        own = [column for column in unite_columns(found, files) if column.name not in PLACES]
         self.notes["untyped"] = [column.name for column in own if column.name not in typed]
         places = [Column(*pair) for pair in PLACES.items() if self.keeps_history or pair[0] in (FILE, LINE)]
         columns = self.source.mark_personal([*own, *places]) if own else ()

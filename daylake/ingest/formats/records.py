@@ -32,7 +32,9 @@ BATCH_DICTS, BATCH_ROWS = 50_000, 500_000
 _PLAIN = (bool, int, float, str, bytes, Decimal, datetime, date)
 
 
-def type_table(rows: pa.Table, types: Mapping[str, str], spelling: Spelling, first_line: int = 1, delimiter: str = ",") -> Batch:
+def type_table(
+    rows: pa.Table, types: Mapping[str, str], spelling: Spelling, first_line: int = 1, delimiter: str = ","
+) -> Batch:
     """Give rows their columns' names and declared types, which apply by way of text, as in any file.
 
     A struct or a map with no declared type becomes JSON text.
