@@ -6,6 +6,7 @@ from daylake.services.bigquery import tables
 from tests.support.bigquery import serve_read_api, use_bigquery
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import wait_for
+from tests.support.workspace import PATIENCE
 
 COUNTS = "select (select count(*) from warehouse_access_log), (select sum(page_views) from sessions), (select sum(page_views) from dwh)"
 
@@ -70,7 +71,7 @@ def test_more_days_than_one_job_may_change_go_in_parts(lake, monkeypatch):
 @pytest.mark.slow
 def test_a_failed_or_overdue_job_changes_no_session_and_the_next_run_makes_it_up(lake, built, kind, end):
     before = lake.dump("ikyu")["ikyu.dwh"]
-    lake.set(ikyu__bigquery__timeout_seconds=3)
+    lake.set(ikyu__bigquery__timeout_seconds=10 if end == "hang" else PATIENCE)
     built.ends = {kind: [end]}
     assert ("Gave up" if end == "hang" else f"ended as {end}") in lake.fails("run", "ikyu")
     assert (
@@ -128,7 +129,7 @@ def test_a_cancel_reaches_bigquery(lake, built):
     process = lake.spawn("daylake", "run", "ikyu")
     wait_for(lambda: not built.ends["query"], "the query")
     process.send_signal(signal.SIGINT)
-    process.communicate(timeout=60)
+    process.communicate(timeout=PATIENCE)
     assert len(built.cancelled) == 1 and count(built)[1:] == (2, 2)
 
 

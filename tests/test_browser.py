@@ -16,9 +16,10 @@ from stock_pipeline.sample import write_prices
 from tests.support.prices import JANUARY
 from tests.support.site import BROWSER, Booking, Event, at, use_site
 from tests.support.webserver import free_port, serve, wait_for
+from tests.support.workspace import PATIENCE
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def page(chromium):
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = browser.new_page(viewport={"width": 1280, "height": 1000})
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(PATIENCE * 1000)
         yield page
         page.screenshot(path=os.environ.get("LAST_SCREENSHOT", os.devnull), type="png")
         browser.close()

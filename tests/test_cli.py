@@ -13,6 +13,7 @@ from tests.support.dagster import Daemon
 from tests.support.http import serve_http
 from tests.support.prices import JANUARY
 from tests.support.webserver import wait_for
+from tests.support.workspace import PATIENCE
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_a_full_disk_while_the_sample_is_written_gives_a_message(lake, monkeypat
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
 def test_a_signal_stops_the_whole_command_with_no_alert(lake, number):
-    slow = "import daylake, pathlib, time\n@daylake.table(inputs={'gold': 'stocks.gold'})\ndef slow(gold):\n    pathlib.Path('began').touch()\n    time.sleep(600)\n"
+    slow = "import daylake, pathlib, time\n@daylake.table(inputs={'gold': 'stocks.gold'})\ndef slow(gold):\n    pathlib.Path('began').touch()\n    time.sleep(3600)\n"
     lake.write("models/mine/slow.py", slow)
     lake.write("models/next/one.sql", "select count(*) as n from stocks.gold")
     posts = []
@@ -138,7 +139,7 @@ def test_a_signal_stops_the_whole_command_with_no_alert(lake, number):
         process = lake.spawn("daylake", "run")
         wait_for((lake.folder / "began").exists, "the model")
         process.send_signal(number)
-        output = process.communicate(timeout=60)[0]
+        output = process.communicate(timeout=PATIENCE)[0]
     assert process.returncode == 128 + number and "Traceback" not in output and not posts
     runs = Daemon(lake).instance.get_runs()
     assert all(run.is_finished for run in runs) and "next_models" not in {run.job_name for run in runs}

@@ -19,7 +19,7 @@ from tests.support.site import KEY, TOTALS, Booking, Event, at, key, use_site
 from tests.support.spark import CONFIG, serve_connect, serve_spark
 from tests.support.storage import S3_SECRET, TOOLS, drop_requests, name_s3, serve_azurite, serve_s3
 from tests.support.webserver import wait_for
-from tests.support.workspace import BIN, days
+from tests.support.workspace import BIN, PATIENCE, days
 
 pytestmark = pytest.mark.slow
 MODEL = """
@@ -93,12 +93,11 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
         wait_for(
             lambda: run.poll() is not None or Path("on spark/staging/ikyu.sessions").exists(),
             "the sessions",
-            600,
         )
         commands = subprocess.check_output(["ps", "-e", "-ww", "-o", "args"], text=True)
         fetched = [path.name for path in Path("on spark").glob("cache/**/access_log/period=*")]
         cluster.kill_worker()
-        said = run.communicate(timeout=600)[0]
+        said = run.communicate(timeout=PATIENCE)[0]
         assert run.returncode == 0, said
     assert lake.digest("stocks", "ikyu", "mine") == expected
     assert len(dropped) > 20 and len(list(Path("cluster").glob("worker*/app-*"))) == 2
@@ -196,7 +195,7 @@ def test_two_hosts_build_erase_and_compact_at_once(lake, s3):
     lake.ok("run", "ikyu")
     arrive(4)
     hosts = [on("one", "run ikyu", "upkeep"), on("two", "erase u1"), on("three", "upkeep", "run ikyu")]
-    assert all(host.wait(300) in (0, 1) for host in hosts)
+    assert all(host.wait(PATIENCE) in (0, 1) for host in hosts)
     lake.ok("erase", "u1")
     lake.ok("run", "ikyu")
     assert lake.rows(TOTALS) == [(4, 1, 100)] and lake.one("select count(*) from ikyu.access_log") == 5

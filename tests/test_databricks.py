@@ -29,7 +29,7 @@ from tests.support.databricks import SECRET, TOKEN, use_databricks
 from tests.support.leaks import find_leaks
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.webserver import wait_for
-from tests.support.workspace import ROOT
+from tests.support.workspace import PATIENCE, ROOT
 
 RANGE = ("run", "stocks", "--from", "2021-01-10", "--to", "2021-02-03")
 MODEL = """
@@ -123,7 +123,7 @@ def test_a_cancel_reaches_databricks_and_a_crash_re_attaches(existing, workspace
     process = existing.spawn("daylake", *RANGE)
     wait_for(lambda: workspace.calls["runs/get"], "the run")
     process.send_signal(how)
-    process.communicate(timeout=60)
+    process.communicate(timeout=PATIENCE)
     assert workspace.calls["runs/cancel"] == (how == signal.SIGINT) and count_materialized(existing) == [
         0,
         0,
@@ -306,7 +306,7 @@ def test_a_signal_cancels_the_engines_run_and_stops_the_command(lake, workspace,
     process = lake.spawn("daylake", "run")
     wait_for(lambda: workspace.calls["runs/get"] or process.poll() is not None, "the run")
     process.send_signal(how)
-    output = process.communicate(timeout=120)[0]
+    output = process.communicate(timeout=PATIENCE)[0]
     assert (process.returncode, workspace.calls["runs/cancel"], len(workspace.runs)) == (128 + how, 1, 1), (
         output
     )

@@ -6,6 +6,7 @@ import pytest
 from daylake.ingest import download
 from tests.support.http import serve_http
 from tests.support.prices import FEBRUARY, GOLD, JANUARY
+from tests.support.workspace import PATIENCE
 
 BODY = JANUARY.encode()
 
@@ -27,7 +28,7 @@ def site(lake, monkeypatch):
 
 
 def test_tickers_are_fetched_at_the_same_time(site):
-    both = threading.Barrier(2, timeout=20)
+    both = threading.Barrier(2, timeout=PATIENCE)
     site.handle = lambda request: (both.wait(), request.answer(200, BODY))
     site.ok("run", "stocks")
     assert site.rows(GOLD) == [("A", "2021-01-05", 12.25, 200), ("B", "2021-01-05", 12.25, 200)]
@@ -65,7 +66,7 @@ def test_a_passing_fault_is_retried(site):
 def test_a_failed_download_loses_nothing_and_holds_up_no_other(site, fault, cause, attempts):
     site.build("stocks")
     site.requests.clear()
-    site.set(stocks__timeout_seconds=1)
+    site.set(stocks__timeout_seconds=1 if cause == "timed out" else PATIENCE)
     site.handle = lambda request: (
         fault(request) if "/A" in request.path else request.answer(200, BODY + FEBRUARY.encode())
     )

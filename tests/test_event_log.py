@@ -125,7 +125,7 @@ def test_a_watcher_sees_a_run_as_it_goes(lake):
     with dg.DagsterInstance.from_config(str(find_dagster_home(lake.project))) as instance:
         instance.watch_event_logs(RUNS[0], None, lambda event, _: seen.append(event.dagster_event_type))
         eventful.materialize(instance, "2020-01-01", "2020-01-10", "success", RUNS[0])
-        wait_for(lambda: dg.DagsterEventType.RUN_SUCCESS in seen, "the watcher", 30)
+        wait_for(lambda: dg.DagsterEventType.RUN_SUCCESS in seen, "the watcher")
     assert seen.count(dg.DagsterEventType.ASSET_MATERIALIZATION) == 20
 
 

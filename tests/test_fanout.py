@@ -19,7 +19,7 @@ from daylake.orchestration.instance import find_dagster_home
 from daylake.orchestration.location import range_tags
 from tests.support.fans import one, take_calls, three, two
 from tests.support.webserver import serve, wait_for
-from tests.support.workspace import ROOT
+from tests.support.workspace import PATIENCE, ROOT
 
 DAY, NEXT = date(2024, 1, 1), date(2024, 1, 2)
 DAYS = dg.DailyPartitionsDefinition("2024-01-01")
@@ -97,14 +97,15 @@ def test_a_failing_id_stops_only_its_own_later_steps_and_only_it_runs_again(lake
     assert (rig.statuses("three"), list(rig.closed[DAY])) == ({"a": "M", "b": "M", "c": "M"}, ["a", "b", "c"])
 
 
+@pytest.mark.slow
 def test_an_id_that_hangs_or_kills_its_worker_fails_alone(lake, rig):
-    rig.change(timeout_seconds=3, attempts=1)
+    rig.change(timeout_seconds=20, attempts=1)
     rig.lists[DAY] = list("abcd")
     lake.write("faults/two-a", "hang")
     lake.write("faults/three-b", "crash")
     (problem,) = rig.run(DAY)
     assert (
-        "a on 2024-01-01 at two: it took longer than 3 s" in problem
+        "a on 2024-01-01 at two: it took longer than 20 s" in problem
         and "at three: its worker process died with exit code 7" in problem
     )
     assert rig.statuses("three") == {"a": "F", "b": "F", "c": "M", "d": "M"}
@@ -347,11 +348,9 @@ with s.open_store(fan) as store:
 """
     lake.write("faults/one-a", "hang")
     parent = lake.spawn("python", "-c", script)
-    wait_for((lake.folder / "calls").exists, "the worker", 60)
+    wait_for((lake.folder / "calls").exists, "the worker")
     workers = psutil.Process(parent.pid).children()
     parent.kill()
-    parent.communicate(timeout=20)
-    wait_for(
-        lambda: not any(one.is_running() and one.status() != "zombie" for one in workers), "their end", 20
-    )
+    parent.communicate(timeout=PATIENCE)
+    wait_for(lambda: not any(one.is_running() and one.status() != "zombie" for one in workers), "their end")
     assert workers

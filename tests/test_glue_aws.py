@@ -17,6 +17,7 @@ from glue_flow.inputs import list_inputs
 from glue_flow.request import Request
 from glue_flow.staging import CsvStager
 from tests.support.webserver import wait_for
+from tests.support.workspace import PATIENCE
 from tests.test_glue import APPS, ARTICLE, NINETEEN, PIECE, make_large
 
 
@@ -106,7 +107,7 @@ def test_a_cancel_stops_the_remote_run_and_a_crash_re_attaches(named, aws, how, 
     process = named.spawn("dagster", "job", "execute", "-m", "daylake.definitions", "-j", "demo_etl_job")
     wait_for(lambda: aws.calls["GetJobRun"], "the job")
     process.send_signal(how)
-    process.communicate(timeout=60)
+    process.communicate(timeout=PATIENCE)
     assert process.returncode != 0 and aws.calls["StartCrawler"] == 0
     aws.runs[0]["states"] = ["SUCCEEDED"]
     named.ok("run", "glue")
@@ -346,7 +347,7 @@ def test_a_piece_downloads_its_own_range_and_little_more(aws, tmp_path, monkeypa
     ],
 )
 def test_appflow_runs_first_and_only_its_success_lets_the_job_start(named, aws, states, trigger, error):
-    named.set(glue__appflow="crm", glue__timeout_seconds=2)
+    named.set(glue__appflow="crm", glue__timeout_seconds=2 if error == "Gave up" else PATIENCE)
     aws.flow_states, aws.flow_trigger = states, trigger
     result = named.call("run", "glue")
     assert (result.code, len(aws.runs)) == ((1, 0) if error else (0, 1)) and (error or "") in result.err

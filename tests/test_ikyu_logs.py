@@ -8,6 +8,7 @@ from pyarrow.parquet import ParquetFile
 from daylake.ingest import ingestion, tracker
 from ikyu_etl.logs import events, lines
 from tests.support.site import KEY, Event, at, key
+from tests.support.workspace import PATIENCE
 
 A, B, C, D, E = (
     Event(at(f"03-0{n + 1} 10:00"), "v", path=f"/{name}").line() for n, name in enumerate("abcde")
@@ -276,7 +277,7 @@ def test_after_any_mishaps_the_requests_are_what_the_logs_last_said(lake, seed, 
                 killed = lake.spawn(
                     "python", "-m", "tests.support.crashing", chance.randrange(1, 9), "run", "ikyu"
                 )
-                assert killed.wait(60) == -9
+                assert killed.wait(PATIENCE) == -9
                 lake.ok("upkeep")
             elif action == "clock":
                 with monkeypatch.context() as patch:

@@ -19,6 +19,7 @@ from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
 from tests.support.prices import JANUARY
+from tests.support.workspace import PATIENCE
 
 OPENS = "select ticker, date, open from stocks.silver order by all"
 LINES = "".join(f"{number},An ordinary line\n" for number in range(70_000))
@@ -241,7 +242,7 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed,
         elif action == "kill":
             write(ticker)
             killed = stocks.spawn("python", "-m", "tests.support.crashing", chance.randrange(1, 9), "run")
-            assert killed.wait(60) == -9
+            assert killed.wait(PATIENCE) == -9
             stocks.ok("upkeep")
         elif action == "clock":
             write(ticker)

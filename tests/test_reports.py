@@ -95,7 +95,7 @@ def test_a_deleted_report_is_made_again_and_its_link_opens_nothing_else(lake):
     (lake.home / "reports" / "key.html").symlink_to(lake.home / "format")
     server = lake.spawn("python", "-m", "daylake.cli.pages", lake.home / "reports", port, os.getpid())
     try:
-        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0, "the pages", 30)
+        wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0, "the pages")
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
             assert (
                 client.get(link).text == first.read_text() and "2021-03-01/index.html" in client.get("/").text

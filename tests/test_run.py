@@ -16,7 +16,7 @@ from daylake.project.plans import Plan, Selection, plan
 from daylake.storage import periods
 from daylake.transform import builder, stager
 from daylake.transform.planner import Goal
-from tests.support.workspace import days
+from tests.support.workspace import PATIENCE, days
 
 ORDERS = "day,id,v,note\n2024-01-30,a,1,x\n2024-01-31,b,2,y\n2024-02-01,c,3,z\n"
 SOURCE = "import daylake\norders = daylake.file_source('in', day='day', types={'v': 'int'}%s)"
@@ -92,7 +92,7 @@ def test_a_run_of_many_tables_shows_only_what_changed_or_failed(lake, shop):
 
 
 def test_tables_that_do_not_read_each_other_are_built_at_the_same_time(lake, shop, monkeypatch):
-    meeting, build = threading.Barrier(2, timeout=60), builder.build_table
+    meeting, build = threading.Barrier(2, timeout=PATIENCE), builder.build_table
 
     def meet(*given):
         if given[3].name in ("m.twice", "m.thrice"):
@@ -211,7 +211,7 @@ def test_ctrl_c_ends_the_tables_that_are_building_side_by_side(lake):
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)
     try:
-        process.communicate(timeout=60)
+        process.communicate(timeout=PATIENCE)
     finally:
         process.kill()
     assert process.returncode == 130 and not list((lake.home / "staging").iterdir())

@@ -79,7 +79,7 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
             "a build",
         )
     with run_services(lake, environment) as server:
-        wait_for(lambda: aws.list_keys("team/reports/2021-03-01/index.html"), "the report", 240)
+        wait_for(lambda: aws.list_keys("team/reports/2021-03-01/index.html"), "the report")
         wait_for(lambda: aws.list_keys("team/tables/mine/top/_delta_log"), "the model")
         wait_for(lambda: server.partitions("stocks.gold") == (56, 0), "the days")
     assert lake.digest(*SCHEMAS) == expected

@@ -16,6 +16,7 @@ from stock_pipeline.tables import GOLD
 from tests.support.prices import JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import free_port, wait_for
+from tests.support.workspace import PATIENCE
 
 
 def test_requests_side_by_side_never_read_each_others_views(monkeypatch):
@@ -44,11 +45,11 @@ def test_a_master_that_is_gone_or_a_cancel_leaves_the_tables_as_they_were(lake, 
     lake.set(engine="spark", spark__master=f"spark://127.0.0.1:{free_port()}", spark__timeout_seconds=5)
     process = lake.spawn("daylake", "run", "stocks")
     assert "Gave up on Spark" in process.communicate()[0] and process.returncode == 1
-    lake.set(spark__timeout_seconds=300)
+    lake.set(spark__timeout_seconds=2 * PATIENCE)
     process = lake.spawn("daylake", "run", "stocks")
     wait_for(lambda: any(one.name() == "java" for one in psutil.Process(process.pid).children()), "Spark")
     process.send_signal(signal.SIGINT)
-    process.communicate(timeout=60)
+    process.communicate(timeout=PATIENCE)
     assert process.returncode != 0 and lake.versions("stocks") == before
 
 

@@ -12,6 +12,7 @@ from daylake.storage.store import Store
 from daylake.storage.transaction import open_transaction
 from daylake.tables.declarations import Column, Table
 from tests.support.prices import GOLD, highest_opens, read_clean
+from tests.support.workspace import PATIENCE
 
 TABLE = Table(
     "test.things",
@@ -85,7 +86,7 @@ def test_runs_at_the_same_time_double_nothing(lake):
         lake.spawn("daylake", "run", "stocks", "--sample", "--from", first, "--to", last)
         for first, last in ranges
     ]
-    outputs = [process.communicate(timeout=300)[0] for process in processes]
+    outputs = [process.communicate(timeout=PATIENCE)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0, 0], outputs
     assert lake.rows(GOLD) == highest_opens(read_clean(lake.home / "sample" / "sources" / "stocks"))
 

@@ -56,7 +56,7 @@ def test_after_each_event_the_ui_agrees_with_the_status(lake):
                 return ours == theirs and all(ours[k.replace("__", ".")] == v for k, v in expected.items())
             return False
 
-        wait_for(agrees, step, 90)
+        wait_for(agrees, step)
 
     lake.ok("run", "stocks", "--sample", "--to", "2023-02-28")
     with serve(lake, "daylake", "dev") as server:

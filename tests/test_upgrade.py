@@ -15,7 +15,7 @@ from tests.support.leaks import find_leaks
 from tests.support.prices import FEBRUARY, GOLD, JANUARY
 from tests.support.release import unpack_release
 from tests.support.site import TOTALS, Booking, Event, at, key, use_site
-from tests.support.workspace import Workspace
+from tests.support.workspace import PATIENCE, Workspace
 
 SETTINGS = """stocks = { source = "prices", end = 2021-12-31 }
 glue.input = "csv"
@@ -89,7 +89,7 @@ def read_all(lake):
 @pytest.mark.parametrize("killed_at", [None, 2])
 def test_a_home_of_format_1_opens_and_goes_on(old, written, killed_at):
     if killed_at:
-        assert old.spawn("python", "-m", "tests.support.crashing", killed_at, "status").wait(60) == -9
+        assert old.spawn("python", "-m", "tests.support.crashing", killed_at, "status").wait(PATIENCE) == -9
     assert read_all(old) == written[1]
     runs = {run.run_id for run in Daemon(old).instance.get_runs()}
     old.ok("run")

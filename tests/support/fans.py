@@ -13,7 +13,7 @@ def _call(step, item):
     if kind == "once":
         fault.unlink()
     if kind == "hang":
-        time.sleep(600)
+        time.sleep(3600)
     if kind == "crash":
         os._exit(7)
     if kind:

@@ -28,7 +28,7 @@ def serve_mariadb():
             stderr=subprocess.DEVNULL,
         )
         try:
-            wait_for(create_database, "MariaDB", 60)
+            wait_for(create_database, "MariaDB")
             yield f"mysql://tester@127.0.0.1:{port}/site"
         finally:
             server.kill()

@@ -89,7 +89,7 @@ def _serve_seaweed(folder):
         *flags.split(),
         *(f"-{k}={v}" for k, v in ports.items()),
     ):
-        wait_for(lambda: is_open(ports["s3.port"]), "SeaweedFS", 60)
+        wait_for(lambda: is_open(ports["s3.port"]), "SeaweedFS")
         yield f"http://127.0.0.1:{ports['s3.port']}"
 
 
@@ -107,7 +107,7 @@ def serve_azurite(folder):
         "--silent",
     ]
     with start(folder, program, *flags, AZURITE_ACCOUNTS=f"tests:{AZURE_KEY}"):
-        wait_for(lambda: is_open(port), "Azurite", 60)
+        wait_for(lambda: is_open(port), "Azurite")
         headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
         signed = (
             "PUT"

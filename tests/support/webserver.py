@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from tests.support.workspace import BIN
+from tests.support.workspace import BIN, PATIENCE
 
 REPOSITORY = {"repositoryLocationName": "daylake.definitions", "repositoryName": "__repository__"}
 FINISHED = {"SUCCESS", "FAILURE", "CANCELED"}
@@ -29,11 +29,14 @@ def free_port():
     raise AssertionError
 
 
-def wait_for(find, what, seconds=180):
-    deadline = time.monotonic() + seconds
+def wait_for(find, what):
+    """Return the first true answer. After a slow look it rests as long, to leave the cores to the work."""
+    asked = time.monotonic()
+    deadline = asked + PATIENCE
     while not (found := find()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.3)
+        time.sleep(max(0.3, time.monotonic() - asked))
+        asked = time.monotonic()
     return found
 
 
@@ -47,7 +50,7 @@ class Webserver:
 
     def ask(self, query, **variables):
         answer = httpx.post(
-            f"{self.url}/graphql", json={"query": query, "variables": variables}, timeout=120
+            f"{self.url}/graphql", json={"query": query, "variables": variables}, timeout=PATIENCE
         ).json()
         assert "errors" not in answer, answer
         (data,) = answer["data"].values()
@@ -72,7 +75,7 @@ class Webserver:
         return self.ask(query, id=backfill)["status"]
 
     def finish_backfill(self, backfill):
-        wait_for(lambda: self.backfill_status(backfill) != "REQUESTED", "the backfill", 300)
+        wait_for(lambda: self.backfill_status(backfill) != "REQUESTED", "the backfill")
         return self.backfill_status(backfill)
 
     def launch(self, job, tags=None, assets=None, location="daylake.definitions"):
@@ -141,8 +144,8 @@ def serve(lake, *command, cwd=None):
     finally:
         process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(30)
+            process.wait(120)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         if sys.exc_info()[0]:
-            print((lake.folder / "webserver.log").read_text()[-5000:])
+            print((lake.folder / "webserver.log").read_text()[-30_000:])

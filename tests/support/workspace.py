@@ -23,6 +23,8 @@ from ikyu_etl.sample import locate
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
+PATIENCE = 900
+"""The seconds that a test waits for anything. It guards against a hang, so a busy machine must not reach it."""
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
@@ -95,7 +97,7 @@ class Workspace(contextlib.ExitStack):
 
     def execute(self, program, *arguments, **options):
         process = self.spawn(program, *arguments, **options)
-        output = process.communicate(timeout=300)[0]
+        output = process.communicate(timeout=PATIENCE)[0]
         assert process.returncode == 0, output
         return output
 
