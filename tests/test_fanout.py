@@ -17,6 +17,7 @@ from daylake.fanout.store import open_store
 from daylake.orchestration import retries
 from daylake.orchestration.instance import find_dagster_home
 from daylake.orchestration.location import range_tags
+from tests.support.dagster import Daemon
 from tests.support.fans import one, take_calls, three, two
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import PATIENCE, ROOT
@@ -305,6 +306,24 @@ def tick(rig, instance):
     definitions = rig.fan.definitions(DAYS)
     with dg.build_sensor_context(instance, definitions=definitions) as context:
         return definitions.resolve_sensor_def("fan_sensor").evaluate_tick(context)
+
+
+def test_scattered_days_share_their_runs_and_a_failure_reddens_no_day_between(lake, rig):
+    def read_statuses(name):
+        found = daemon.instance.get_status_by_partition(dg.AssetKey(["fan", name]), week, DAYS)
+        return "".join(found[day].value[0] if found[day] else "-" for day in week)
+
+    week = [f"2024-01-0{day}" for day in range(1, 8)]
+    rig.lists |= {DAY: ["a"], date(2024, 1, 4): ["b"]}
+    rig.change(watch=lambda: dict.fromkeys([*rig.lists, date(2024, 1, 7)], "1"))
+    daemon, definitions = Daemon(lake, catches_up=False), rig.fan.definitions(DAYS)
+    assert [daemon.tick("fan_sensor", definitions) for _ in range(4)] == [
+        [("fan_list", "2024-01-01", "2024-01-01", False)],
+        [("fan_steps", "2024-01-01_a", "2024-01-04_b", True)],
+        [("fan_close", "2024-01-01", "2024-01-01", True)],
+        "Waiting after a failure: list 2024-01-07.",
+    ]
+    assert (read_statuses("ids"), read_statuses(rig.fan.closing_name)) == ("M--M--F", "M--M---")
 
 
 def test_a_new_instance_learns_the_days_and_a_later_failure_turns_the_summary_red(lake, rig):

@@ -24,12 +24,17 @@ UNMAPPED = dg.SpecificPartitionsPartitionMapping([])
 Results = Iterator[dg.MaterializeResult[None]]
 
 
-class ListingConfig(dg.Config):
+class DaysConfig(dg.Config):
+    days: list[str] | None = None
+    """Work on these days, such as `2024-01-31`, in place of the run's partitions."""
+
+
+class ListingConfig(DaysConfig):
     afresh: bool = False
     """Make all the listed ids due again."""
 
 
-class ClosingConfig(dg.Config):
+class ClosingConfig(DaysConfig):
     """The options of a run that closes days."""
 
     keep_results: bool = False
@@ -37,10 +42,14 @@ class ClosingConfig(dg.Config):
 
 
 def _report_days(
-    context: dg.AssetExecutionContext, fan: FanOut, stage: Stage, work: Callable[[list[date]], DayResults]
+    context: dg.AssetExecutionContext,
+    config: DaysConfig,
+    fan: FanOut,
+    stage: Stage,
+    work: Callable[[list[date]], DayResults],
 ) -> Results:
     with run_step():
-        results, errors = work([*map(date.fromisoformat, context.partition_keys)])
+        results, errors = work([*map(date.fromisoformat, config.days or context.partition_keys)])
         events, states = [], read_days(fan)
         for day, shown in results.items():
             metadata, tags = (
@@ -68,7 +77,9 @@ def define_listing(
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def listing(context: dg.AssetExecutionContext, config: ListingConfig) -> Results:
-        yield from _report_days(context, fan, "list", lambda chosen: list_days(fan, chosen, config.afresh))
+        yield from _report_days(
+            context, config, fan, "list", lambda chosen: list_days(fan, chosen, config.afresh)
+        )
 
     return listing
 
@@ -89,7 +100,7 @@ def define_closing(
     )
     def closing(context: dg.AssetExecutionContext, config: ClosingConfig) -> Results:
         yield from _report_days(
-            context, fan, "close", partial(close_days, fan, keep_results=config.keep_results)
+            context, config, fan, "close", partial(close_days, fan, keep_results=config.keep_results)
         )
 
     return closing

@@ -11,10 +11,9 @@ from daylake.fanout import FanOut
 from daylake.fanout.planning import choose_ranges
 from daylake.fanout.store import open_store
 from daylake.orchestration.fanout.holdings import FanOutHoldings
-from daylake.orchestration.fanout.requests import request_closing, request_listing, request_steps
+from daylake.orchestration.fanout.requests import request_days, request_steps
 from daylake.orchestration.liveness import is_running
 from daylake.orchestration.retries import choose_due
-from daylake.tables.days import to_ranges
 
 
 def define_sensor(
@@ -60,10 +59,10 @@ def define_sensor(
             {name: tried for name, tried in json.loads(cursor).items() if name not in postponed}
         )
         requests = [request_steps(fan, *ends) for ends in choose_ranges(keys or [], wanted)]
-        requests += [
-            request_listing(fan, one) for one in to_ranges(d for d in versions if f"list {d}" in due)
-        ]
-        requests += [request_closing(fan, one) for one in to_ranges(d for d in states if f"close {d}" in due)]
+        if to_list := [day for day in versions if f"list {day}" in due]:
+            requests.append(request_days(fan, "list", to_list))
+        if to_close := [day for day in states if f"close {day}" in due]:
+            requests.append(request_days(fan, "close", to_close))
         idle = (
             f"Waiting after a failure: {', '.join(sorted(work)[:5])}."
             if work
