@@ -163,7 +163,7 @@ def test_a_failure_while_publishing_leaves_the_output_as_it_was(flow, monkeypatc
         "write",
         lambda self, name, content: 1 / 0 if "manifest" in name else write(self, name, content),
     )
-    assert "ZeroDivisionError in " in flow.fails("run", "glue")
+    assert "ZeroDivisionError: division by zero" in flow.fails("run", "glue")
     assert sorted((flow.home / "glue").rglob("*")) == before
 
 

@@ -3,8 +3,10 @@
 import os
 import random
 import signal
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from datetime import date, timedelta
 
 import pytest
@@ -14,12 +16,32 @@ from daylake.project.applying import apply
 from daylake.project.events import Built, Landed
 from daylake.project.plans import Plan, Selection, plan
 from daylake.storage import periods
-from daylake.transform import builder, stager
+from daylake.transform import builder, exports, stager
 from daylake.transform.planner import Goal
+from daylake.transform.settled import Settled
 from tests.support.workspace import PATIENCE, days
 
 ORDERS = "day,id,v,note\n2024-01-30,a,1,x\n2024-01-31,b,2,y\n2024-02-01,c,3,z\n"
 SOURCE = "import daylake\norders = daylake.file_source('in', day='day', types={'v': 'int'}%s)"
+STOPPING = """
+import os, pathlib, signal, threading, time, daylake, duckdb, pandas
+
+def stop():
+    os.kill(os.getpid(), signal.SIGINT)
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+@daylake.table(inputs={})
+def first():
+    BODY
+
+@daylake.table(inputs={})
+def second():
+    pathlib.Path("went on").touch()
+    return pandas.DataFrame({"n": [1]})
+"""
 
 
 @pytest.fixture
@@ -215,3 +237,69 @@ def test_ctrl_c_ends_the_tables_that_are_building_side_by_side(lake):
     finally:
         process.kill()
     assert process.returncode == 130 and not list((lake.home / "staging").iterdir())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Finalized(); time.sleep(3600)",
+        "threading.Timer(0.5, stop).start(); duckdb.sql('select sum(i % 7) from range(1e15::long) t (i)').fetchall()",
+    ],
+    ids=["in a finalizer", "in the function's own query"],
+)
+def test_ctrl_c_ends_the_run_wherever_it_lands(lake, body):
+    lake.write("models/m/tables.py", STOPPING.replace("BODY", body))
+    process = lake.spawn("daylake", "run")
+    try:
+        said = process.communicate(timeout=PATIENCE)[0]
+    finally:
+        process.kill()
+    assert (process.returncode, said.count("Error"), (lake.folder / "went on").exists()) == (130, 0, False)
+
+
+def fail_for(monkeypatch, owner, function, is_chosen):
+    """Make the function raise what no code expects, whenever its arguments are the chosen ones."""
+    original = getattr(owner, function)
+
+    def fail(*given):
+        if is_chosen(*given):
+            raise KeyError("ann@example.org")
+        return original(*given)
+
+    monkeypatch.setattr(owner, function, fail)
+
+
+@pytest.mark.parametrize(
+    ("owner", "function", "is_chosen"),
+    [
+        (stager.Stager, "stage", lambda self, _: self.table.name == "m.twice"),
+        (builder, "open_transaction", lambda _, table: table.name == "m.twice"),
+        (Settled, "holds", lambda _, graph, table: table.name == "m.twice"),
+    ],
+)
+def test_an_unforeseen_exception_fails_only_its_table_and_its_readers(
+    lake, shop, monkeypatch, owner, function, is_chosen
+):
+    with monkeypatch.context() as patch:
+        fail_for(patch, owner, function, is_chosen)
+        said = lake.fails("run")
+    assert "m.twice failed. " in said and "KeyError: 'ann@example.org'" in said
+    assert lake.one("select sum(v) from m.thrice") == 18 and not lake.snapshot("m.daily").ledger.days
+    lake.ok("run")
+    assert lake.one("select sum(v) from m.daily") == 12
+
+
+def test_an_unforeseen_exception_is_recorded_without_a_personal_value(lake, shop, monkeypatch):
+    lake.write("models/m/s.py", SOURCE % ", personal='note'")
+    fail_for(monkeypatch, stager.Stager, "stage", lambda self, _: self.table.name == "m.twice")
+    said = lake.fails("run"), lake.ok("status").out
+    assert all("KeyError" in one and "ann@" not in one for one in said)
+
+
+def test_an_unforeseen_exception_in_an_export_stops_no_other(lake, shop, monkeypatch):
+    lake.write("daylake.toml", '[exports.bi]\nurl = "sqlite:///bi.db"\ntables = ["m.daily", "m.thrice"]')
+    fail_for(monkeypatch, exports, "_note_copies", lambda _, export, *rest: export.table == "m.daily")
+    assert "m.daily_in_bi failed. " in lake.fails("run")
+    with closing(sqlite3.connect("bi.db")) as copy:
+        assert copy.execute("select sum(v) from m_thrice").fetchall() == [(18,)]
+    assert "KeyError" in lake.ok("status").out

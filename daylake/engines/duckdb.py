@@ -62,7 +62,7 @@ class DuckDBEngine:
         """Make the rows readable under this name."""
         parts = [identifier(part) for part in name.split(".")]
         schema = f"create schema if not exists {parts[0]}; " if len(parts) > 1 else ""
-        self.connection.execute(f"{schema}create or replace view {'.'.join(parts)} as {select_rows(files)}")
+        self.fetch(f"{schema}create or replace view {'.'.join(parts)} as {select_rows(files)}")
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         try:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import groupby
 
-from daylake.errors import DaylakeError, TransientError
+from daylake.errors import DaylakeError, TransientError, to_failure
 from daylake.project.events import Built, Checked, Copied, Event, Landed, Stepped
 from daylake.project.landing import finish_scrubs, ingest_sources
 from daylake.project.loading import Project
@@ -74,8 +74,8 @@ def _run_flows(project: Project, plan: Plan) -> Iterator[Stepped]:
             try:
                 for window in _choose_windows(project, pipeline, goals[0], plan.window):
                     yield from _run_steps(project, pipeline, plan.steps, window)
-            except DaylakeError as error:
-                yield Stepped(pipeline.step_names[0], [error])
+            except Exception as error:
+                yield Stepped(pipeline.step_names[0], [to_failure(error, pipeline.name)])
             project.follow_columns(table.name for table in pipeline.tables)
 
 
@@ -129,8 +129,8 @@ def _export(project: Project, plan: Plan) -> Iterator[Copied]:
                 yield Copied(
                     export.name, days=run_export(project.store, export, table, again) if is_due else ()
                 )
-            except DaylakeError as error:
-                yield Copied(export.name, [error])
+            except Exception as error:
+                yield Copied(export.name, [to_failure(error, export.name)])
 
 
 def _list_days(project: Project, table: str, window: Window | None) -> Sequence[date]:

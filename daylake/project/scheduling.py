@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date
 from functools import partial
 
-from daylake.errors import DaylakeError, MemoryLimitError
+from daylake.errors import DaylakeError, MemoryLimitError, to_failure
 from daylake.project.events import Built
 from daylake.project.loading import Project
 from daylake.tables.days import Window
@@ -117,8 +117,8 @@ class _Pass:
             else:
                 self.running[pool.submit(self._prepare(name))] = name
                 return
-        except DaylakeError as error:
-            built = Built(name, [error])
+        except Exception as error:
+            built = Built(name, [to_failure(error, name)])
         yield self._finish(built)
 
     def _collect(self) -> Iterator[Built]:
@@ -150,11 +150,12 @@ class _Pass:
 
     def _build(self, graph: Graph, name: str, goal: Goal, scope: Scope | None) -> Built:
         from daylake.transform.builder import build_table
+        from daylake.transform.privacy import fail_safely
 
         try:
             found = build_table(graph, self.engines, self.settled, graph.tables[name], goal, scope)
-        except DaylakeError as error:
-            return Built(name, [error])
+        except Exception as error:
+            return Built(name, [fail_safely(error, graph, graph.tables[name])])
         return Built(name, found.errors, found.days, found.changed, found.is_waiting and goal.days == "all")
 
     def _find_scopes(self, schema: str) -> dict[str, Scope]:

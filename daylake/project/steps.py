@@ -1,11 +1,10 @@
 """What the store remembers of each step of a flow, which has no ledger to say that it ran."""
 
 import secrets
-import traceback
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from daylake.errors import DaylakeError
+from daylake.errors import to_failure
 from daylake.project.events import Stepped
 from daylake.project.pipelines import Step
 from daylake.storage.metadata import dump_metadata
@@ -37,7 +36,7 @@ def run_step(store: Store, name: str, step: Step, window: Window) -> Stepped:
     try:
         metadata = step.run(window)
     except Exception as caught:
-        error = caught if isinstance(caught, DaylakeError) else _explain(caught)
+        error = to_failure(caught, name)
         last = read_step(store, name)
         store.write_state(
             name, replace(last, failed=tuple(sorted(days.union(last.failed))), cause=str(error))
@@ -50,9 +49,3 @@ def run_step(store: Store, name: str, step: Step, window: Window) -> Stepped:
         name, StepRecord(versions, dump_metadata(metadata), failed, last.cause if failed else "")
     )
     return Stepped(name, metadata=metadata, version=version)
-
-
-def _explain(error: Exception) -> DaylakeError:
-    """A step may be anybody's code. Whatever it raises fails that step, and the rest of the run goes on."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return DaylakeError(f"{type(error).__name__} in {frame.filename}, line {frame.lineno}: {error}")

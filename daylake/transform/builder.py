@@ -17,7 +17,7 @@ from daylake.transform import planner
 from daylake.transform.engines import Engines
 from daylake.transform.graph import Failed, Graph, LakeState
 from daylake.transform.planner import Goal, Scope
-from daylake.transform.privacy import explain_safely
+from daylake.transform.privacy import explain_safely, fail_safely
 from daylake.transform.settled import Settled
 from daylake.transform.stager import Stager
 from daylake.transform.status import describe_last_change
@@ -93,8 +93,8 @@ class _TableBuild:
             try:
                 outcome = self._build(days)
                 break
-            except DaylakeError as error:
-                errors.append(error)
+            except Exception as error:
+                errors.append(fail_safely(error, self.state.graph, self.table))
                 bad = error.days & days if isinstance(error, BadDaysError) else set()
                 failed |= days if not bad or self.is_indivisible else bad
                 if not bad or self.is_indivisible or self.scope.forced or len(errors) == MAX_FAULTS:

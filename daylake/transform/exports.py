@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import ClassVar, Protocol
 
-from daylake.errors import DaylakeError
+from daylake.errors import to_failure
 from daylake.storage.ledger import EMPTY, Ledger
 from daylake.storage.locks import lock
 from daylake.storage.snapshots import open_snapshot
@@ -130,7 +130,8 @@ def is_behind(store: Store, export: Export, table: Table, ask: bool = False) -> 
         return True
     try:
         return ask and bool(_find_lacking(export.open(snapshot.stored), snapshot.ledger))
-    except DaylakeError:
+    except Exception:
+        # Loading it meets the same fault, and records it.
         return True
 
 
@@ -154,8 +155,9 @@ def run_export(store: Store, export: Export, table: Table, rebuilt: Collection[d
                 log.info("%s: loading %s into %s", table.name, describe(days), export.target)
                 contents = {day: str(ledger.days.get(day, EMPTY).content) for day in sorted(days)}
                 destination.replace(snapshot.files(to_ranges(days)), contents)
-        except DaylakeError as error:
+        except Exception as caught:
+            error = to_failure(caught, export.name, any(column.personal for column in table.columns))
             store.write_state(export.name, replace(last, error=str(error), tried_at=time.time()))
-            raise
+            raise error from None
         store.write_state(export.name, Exported(describe_version(export, ledger), None, time.time()))
     return days

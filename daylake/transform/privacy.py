@@ -5,8 +5,8 @@ import re
 import duckdb
 
 from daylake.engines.duckdb import explain_error
-from daylake.errors import DaylakeError, QuotingError
-from daylake.tables.declarations import Table
+from daylake.errors import DaylakeError, QuotingError, to_failure
+from daylake.tables.declarations import Column, Table
 from daylake.transform.graph import Graph
 
 _NOTE = "(the rest of the message is left out, as it may quote a personal value; {} shows it)"
@@ -18,10 +18,19 @@ _SPARK_CONDITION = re.compile(r".*?\[[A-Z][A-Z_.]+\]", re.DOTALL)
 """Spark names the kind of a failed query in brackets, and goes on with the value."""
 
 
+def _list_columns(graph: Graph, table: Table) -> list[Column]:
+    read = [table, *(graph.tables[source.table] for source in table.inputs)]
+    return [column for one in read for column in one.columns]
+
+
+def fail_safely(error: Exception, graph: Graph, table: Table) -> DaylakeError:
+    """Return any exception as the table's failure. An unforeseen one quotes nothing that may be personal."""
+    return to_failure(error, table.name, any(column.personal for column in _list_columns(graph, table)))
+
+
 def explain_safely(error: DaylakeError | duckdb.Error, graph: Graph, table: Table) -> str:
     """Say why computing the table failed. If it reads a personal column, no value of a row is quoted."""
-    read = [table, *(graph.tables[source.table] for source in table.inputs)]
-    columns = [column for one in read for column in one.columns]
+    columns = _list_columns(graph, table)
     text = explain_error(error) if isinstance(error, duckdb.Error) else str(error)
     if not any(column.personal for column in columns) or isinstance(error, _WITHOUT_VALUES):
         return text

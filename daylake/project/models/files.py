@@ -2,7 +2,6 @@
 
 import re
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from daylake.code import fingerprint_files
-from daylake.errors import DaylakeError, QuotingError
+from daylake.errors import DaylakeError, QuotingError, explain_exception
 from daylake.ingest.declarations import OwnSource
 from daylake.project.models.decorator import PandasTable
 
@@ -162,15 +161,3 @@ def _run_python(folder: Path, path: Path) -> tuple[dict[str, Any], str]:
     searched = [Path(entry).absolute() for entry in sys.path if not entry.startswith(sys.prefix)]
     roots = [entry for entry in searched if entry.is_relative_to(folder.parent)]
     return vars(module), fingerprint_files(files, [folder.parent, *roots])
-
-
-def explain_exception(error: BaseException, path: Path) -> tuple[str, str]:
-    """Say what went wrong in a user's Python file: first its line and kind, then the exception's own text."""
-    lines = [
-        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-    ]
-    line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
-    place = f"line {line}: " if line else ""
-    if isinstance(error, DaylakeError):
-        return f"{place}{error}", ""
-    return f"{place}{type(error).__name__}", error.msg if isinstance(error, SyntaxError) else str(error)

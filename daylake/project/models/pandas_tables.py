@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from daylake.errors import DaylakeError, QuotingError
+from daylake.errors import DaylakeError, QuotingError, explain_exception
 from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.project.models.decorator import PandasTable
-from daylake.project.models.files import Model, explain_exception
+from daylake.project.models.files import Model
 from daylake.tables.declarations import Column, Input, Origin, Table, TableFiles
 
 
