@@ -120,6 +120,7 @@ def test_a_header_line_counts_in_any_comment_before_the_sql(header):
         ("key = id", "`-- key: id`"),
         ("reads m.t before=3", "`-- reads: m.t before=3`"),
         ("materialized: table", "The lines that it can have"),
+        *((f"{word}: v > 0", "checks nothing") for word in ("audit", "Audits", "audt", "aduit", "check")),
     ],
 )
 def test_a_header_line_that_looks_meant_is_an_error(line, hint):
@@ -129,7 +130,15 @@ def test_a_header_line_that_looks_meant_is_an_error(line, hint):
 
 @pytest.mark.parametrize(
     "line",
-    ["Note: in dollars", "See https://example.org/a", "Key figures", "key figures of a day", "day totals"],
+    [
+        "Note: in dollars",
+        "Author: Ann",
+        "Audited: in May",
+        "See https://example.org/a",
+        "Key figures",
+        "key figures of a day",
+        "day totals",
+    ],
 )
 def test_prose_stays_the_description(line):
     assert declare(f"-- {line}\nfrom m.t").description == line

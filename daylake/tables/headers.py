@@ -16,6 +16,8 @@ _MEANT_FOR = {
     "": ("materialized", "materialised", "materialization", "incremental strategy"),
 }
 """Words from other tools, under the word that daylake has for them, if any."""
+_FOR_AUDITS = ("audit", "audits", "check", "checks")
+"""The words with which other tools declare audits in a model's header."""
 _NAMES = r'(?!\d)[\w."]+(\s*,\s*[\w."]+)*'
 _VALUES = {
     "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|unchecked))+",
@@ -56,6 +58,11 @@ def read_header(sql: str, words: Collection[str]) -> Header:
             known = ", ".join(f"`-- {one}:`" for one in words)
             hint = f"Did you mean `-- {meant}:`?" if meant else f"The lines that it can have are {known}."
             raise DaylakeError(f"its header has `-- {word}:`. {hint}")
+        elif colon and "key" in words and _find_close(word, _FOR_AUDITS):
+            raise DaylakeError(
+                f"its header has `-- {word}:`, which checks nothing. "
+                "Write the audit as a query for bad rows, in a file of the schema's folder `audits`."
+            )
         elif mended := _add_colon(text, words):
             raise DaylakeError(f"its header has `-- {text}`. Did you mean `-- {mended}`?")
         else:
@@ -79,6 +86,11 @@ def _find_meant(word: str, words: Collection[str]) -> str | None:
     for meant, others in _MEANT_FOR.items():
         if re.sub(r"[\s_-]+", " ", word) in others:
             return meant if meant in words else ""
+    return _find_close(word, words)
+
+
+def _find_close(word: str, words: Collection[str]) -> str | None:
+    """Return the one of these words that this is, but for a slip of the keys."""
     swapped = [one for one in words if sorted(one) == sorted(word)]
     return next(iter(swapped or get_close_matches(word, words, n=1, cutoff=0.85)), None)
 
