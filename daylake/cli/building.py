@@ -9,6 +9,7 @@ import typer
 from daylake.cli import output, terminal
 from daylake.cli.options import Config, Sample, open_project
 from daylake.tables.days import parse_window
+from daylake.tables.declarations import schema_of
 
 if TYPE_CHECKING:
     from daylake.project.loading import Project
@@ -54,7 +55,7 @@ def _explain(project: "Project", planned: "Plan", asked: str) -> None:
     from daylake.project.status import explain, foresee
 
     goals = {name: goal for name, goal in {**planned.steps, **planned.tables}.items() if goal.days != "stale"}
-    pipelines = project.select({name.partition(".")[0] for name in goals})
+    pipelines = project.select({schema_of(name) for name in goals})
     state, foreseen = foresee(project, pipelines, unread_too=True)
     for pipeline in pipelines:
         own = [goal for name, goal in goals.items() if name.startswith(f"{pipeline.name}.")]

@@ -12,6 +12,7 @@ import typer
 from daylake.cli import output, terminal
 from daylake.cli.options import AsOf, Config, Names, Sample, open_project
 from daylake.errors import DaylakeError
+from daylake.tables.declarations import schema_of
 
 
 class Format(StrEnum):
@@ -71,7 +72,7 @@ def status(
     leftovers = {
         name: one.describe()
         for name, one in list_leftovers(project).items()
-        if not names or name.partition(".")[0] in names
+        if not names or schema_of(name) in names
     }
     if style is Format.JSON:
         listed = [{"name": name, "ok": not one.faults, **asdict(one)} for name, one in found.items()]

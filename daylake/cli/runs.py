@@ -18,6 +18,7 @@ from daylake.project.plans import Plan
 from daylake.project.status import read_pipeline_status, remark_on_pipeline
 from daylake.services.databricks.sessions import PIPES
 from daylake.tables.days import describe
+from daylake.tables.declarations import schema_of
 
 MANY_TABLES = 25
 """A run that builds more tables shows only those that changed or failed."""
@@ -86,7 +87,7 @@ def _count_tables(project: Project, planned: Plan) -> int:
 def print_outcome(project: Project, planned: Plan, outcome: Outcome, names_tables: bool) -> bool:
     """Print the tables that were asked for and every error, and send alerts. Return whether all went well."""
     asked = {name for name, goal in {**planned.steps, **planned.tables}.items() if goal.is_asked}
-    schemas, state = {name.partition(".")[0] for name in asked}, project.graph.read()
+    schemas, state = {schema_of(name) for name in asked}, project.graph.read()
     if is_brief := names_tables or _count_tables(project, planned) > MANY_TABLES:
         _print_changes(project, outcome)
     for name, pipeline in project.pipelines.items():

@@ -18,9 +18,9 @@ from daylake.project.loading import Project
 from daylake.project.models.files import Broken
 from daylake.project.pipelines import Flow, Pipeline, Step
 from daylake.project.plans import Plan
-from daylake.project.status import list_freshness_checks
+from daylake.project.status import list_schema_checks
 from daylake.tables.days import describe
-from daylake.tables.declarations import Table
+from daylake.tables.declarations import Table, schema_of
 from daylake.transform.checks import list_checks
 from daylake.transform.exports import Export
 from daylake.transform.planner import Goal, write_recipe
@@ -66,7 +66,7 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
     ]
     checks += [
         dg.AssetCheckSpec(c.name, asset=location.key(c.table), description=c.description)
-        for c in [*pipeline.checks, *list_freshness_checks(location.project, pipeline)]
+        for c in list_schema_checks(location.project, pipeline)
     ]
 
     @dg.multi_asset(
@@ -138,7 +138,7 @@ def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
             f"The copy of {export.table} in {export.target}. Only days that it lacks are loaded."
         ),
         deps=[location.key(export.table)],
-        group_name=export.table.partition(".")[0],
+        group_name=schema_of(export.table),
         kinds={"sql"},
         tags=location.describe_tags(),
     )
@@ -210,7 +210,7 @@ def define_broken(location: Location, name: str, broken: Broken) -> dg.AssetsDef
     @dg.asset(
         key=location.key(name),
         description=f"**Broken.** Mend it, then reload the definitions.\n\n```text\n{broken}\n```",
-        group_name=name.partition(".")[0],
+        group_name=schema_of(name),
         tags={"broken": ""},
         backfill_policy=SINGLE_RUN,
     )

@@ -19,6 +19,7 @@ from daylake.orchestration.sync import define_sync
 from daylake.orchestration.upkeep import define_upkeep
 from daylake.project.loading import Project, load_project
 from daylake.project.pipelines import Pipeline
+from daylake.tables.declarations import schema_of
 
 SAMPLE_VARIABLE = "_DAYLAKE_SAMPLE"
 """The variable by which `daylake dev --sample` tells the processes that it starts."""
@@ -70,7 +71,7 @@ def define_pipeline(location: Location, pipeline: Pipeline) -> dg.Definitions:
     broken = [
         assets.define_broken(location, name, one)
         for name, one in project.broken.items()
-        if name.partition(".")[0] == pipeline.name
+        if schema_of(name) == pipeline.name
     ]
     exports = [assets.define_export(location, export) for export in pipeline.exports]
     export_jobs = (

@@ -16,11 +16,11 @@ from daylake.orchestration.metadata import describe_day, describe_rejects, descr
 from daylake.orchestration.reconciler import DATA_VERSION, Holding, Judged, Subject, digest
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
-from daylake.project.status import list_freshness_checks
+from daylake.project.status import list_freshness_checks, list_schema_checks
 from daylake.project.steps import read_step
 from daylake.storage.ledger import EMPTY
 from daylake.tables.declarations import Table
-from daylake.transform.checks import Verdict, list_checks, recall_audits
+from daylake.transform.checks import Verdict, list_checks, recall_audits, rerun_audit
 from daylake.transform.due import assess
 from daylake.transform.exports import Export, read_exported
 from daylake.transform.planner import write_recipe
@@ -149,6 +149,16 @@ class Holdings:
         details = {**describe_table(self.location, self.state, table, days[-1]), **last.metadata}
         return [*earlier, dg.AssetMaterialization(key, last.description, details, last.partition, last.tags)]
 
+    def judge_audits(self, table: Table, anew: bool = False) -> dict[str, Judged]:
+        """Return the table's audits as its builds left them. With `anew`, run those that passed again."""
+        recalled, judged = recall_audits(self.state, table), {}
+        for audit in list_checks(table):
+            verdict = recalled[audit.name]
+            if anew and verdict.passed and self.state.is_readable(table.name):
+                verdict = rerun_audit(self.state, table, audit, self.project.settings.memory_mb)
+            judged[audit.name] = Judged(verdict, audit.blocking)
+        return judged
+
     def _read_state(self, table: Table) -> Holding:
         """Add the table's failures and checks to its versions."""
         state, is_partitioned = self.state, self.location.is_partitioned(table.name)
@@ -159,13 +169,9 @@ class Holdings:
             return [str(day) for day in days if day in partitions] if is_partitioned else [WHOLE][: len(days)]
 
         if state.ledger(table.name).days or failure.days:
-            recalled = recall_audits(state, table)
-            checks = {
-                audit.name: Judged(recalled[audit.name], audit.blocking) for audit in list_checks(table)
-            }
+            checks = self.judge_audits(table)
         if state.ledger(table.name).days:
-            pipeline = self.project.pipelines[table.schema]
-            for check in [*pipeline.checks, *list_freshness_checks(self.project, pipeline)]:
+            for check in list_schema_checks(self.project, self.project.pipelines[table.schema]):
                 if check.table == table.name:
                     checks[check.name] = Judged(check.judge(state), check.fails_run)
         failed = name(self.assess(table.schema)[table.name].failed) if failure.days else []

@@ -13,7 +13,7 @@ from daylake.orchestration.lake import Lake
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.tables.days import DAY, NO_DAYS, Window
-from daylake.tables.declarations import Input, Table
+from daylake.tables.declarations import Input, Table, schema_of
 from daylake.transform.graph import Calendars
 
 _FIRST, _LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
@@ -90,7 +90,7 @@ class Location:
         reads = self._reads[table.schema, name]
         if any(source.is_whole for source in reads):
             return dg.AllPartitionMapping()
-        ours, theirs = self.calendars[table.schema], self.calendars[name.partition(".")[0]]
+        ours, theirs = self.calendars[table.schema], self.calendars[schema_of(name)]
         if ours.timezone != theirs.timezone:
             return dg.IdentityPartitionMapping()
         # Dagster clips an offset at the first and last partition.

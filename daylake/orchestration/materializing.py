@@ -20,9 +20,9 @@ from daylake.project.applying import apply
 from daylake.project.events import Built, Checked, Landed
 from daylake.project.loading import Project
 from daylake.project.plans import Plan
-from daylake.project.status import FRESHNESS_CHECK, list_freshness_checks
+from daylake.project.status import FRESHNESS_CHECK, list_schema_checks
 from daylake.storage.locks import lock
-from daylake.transform.checks import Verdict, list_checks, recall_audits, rerun_audit
+from daylake.transform.checks import Verdict
 from daylake.transform.planner import Goal
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
@@ -191,29 +191,21 @@ class Materializer:
 
     def _judge(self, keys: Collection[dg.AssetKey]) -> Iterator[tuple[str, str, Judged]]:
         """A table that the run has not built is audited anew."""
-        project, state = self.project, self.project.graph.read()
+        project, holdings = self.project, Holdings(self.location, self.project)
         for source in project.graph.list_sources(self.schema):
             ingested = read_ingested(project.store, source)
             yield source.table.name, SOURCE_CHECK, judge_refusals(ingested.problems, ingested.counts)
         for table in project.graph.list_built(self.schema):
             if self.location.key(table.name) in keys:
-                recalled = recall_audits(state, table)
-                for audit in list_checks(table):
-                    verdict = recalled[audit.name]
-                    if table.name not in self.selected and verdict.passed and state.is_readable(table.name):
-                        verdict = rerun_audit(state, table, audit, project.settings.memory_mb)
+                is_other = table.name not in self.selected
+                for name, (verdict, blocks) in holdings.judge_audits(table, anew=is_other).items():
                     # Days that failed in another run do not fail this one.
-                    is_ours = table.name in self.unfinished or table.name not in self.selected
-                    yield (
-                        table.name,
-                        audit.name,
-                        Judged(verdict, audit.blocking and (is_ours or verdict.passed)),
-                    )
-        pipeline = project.pipelines[self.schema]
-        for check in [*pipeline.checks, *list_freshness_checks(project, pipeline)]:
+                    is_ours = is_other or table.name in self.unfinished
+                    yield table.name, name, Judged(verdict, blocks and (is_ours or verdict.passed))
+        for check in list_schema_checks(project, project.pipelines[self.schema]):
             if self.location.key(check.table) in keys:
                 known = self.verdicts.get((check.table, check.name))
-                verdict = known or check.judge(state)
+                verdict = known or check.judge(holdings.state)
                 if check.fails_run and not verdict.passed and not known:
                     self.errors.append(DaylakeError(verdict.description))
                 yield check.table, check.name, Judged(verdict, check.fails_run)

@@ -13,6 +13,7 @@ from daylake.project.plans import Plan
 from daylake.project.scheduling import build_tables, clip
 from daylake.project.steps import run_step
 from daylake.tables.days import NO_DAYS, Window
+from daylake.tables.declarations import schema_of
 from daylake.transform.checks import recall_audits
 from daylake.transform.exports import is_behind, run_export
 from daylake.transform.planner import Goal
@@ -45,9 +46,9 @@ def apply(project: Project, plan: Plan) -> Iterator[Event]:
 
 def _land(project: Project, plan: Plan) -> Iterator[Landed]:
     """The sources of one schema are read together, so that they can share a database's snapshot."""
-    for schema, names in groupby(sorted(plan.sources, key=_name_schema), _name_schema):
+    for schema, names in groupby(sorted(plan.sources, key=schema_of), schema_of):
         sources = [project.graph.sources[name] for name in names]
-        goals = {name: goal for name, goal in plan.tables.items() if _name_schema(name) == schema}
+        goals = {name: goal for name, goal in plan.tables.items() if schema_of(name) == schema}
         window = plan.window if all(goal.days == "window" for goal in goals.values()) else None
         found = ingest_sources(
             project,
@@ -62,10 +63,6 @@ def _land(project: Project, plan: Plan) -> Iterator[Landed]:
         for name, ingested in found.items():
             kind = TransientError if ingested.is_transient else DaylakeError
             yield Landed(name, [*map(kind, ingested.problems)], not ingested.error)
-
-
-def _name_schema(name: str) -> str:
-    return name.partition(".")[0]
 
 
 def _run_flows(project: Project, plan: Plan) -> Iterator[Stepped]:
@@ -105,7 +102,7 @@ def _run_steps(
 
 def _check(project: Project, built: Collection[str], planned: Collection[str]) -> Iterator[Checked]:
     """Yield what the warning audits found, and run the checks across tables of each schema that changed."""
-    state, schemas = project.graph.read(), set(map(_name_schema, built))
+    state, schemas = project.graph.read(), set(map(schema_of, built))
     for table in (table for name, table in project.graph.tables.items() if name in built):
         if warns := [audit.name for audit in table.audits if not audit.blocking]:
             verdicts = recall_audits(state, table)

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from daylake.errors import DaylakeError
 from daylake.project.pipelines import Setup
-from daylake.tables.declarations import Table
+from daylake.tables.declarations import Table, schema_of
 from daylake.transform.exports import Copy, Destination, Export
 
 POSTGRES_NAME_BYTES = 63
@@ -76,14 +76,14 @@ def empty_copy(setup: Setup, exports: Iterable[Export], copy: Copy, shipped: Tab
 
 def list_configured(setup: Setup, tables: Collection[str], broken: Collection[str]) -> list[Export]:
     """Those of the setting `exports`. `schema.table` goes to `schema_table`."""
-    exports, suspect = [], {name.partition(".")[0] for name in broken}
+    exports, suspect = [], {schema_of(name) for name in broken}
     for place, options in () if setup.is_sample else setup.settings.exports.items():
         for name in dict.fromkeys(map(str.lower, options.tables)):
             if name in tables:
                 target = ".".join(filter(None, [options.into, name.replace(".", "_")]))
                 url, setting = options.url.get_secret_value(), f"exports.{place}.url"
                 exports.append(export_to_database(setup, name, place, url, target, setting, is_chosen=False))
-            elif name.partition(".")[0] not in suspect:
+            elif schema_of(name) not in suspect:
                 close = "".join(f" Did you mean {one}?" for one in get_close_matches(name, tables, n=1))
                 raise DaylakeError(
                     f"The setting exports.{place}.tables names {name}, which is no table.{close}"

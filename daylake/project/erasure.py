@@ -17,7 +17,7 @@ from daylake.storage import maintenance, scrubbing
 from daylake.storage.ledger import load_declaration
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.states import list_states
-from daylake.tables.declarations import Table
+from daylake.tables.declarations import Table, schema_of
 from daylake.tables.sql import identifier, literal
 from daylake.transform.due import assess
 from daylake.transform.exports import Exported, forget_copy, list_copies
@@ -137,7 +137,7 @@ def _find_reached(project: Project, pipeline: Pipeline, pasts: Mapping[str, Sequ
     reads = {name: {one.table for table in past for one in table.inputs} for name, past in pasts.items()}
     personal = {name for name, past in pasts.items() if any(map(_is_personal, past))}
     stored = {table.name: table for table in list_stored(project) if table.name in pasts}
-    more = {name for name in stored if name.partition(".")[0] == pipeline.name}
+    more = {name for name in stored if schema_of(name) == pipeline.name}
     more |= {name for name in personal if reads[name] and not reads[name] & personal}
     names: list[str] = []
     while more:
@@ -193,7 +193,7 @@ def _empty_former_copies(
 
 def _correct(project: Project, schemas: Collection[str]) -> list[str]:
     """Rebuild and export what has become stale in these schemas, and return what went wrong."""
-    planned = plan_corrections(project, [name for name in project.reads if name.partition(".")[0] in schemas])
+    planned = plan_corrections(project, [name for name in project.reads if schema_of(name) in schemas])
     fanned = {pipeline.result for pipeline in project.pipelines.values() if pipeline.fan_out}
     tables = {name: goal for name, goal in planned.tables.items() if name not in fanned}
     return [str(error) for event in apply(project, replace(planned, tables=tables)) for error in event.errors]

@@ -6,6 +6,7 @@ from datetime import date
 
 from daylake.errors import DaylakeError
 from daylake.project.pipelines import Metadata
+from daylake.tables.declarations import schema_of
 from daylake.transform.checks import Verdict
 
 
@@ -19,7 +20,7 @@ class Event:
 
     @property
     def schema(self) -> str:
-        return self.name.partition(".")[0]
+        return schema_of(self.name)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from daylake.errors import DaylakeError
 from daylake.project.loading import Project
 from daylake.tables.days import Window
+from daylake.tables.declarations import schema_of
 from daylake.transform.planner import Goal
 
 
@@ -57,7 +58,7 @@ def plan(project: Project, selection: Selection) -> Plan:
     schemas = {one.name for one in project.select(words)} if words or not tables else set()
     named = tables | _list_in(reads, schemas)
     # A schema brings along the whole of each schema that it reads, and a table only the tables that it reads.
-    while more := {name.partition(".")[0] for name in _reach(reads, _list_in(reads, schemas))} - schemas:
+    while more := {schema_of(name) for name in _reach(reads, _list_in(reads, schemas))} - schemas:
         schemas |= more
     needed = _reach(reads, tables) | _list_in(reads, schemas)
     is_forced = selection.force or selection.window is not None
@@ -95,7 +96,7 @@ def _complete(project: Project, goals: Mapping[str, Goal], started: Plan) -> Pla
 
 
 def _list_in(names: Collection[str], schemas: Collection[str]) -> set[str]:
-    return {name for name in names if name.partition(".")[0] in schemas}
+    return {name for name in names if schema_of(name) in schemas}
 
 
 def _reach(edges: Mapping[str, Collection[str]], names: Collection[str]) -> set[str]:

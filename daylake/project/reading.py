@@ -9,7 +9,7 @@ from daylake.errors import DaylakeError
 from daylake.project.loading import Project, load_project
 from daylake.storage.snapshots import APPLICATION, Snapshot, open_snapshot
 from daylake.tables.days import parse_window
-from daylake.tables.declarations import Table, TableFiles
+from daylake.tables.declarations import Table, TableFiles, schema_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,13 +21,11 @@ log = logging.getLogger(__name__)
 
 def list_table_names(project: Project) -> list[str]:
     """It leaves out what is still stored of a model that has been deleted."""
-    broken_python = {
-        name.partition(".")[0] for name, one in project.broken.items() if one.file.endswith(".py")
-    }
+    broken_python = {schema_of(name) for name, one in project.broken.items() if one.file.endswith(".py")}
     stored = (
         name
         for name in project.store.list_tables()
-        if name in project.broken or name.partition(".")[0] in broken_python
+        if name in project.broken or schema_of(name) in broken_python
     )
     return sorted({*project.graph.tables, *stored})
 

@@ -11,6 +11,7 @@ from daylake.errors import DaylakeError, MemoryLimitError, to_failure
 from daylake.project.events import Built
 from daylake.project.loading import Project
 from daylake.tables.days import Window
+from daylake.tables.declarations import schema_of
 from daylake.transform import planner
 from daylake.transform.calendars import Calendar
 from daylake.transform.due import assess
@@ -145,7 +146,7 @@ class _Pass:
 
     def _prepare(self, name: str, alone: bool = False) -> partial[Built]:
         goal = replace(self.goals[name], retry=True) if alone else self.goals[name]
-        scope = None if goal.days == "all" else self._find_scopes(name.partition(".")[0])[name]
+        scope = None if goal.days == "all" else self._find_scopes(schema_of(name))[name]
         return partial(self._build, self.project.graph, name, goal, scope)
 
     def _build(self, graph: Graph, name: str, goal: Goal, scope: Scope | None) -> Built:
@@ -174,7 +175,7 @@ class _Pass:
         from daylake.fanout.progress import read_progress
         from daylake.fanout.running import finish_days
 
-        pipeline, goal = self.project.pipelines[name.partition(".")[0]], self.goals[name]
+        pipeline, goal = self.project.pipelines[schema_of(name)], self.goals[name]
         assert pipeline.fan_out
         progress = read_progress(pipeline.fan_out)
         days = progress.unlisted & progress.states.keys() if goal.days == "stale" else progress.unlisted

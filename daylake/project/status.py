@@ -12,6 +12,7 @@ from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.storage.ledger import Ledger
 from daylake.tables.days import DAY, Window, describe
+from daylake.tables.declarations import schema_of
 from daylake.transform.checks import Check, Verdict
 from daylake.transform.exports import Export, is_behind, read_exported
 from daylake.transform.freshness import GRACE, describe_gap
@@ -54,7 +55,7 @@ def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, I
 
 
 def list_broken(project: Project, pipeline: Pipeline) -> list[str]:
-    return [str(broken) for name, broken in project.broken.items() if name.partition(".")[0] == pipeline.name]
+    return [str(broken) for name, broken in project.broken.items() if schema_of(name) == pipeline.name]
 
 
 def _expects_data(project: Project, pipeline: Pipeline) -> bool:
@@ -73,6 +74,11 @@ def list_freshness_checks(project: Project, pipeline: Pipeline) -> list[Check]:
     if not pipeline.result or not _expects_data(project, pipeline):
         return []
     return [Check(pipeline.result, FRESHNESS_CHECK, "Data keeps arriving, in about its usual volume.", judge)]
+
+
+def list_schema_checks(project: Project, pipeline: Pipeline) -> list[Check]:
+    """Return the pipeline's checks of published rows, which are all but its tables' audits."""
+    return [*pipeline.checks, *list_freshness_checks(project, pipeline)]
 
 
 def find_gap(project: Project, pipeline: Pipeline, state: LakeState) -> str | None:

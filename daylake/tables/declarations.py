@@ -19,6 +19,11 @@ MAX_WINDOW_DAYS = 36_500
 DAY_TYPES = ("date", "timestamp")
 
 
+def schema_of(name: str) -> str:
+    """Return the schema in a name such as `stocks.gold`."""
+    return name.partition(".")[0]
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -174,7 +179,7 @@ class Table:
 
     @property
     def schema(self) -> str:
-        return self.name.partition(".")[0]
+        return schema_of(self.name)
 
     @property
     def is_built(self) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from daylake.errors import DaylakeError
 from daylake.project.models.files import AUDITS, Broken
 from daylake.tables.audits import list_audits
-from daylake.tables.declarations import DAY_TYPES, Audit, Column, Table
+from daylake.tables.declarations import DAY_TYPES, Audit, Column, Table, schema_of
 from daylake.tables.headers import read_header
 from daylake.tables.sql import render
 
@@ -24,7 +24,7 @@ class AuditFile(NamedTuple):
 def find_audited_table(name: str, audit: AuditFile) -> str:
     """The table in its header, or else the only one of its own schema that it reads."""
     named = read_header(audit.sql, ("table", "severity")).get("table")
-    own = [table for table in audit.reads if table.partition(".")[0] == name.partition(".")[0]]
+    own = [table for table in audit.reads if schema_of(table) == schema_of(name)]
     found = [named.lower()] if named else own or audit.reads
     if len(found) != 1 or found[0] not in audit.reads:
         raise DaylakeError("name the table that it reads and audits in a line `-- table: schema.table`")
@@ -53,7 +53,7 @@ def hold_back(name: str, broken: Broken, tables: Mapping[str, Table]) -> list[Ta
 
     Where its text names a table that does not exist, or none, that may be any table of the schema.
     """
-    text, own = (broken.audit or "").lower().replace('"', ""), name.partition(".")[0]
+    text, own = (broken.audit or "").lower().replace('"', ""), schema_of(name)
     severities = re.findall(r"(?m)^[\s/*-]*severity\s*:\s*(\w*)", text)
     if severities and set(severities) <= {"warn", "warning"}:
         return []

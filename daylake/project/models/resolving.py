@@ -20,7 +20,7 @@ from daylake.project.models.source_tables import HISTORY, declare_history, decla
 from daylake.project.pipelines import Pipeline, Setup, list_tables
 from daylake.storage.snapshots import open_snapshot
 from daylake.tables.audits import list_audits
-from daylake.tables.declarations import Input, Table, choose_timezone
+from daylake.tables.declarations import Input, Table, choose_timezone, schema_of
 
 
 class Models:
@@ -35,7 +35,7 @@ class Models:
         """Return the pipelines with the models in them, and what is broken."""
         resolver, setup, pipelines = self._resolve(), self.setup, dict(self.shipped)
         self._reads = resolver.reads
-        schemas: dict[str, list[Table]] = {name.partition(".")[0]: [] for name in resolver.broken}
+        schemas: dict[str, list[Table]] = {schema_of(name): [] for name in resolver.broken}
         for table in resolver.tables.values():
             schemas.setdefault(table.schema, []).append(table)
         for name, tables in sorted(schemas.items()):
@@ -118,7 +118,7 @@ class _Resolver:
             self.broken[f"{name}_model" if name in self.declared else name] = broken
 
     def _admit(self, name: str, model: Model) -> None:
-        schema = name.partition(".")[0]
+        schema = schema_of(name)
         if name in self.declared:
             raise DaylakeError(f"{name} is one of daylake's own tables; choose another name")
         if (pipeline := self.shipped.get(schema)) and (pipeline.flow or pipeline.fan_out):
@@ -183,7 +183,7 @@ class _Resolver:
         return replace(table, timezone=self._choose_zone(name, inputs))
 
     def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
-        schema = name.partition(".")[0]
+        schema = schema_of(name)
         pipeline = self.shipped.get(schema)
         options = pipeline.days.options if pipeline and pipeline.days else None
         own = self.setup.settings.schemas.get(schema) or options
@@ -206,7 +206,7 @@ class _Resolver:
         return found
 
     def _explain_absent(self, name: str) -> str:
-        schema = name.partition(".")[0]
+        schema = schema_of(name)
         files = [
             one.file
             for other, one in self.broken.items()
