@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 from datetime import date, timedelta
 
+import psutil
 import pytest
 from deltalake import DeltaTable
 
@@ -19,6 +20,7 @@ from daylake.storage import periods
 from daylake.transform import builder, exports, stager
 from daylake.transform.planner import Goal
 from daylake.transform.settled import Settled
+from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE, days
 
 ORDERS = "day,id,v,note\n2024-01-30,a,1,x\n2024-01-31,b,2,y\n2024-02-01,c,3,z\n"
@@ -255,6 +257,20 @@ def test_ctrl_c_ends_the_run_wherever_it_lands(lake, body):
     finally:
         process.kill()
     assert (process.returncode, said.count("Error"), (lake.folder / "went on").exists()) == (130, 0, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attempt", range(2))
+def test_ctrl_c_ends_a_query_whichever_of_duckdbs_threads_has_it(lake, shop, attempt):
+    lake.ok("run")
+    process = lake.spawn("daylake", "query", "select sum(i % 7) from range(1e15::long) as t (i)")
+    try:
+        wait_for(lambda: psutil.Process(process.pid).cpu_times().user > 3, "the query")
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=PATIENCE)
+    finally:
+        process.kill()
+    assert process.returncode == 130
 
 
 def fail_for(monkeypatch, owner, function, is_chosen):

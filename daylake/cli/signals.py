@@ -16,6 +16,9 @@ def exit_on_signal() -> Iterator[None]:
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         received.append(number)
+        # The module may be absent or half imported, and then no query is under way.
+        if stop_queries := getattr(sys.modules.get("daylake.engines.duckdb"), "interrupt_queries", None):
+            stop_queries()
         raise KeyboardInterrupt
 
     def repeat(lost: "sys.UnraisableHookArgs") -> None:

@@ -5,10 +5,11 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import duckdb
 
@@ -39,6 +40,7 @@ SHARED_MB = 4_000
 _STARTING = threading.Lock()
 _HELD = "daylake_held"
 _QUIET = "set enable_progress_bar = false"
+_ENGINES: "WeakValueDictionary[int, DuckDBEngine]" = WeakValueDictionary()
 
 
 class DuckDBEngine:
@@ -46,6 +48,7 @@ class DuckDBEngine:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, memory_mb: int) -> None:
         self.connection, self.memory_mb, self.is_stopped = connection, memory_mb, False
+        _ENGINES[id(self)] = self
 
     def open_session(self, name: str) -> "DuckDBEngine":
         """Return another connection to the same database, whose views are its own."""
@@ -130,6 +133,17 @@ class DuckDBEngine:
                 self.connection.cursor().execute("reset threads")
         names = [column[0] for column in self.connection.description]
         return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def interrupt_queries() -> None:
+    """End the queries of every engine, and that of the default connection, which users' functions may use.
+
+    A signal's handler must call this. DuckDB notices its exception, but then waits for its other threads.
+    """
+    engines = [engine for reference in _ENGINES.valuerefs() if (engine := reference())]
+    for interrupt in [duckdb.interrupt, *(engine.connection.interrupt for engine in engines)]:
+        with suppress(duckdb.Error):
+            interrupt()
 
 
 def select_rows(files: TableFiles) -> str:
