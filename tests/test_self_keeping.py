@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import dagster as dg
 import pytest
 
-from daylake.orchestration import automation
+from daylake.orchestration import automation, materializing
 from daylake.orchestration.definitions import load_code_location
 from daylake.storage import commits
 from daylake.transform.freshness import describe_gap
@@ -334,7 +334,7 @@ def test_a_new_or_misinformed_instance_gets_the_lakes_days_and_checks(lake):
         )
         return sum(status.name == "FAILED" for status in found.values())
 
-    with mock.patch.object(commits, "commit", lambda *_: 1 / 0):
+    with mock.patch.object(materializing, "apply", lambda *_: 1 / 0):
         assert not materialize("monthly_highest_stock_price", "2021-01-05", instance=daemon.instance).success
     assert count_red() == 1
     daemon.tick("lake_sync")
