@@ -353,7 +353,7 @@ def test_a_second_host_waits_for_a_conversion_that_is_under_way(flow, hosts, mon
         monkeypatch.setattr(Output, "commit", commit)
         flow.write("in/b.csv", "n\n2\n")
         later.append(pool.submit(steps.convert_files, hosts[1], NO_DAYS))
-        wait_for(lambda: later[0].done() or "aiting for another" in caplog.text, "the other host", 30)
+        wait_for(lambda: later[0].done() or "aiting for another" in caplog.text, "the other host")
         commit(output, before, after)
 
     commit, later = Output.commit, []
@@ -389,5 +389,5 @@ def test_a_lease_is_renewed_while_it_is_held_and_then_given_up(lake, aws, monkey
     monkeypatch.setattr(leases, "LEASE_SECONDS", 12)
     with leases.lease(lake.home, folder.url, "glue"):
         first = folder.scan("locks")
-        wait_for(lambda: folder.scan("locks") != first, "a renewal", 30)
+        wait_for(lambda: folder.scan("locks") != first, "a renewal")
     assert len(first) == 1 and folder.scan("locks") == {}
