@@ -92,6 +92,7 @@ LANDED_EVENTS = Table(
             required=True,
         ),
         Column("device", "string", "`mobile`, `tablet`, `desktop`, `bot` or `unknown`."),
+        Column("event_key", "string", "A keyed hash of the event's id, if the log has one."),
     ),
     day="day",
     tallies={

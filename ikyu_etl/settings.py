@@ -10,7 +10,7 @@ from daylake.settings import BigQuerySettings, DailySection, Encoding, Names, Re
 NONE = "none"
 LogField = Literal[
     "time", "date", "visitor_id", "user_id", "path", "query", "request", "method", "status", "referrer",
-    "user_agent", "ip", "forwarded", "host", "event",
+    "user_agent", "ip", "forwarded", "host", "event", "event_id",
 ]  # fmt: skip
 
 

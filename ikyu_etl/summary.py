@@ -17,8 +17,9 @@ def account_for_rows(state: LakeState) -> str:
     landed = sum(state.ledger(table.inputs[0].table).rows for table in loaded)
     notes, copies = read_notes(state.ledger(LANDED_EVENTS.name).notes), dict[str, list[int]]()
     for name, file in notes.files.items():
-        copies.setdefault(file.log, []).append(notes.tracked[name].rows)
-    duplicates = sum(sum(lines) - max(lines) for lines in copies.values())
+        lines = max(0, notes.tracked[name].rows - notes.logs[file.log].forgotten)
+        copies.setdefault(file.log, []).append(lines)
+    duplicates = sum(sum(counts) - max(counts) for counts in copies.values())
     duplicates += sum(log.repeats for log in notes.logs.values())
     return describe_rows(published, landed - published, state.ledger(REJECTED.name).rows, duplicates)
 

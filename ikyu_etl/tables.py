@@ -52,7 +52,7 @@ USERS = Table(
 ACCESS_LOG = Table(
     "ikyu.access_log",
     "One row for each request, with ids and addresses hashed and its text masked.",
-    LANDED_EVENTS.columns,
+    LANDED_EVENTS.columns[:-1],
     day="day",
     sql=read_sql("access_log"),
     inputs=(Input(LANDED_EVENTS.name, checked=False),),

@@ -38,9 +38,9 @@ from mine.items
 """
 ITEMS = "import daylake\nitems = daylake.file_source(%r, day='day', types={'price': 'double'})"
 SMALL_TASKS = """
-import ikyu_etl.logs.executors as executors, daylake.transform.window_check as check, daylake.cli.main as cli
+import ikyu_etl.logs.briefs as briefs, daylake.transform.window_check as check, daylake.cli.main as cli
 import ikyu_etl.database as database
-executors.TASK_BYTES, check.LOCAL_ROWS, database.LOCAL_ROWS = 1_500_000, 0, 20
+briefs.TASK_BYTES, check.LOCAL_ROWS, database.LOCAL_ROWS = 1_500_000, 0, 20
 cli.main()
 """
 

@@ -21,7 +21,6 @@ from glue_flow.columns import Declaration
 from glue_flow.csv_file import Converted, convert
 from ikyu_etl.logs import events, lines
 from ikyu_etl.logs.shapes import ShapeFinder
-from ikyu_etl.logs.texts import TextMasker
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 from stock_pipeline.prices import PriceReader
@@ -160,9 +159,7 @@ def parse_log(path):
         table = pyarrow.table(
             {"text": text, **{name: [1] * len(text) for name in ("file", "log", "line", "checksum")}}
         )
-        parsed = events.parse(
-            CONNECTION, table, shape.format, events.Rules(MASKER, TextMasker(IkyuSettings()), "Asia/Tokyo")
-        )
+        parsed = events.parse(CONNECTION, table, shape.format, events.Rules(MASKER, IkyuSettings()))
         found += [row for row in parsed.events.to_pylist() if row["day"]]
     return found
 

@@ -6,7 +6,9 @@ import pytest
 from pyarrow.parquet import ParquetFile
 
 from daylake.ingest import ingestion, tracker
-from ikyu_etl.logs import events, lines
+from daylake.project import landing
+from ikyu_etl.logs import briefs, events, lines
+from tests.support.release import unpack_release
 from tests.support.site import KEY, Event, at, key
 from tests.support.workspace import PATIENCE
 
@@ -57,10 +59,11 @@ TABLE = 'time,visitor_id,path,user_agent\n2021-03-01 10:00:00,007,/a,"x, ""y"" �
         TABLE.replace("time,visitor_id,path,user_agent", "日時,Visitor ID,URL,User-Agent").encode("cp932"),
         TABLE.encode("utf-16"),
         "Access log\n\n" + TABLE,
+        TABLE.replace('""', '\\"'),
         gzip.compress(TABLE.encode()),
         'path\tvisitor_id\ttime\tuser_agent\n/a\t007\t2021-03-01T10:00:00+09:00\tx, "y" 月\n',
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_every_format_gives_the_same_event(logs, content):
     found = logs("day, time, visitor_key, user_key, page, user_agent", log=content)
@@ -101,6 +104,12 @@ def test_broken_lines_are_rejected_by_place_and_reason(lake, logs):
 def test_a_quote_left_open_in_a_table_costs_one_line(lake, logs):
     assert logs(log=TABLE + '2021-03-01 11:00:00,v,/x,"cut\n2021-03-01 12:00:00,v,/b,ok\n') == "ab"
     assert lake.rows("select line from ikyu.rejected") == [(3,)]
+
+
+def test_a_quoted_line_break_in_a_table_stays_in_its_row(lake, logs):
+    rows = 'agent,time,ip,path\n"x\ny",2021-03-01 11:00,::1,/a\nz,2021-03-01 12:00,::1,/b\nshort,row\n'
+    assert logs("line, user_agent, page", log=rows) == [(2, "x\ny", "/a"), (4, "z", "/b")]
+    assert lake.rows("select line from ikyu.rejected") == [(5,)]
 
 
 def test_rotation_copying_and_compression_count_each_line_once(lake, logs):
@@ -214,10 +223,17 @@ def test_logs_that_were_read_together_grow_apart(lake, logs):
     assert logs() == "abcde"
 
 
+def look_quickly(lake, text):
+    """Write the log, land it as a sensor does, and count the landed rows by page."""
+    lake.write("logs/log", text)
+    landing.ingest_sources(lake.project, [lake.project.graph.sources["ikyu.landed_events"]], is_quick=True)
+    return lake.rows("select page, count(*) from ikyu.landed_events group by 1")
+
+
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_a_long_log_is_read_from_where_it_ended_and_verified_later(lake, logs, monkeypatch, ending):
+def test_a_quick_look_reads_a_long_log_from_where_it_ended(lake, logs, monkeypatch, ending):
     def count(text):
-        return logs("page, count(*) over (partition by page)", log=text.replace("\n", ending))
+        return look_quickly(lake, text.replace("\n", ending))
 
     monkeypatch.setattr(tracker, "TRUSTED_BYTES", 200_000)
     text, read, cut = A * 3000, [], lines._cut_blocks
@@ -236,12 +252,111 @@ def test_a_long_log_is_read_from_where_it_ended_and_verified_later(lake, logs, m
     # The checksums are those of one pass, or the copy would be a log of its own.
     logs(copy=text)
     assert lake.one("select count(*) from ikyu.rejected") == 8
-    logs(copy=None)
 
-    text = text[: len(A) * 1500] + D + text[len(A) * 1501 :] + E
-    assert "/d" not in dict(count(text))
-    monkeypatch.setattr(tracker.time, "time", lambda now=tracker.time.time: now() + 86_401)
-    assert dict(logs("page, 1")).keys() == {"/a", "/b", "/c", "/d", "/e"}
+
+@pytest.mark.parametrize(
+    "first", ["a run", "a quick look, then a run", "a quick look, then another a day later"]
+)
+def test_an_edit_of_the_same_length_in_a_long_growing_log_is_seen(lake, logs, monkeypatch, first):
+    monkeypatch.setattr(tracker, "TRUSTED_BYTES", 200_000)
+    logs(log=A * 3000)
+    lake.write("logs/log", edited := A * 1500 + D + A * 1499 + E)
+    if "quick" in first:
+        assert dict(look_quickly(lake, edited)) == {"/a": 3000, "/e": 1}
+    if "later" in first:
+        monkeypatch.setattr(tracker.time, "time", lambda now=tracker.time.time: now() + 86_401)
+        assert dict(look_quickly(lake, edited)) == {"/a": 2999, "/d": 1, "/e": 1}
+    else:
+        assert logs() == "a" * 2999 + "de"
+
+
+def test_a_large_log_is_parsed_in_pieces_that_keep_its_line_numbers(lake, logs, monkeypatch):
+    monkeypatch.setattr(briefs, "TASK_BYTES", 2000)
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 700)
+    text = "".join(Event(at("03-01 10:00"), "v", path=f"/{n}").line() for n in range(1, 61))
+    assert logs("line, page", log=text) == [(n, f"/{n}") for n in range(1, 61)]
+    assert len(lake.snapshot("ikyu.landed_events").files().paths) > 2
+
+
+def send(event_id, time, page):
+    return Event(at(time), "v", path=f"/{page}").line(event_id=event_id)
+
+
+SENT = {
+    "one": send("e1", "03-01 10:00", "a") + send("e2", "03-01 10:01", "b") + send("e2", "03-01 10:02", "x"),
+    "two": send("e3", "03-09 10:00", "c")
+    + send("e1", "03-09 10:01", "y")
+    + send(None, "03-09 10:02", "d") * 2,
+}
+
+
+@pytest.mark.parametrize("runs", [["one two"], ["one", "two"], ["two", "one"]])
+def test_of_the_events_with_one_id_the_earliest_counts_in_any_order_of_reading(lake, logs, runs):
+    for names in runs:
+        pages = logs(**{name: SENT[name] for name in names.split()})
+    assert pages == "abcdd"
+    assert "2 duplicates" in lake.ok("status", "ikyu").out
+
+
+def test_an_event_that_was_sent_again_stands_once_its_original_is_edited_away(logs):
+    assert logs(**SENT) == "abcdd"
+    assert logs(two=SENT["two"] + send("e2", "03-09 11:00", "z")) == "abcdd"
+    assert logs(one=send("e1", "03-01 10:00", "a") + send("e4", "03-01 10:01", "e")) == "acddez"
+
+
+def test_a_duplicate_that_was_read_before_its_line_was_whole_counts_once(lake, logs):
+    table = "event_id,time,visitor_id,path\ne1,2021-03-01 10:00,v,/a\ne1,2021-03-01 10:01,v,/a"
+    assert logs(log=table) == logs(log=table + "bc\n") == "a"
+    assert "1 duplicate" in lake.ok("status", "ikyu").out
+
+
+def test_a_start_before_2000_admits_older_lines_but_no_zero_time(lake, logs):
+    old = A.replace("2021", "1995") + B.replace("2021", "1998") + C.replace("2021", "1970")
+    assert logs(log=old) == "" and "ikyu.start" in lake.problems[0]
+    lake.set(ikyu__start="1998-01-01")
+    assert logs() == "ab" and lake.rows("select line from ikyu.rejected") == [(3,)]
+
+
+@pytest.mark.parametrize("change", ["renamed", "packed", "copied", "restored", "setting", "grown"])
+def test_a_forgotten_log_stays_so(lake, logs, change):
+    logs(log=A + "{}\n" + B, other=C)
+    lake.ok("forget", "ikyu", "--file", "log")
+    if change == "setting":
+        lake.set(ikyu__timezone="UTC")
+    elif change == "restored":
+        logs(log=None)
+    files = {
+        "renamed": {"log": None, "log1": A + "{}\n" + B},
+        "packed": {"log": None, "log1": gzip.compress((A + "{}\n" + B).encode())},
+        "copied": {"copy": A + "{}\n" + B},
+        "restored": {"log": A + "{}\n" + B},
+        "grown": {"log": A + "{}\n" + B + D},
+    }
+    expected = "cd" if change == "grown" else "c"
+    assert logs(**files.get(change, {})) == expected
+    lake.set(ikyu__kept_query_keys="q")
+    assert logs() == expected and lake.rows("from ikyu.rejected") == []
+    assert "duplicate" not in lake.ok("status", "ikyu").out.replace("0 duplicates", "")
+
+
+def test_a_forgotten_log_that_is_corrected_is_read(lake, logs):
+    logs(log=A + B)
+    lake.ok("forget", "ikyu", "--file", "log")
+    assert logs(log=A + C) == logs(backup=A + B) == "ac"
+
+
+@pytest.mark.slow
+def test_the_logs_of_format_2_go_on_by_todays_rules(lake, logs, tmp_path_factory):
+    release = unpack_release(tmp_path_factory.mktemp("release"), 2)
+    film = Event(at("03-01 12:00"), "v", path="/f.mpg").line()
+    for name, text in {"gone": A + film, "merged": B + A + film, "unwanted": E, "ids": SENT["one"]}.items():
+        lake.write(f"logs/{name}", text.replace('"v"', '"w"') if name == "ids" else text)
+    release("run", "ikyu")
+    release("forget", "ikyu", "--file", "unwanted")
+    (lake.folder / "logs/gone").unlink()
+    lake.ok("run", "ikyu")
+    assert lake.one("select sum(page_views) from ikyu.dwh") == 4
+    assert logs(merged=B + A + film + C, unwanted=None, moved=E) == "aabbcf.mpg"
 
 
 @pytest.mark.slow

@@ -49,6 +49,7 @@ FORMS = {
     "caddy": json.dumps({"ts": 1709254800.0, "request": {"remote_ip": IP, "method": "GET", "uri": "/a?utm_source=x", "headers": {"User-Agent": [BROWSER]}}, "status": 200}),
     "traefik": json.dumps({"StartUTC": ISO, "ClientHost": IP, "RequestMethod": "GET", "RequestPath": "/a?utm_source=x", "DownstreamStatus": 200, "request_User-Agent": BROWSER}),
     "iis": f"#Software: IIS\n#Fields: date time cs-method cs-uri-stem cs-uri-query c-ip cs(User-Agent) sc-status\n2024-03-01 01:00:00 GET /a utm_source=x {IP} {BROWSER.replace(' ', '+')} 200\n#Date: 2024-03-01",
+    "iis with quotes": f'#Fields: date time cs-method cs-uri-stem cs(Cookie) cs-uri-query c-ip cs(User-Agent) sc-status\n2024-03-01 01:00:00 GET /a "a=1; b=""2 3""" utm_source=x {IP} "{BROWSER}" 200',
     "cloudfront": f"#Version: 1.0\n#Fields: date time c-ip cs-method cs-uri-stem sc-status cs(User-Agent) cs-uri-query\n2024-03-01\t01:00:00\t{IP}\tGET\t/a\t200\t{BROWSER.replace(' ', '%20')}\tutm_source=x",
     "load balancer": f'https {ISO} app/x/1 {IP}:2817 10.0.0.1:80 0.0 0.0 0.0 200 200 34 366 "GET https://inn.example:443/a?utm_source=x HTTP/1.1" "{BROWSER}" - -',
     "own nginx": f"{ISO}|200|{IP}|GET /a?utm_source=x HTTP/1.1|{BROWSER}",
@@ -207,6 +208,14 @@ def test_only_peoples_pages_count_and_the_site_refers_nobody(site):
         ("/hotels/1", 2, "organic_search"),
     ]
     assert site.one("select count(*) from ikyu.sessions where is_bot") == 3
+
+
+def test_films_and_streams_are_files(site):
+    files = ["/a.mpg", "/a.AVI", "/a.xbm", "/live.m3u8", "/live/1.ts", "/a.mkv", "/a.aiff", "/a.heic"]
+    pages = ["/a.html", "/a.php", "/search.pl", "/isapi.dll", "/mpg"]
+    site.write("logs/a.log", "".join(line(f"GET {path}") for path in files + pages))
+    kinds = dict(site.land("ikyu.landed_events", "page, kind")[1])
+    assert kinds == dict.fromkeys(files, "file") | dict.fromkeys(pages, "page")
 
 
 def test_channels(site):

@@ -125,7 +125,7 @@ class StoredFile(SourceFile):
         return StoredFile, (self._key, self._url, self._stamp, self._scratch, self.prefix)
 
     def fetch_part(self, start: int, end: int | None) -> Path:
-        if "path" in vars(self) or not (start or end):
+        if "path" in vars(self) or (not start and (end or self.size) >= self.size):
             return self.path
         part = self._scratch.path / uuid4().hex
         with self.open() as source, part.open("wb") as target:

@@ -14,7 +14,7 @@ from daylake.ingest.listing import SourceFile, group_by_size
 from daylake.ingest.sources import name_some
 
 TRUSTED_BYTES = 4_000_000
-"""From this size on, a longer file whose old ends are as they were is taken to have only grown."""
+"""From this size on, a quick look takes a longer file whose old ends are the same to have only grown."""
 DIGEST_BYTES = 30_000_000
 VERIFY_SECONDS = 24 * 3600
 
@@ -110,21 +110,25 @@ class Tracker:
                 changes.append(Change(file, now, (name, *earlier)))
         return sorted(changes, key=lambda change: change.file.name)
 
-    def find_appended(self, files: Sequence[SourceFile]) -> list[Change]:
-        """For files that keep growing. None is read whole here, so their reader must tell the copies."""
+    def find_appended(self, files: Sequence[SourceFile], is_quick: bool = False) -> list[Change]:
+        """Return the changes among files that keep growing. Their reader must tell the copies.
+
+        Only a quick look takes a large file to have merely grown. Any later full one has it compared whole.
+        """
         known, now, changes = self.records, time.time(), []
         self.records = {file.name: known[file.name] for file in files if file.name in known}
         for file in files:
             was, stamp = known.get(file.name, Tracked("", "", self.rules)), file.stamp()
             is_due = was.rules != self.rules or (was.again_at or inf) <= now
-            is_doubted = is_due or (was.verify_at or inf) <= now
+            is_doubted = is_due or (was.verify_at is not None and (was.verify_at <= now or not is_quick))
             if stamp == was.stamp and not is_doubted:
                 continue
             try:
                 size = file.size
                 digest = file.digest_ends(size) if size >= TRUSTED_BYTES else ""
                 is_grown = (
-                    not is_doubted
+                    is_quick
+                    and not is_doubted
                     and TRUSTED_BYTES <= was.size < size
                     and file.digest_ends(was.size) == was.digest
                 )

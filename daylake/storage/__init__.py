@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     )
     from daylake.storage.records import dump_records, load_records
     from daylake.storage.snapshots import PeriodFiles, open_snapshot
-    from daylake.storage.staging import Cluster, Engine
+    from daylake.storage.staging import PERIOD, Cluster, Engine, StageRequest
     from daylake.storage.store import Store
     from daylake.storage.transaction import Transaction, open_transaction, select_typed
 else:

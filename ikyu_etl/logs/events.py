@@ -1,7 +1,9 @@
 """Turning log lines into masked events and rejections. Raw text lives only in memory."""
 
+import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
 import duckdb
@@ -12,17 +14,23 @@ import pyarrow.compute as pc
 from daylake.ingest import EARLIEST_TIME, clean_ids, find_latest_time, local_days, read_times
 from ikyu_etl.landed import LANDED_EVENTS
 from ikyu_etl.logs import kinds, texts
-from ikyu_etl.logs.fields import find_client, keep_addresses
+from ikyu_etl.logs.fields import HEADINGS, find_client, keep_addresses
 from ikyu_etl.logs.formats import Delimited, Fields, Format, JsonLines, unescape
 from ikyu_etl.logs.lines import OVERLONG, UNDECODABLE
 from ikyu_etl.masking import Masker
+from ikyu_etl.settings import IkyuSettings
 
 FUTURE = "its time is in the future"
+READING = 2
+"""Raise it when lines give more than they did, so that the logs that are still there are read again."""
+FIRST_WEB_YEAR = 1990
 PERSONAL = [column.name for column in LANDED_EVENTS.columns if column.personal]
 
 
 @dataclass(frozen=True)
 class Parsed:
+    """A batch of lines as events and rejects."""
+
     events: pa.Table
     """A row for every line, with no day on the rejected ones. `is_zoned` marks times with an offset."""
     rejects: pa.Table
@@ -33,9 +41,24 @@ class Parsed:
 
 @dataclass(frozen=True)
 class Rules:
+    """All that decides what a line becomes."""
+
     masker: Masker
-    texts: texts.TextMasker
-    zone: str
+    options: IkyuSettings
+
+
+def find_earliest_time(options: IkyuSettings) -> datetime:
+    """Return the time before which a line is taken to be wrong. A `start` before 2000 admits older logs."""
+    if options.start and options.start < EARLIEST_TIME.date():
+        return datetime(max(2, min(FIRST_WEB_YEAR, options.start.year - 1)), 1, 1, tzinfo=UTC)
+    return EARLIEST_TIME
+
+
+def describe_rules(options: IkyuSettings) -> str:
+    """Return text that changes when the same lines would give other events."""
+    names = {"timezone", "kept_query_keys", "private_paths", "hotel_page", "log_format", "fields", "encoding"}
+    own = {"reading": READING, "earliest": find_earliest_time(options).year}
+    return json.dumps(options.model_dump(mode="json", include=names) | own)
 
 
 def convert(values: pa.DictionaryArray, change: Callable[[pa.Array], pa.Array]) -> pa.DictionaryArray:
@@ -44,23 +67,25 @@ def convert(values: pa.DictionaryArray, change: Callable[[pa.Array], pa.Array]) 
 
 
 def parse(connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, rules: Rules) -> Parsed:
-    """`lines` has `text`, `file`, `log`, `line` and `checksum`."""
+    """Return the events and rejects. The lines have `text`, `file`, `log`, `line` and `checksum`."""
     if isinstance(form, Delimited):
-        lines = form.join(lines)
+        lines = form.join(connection, lines)
+    zone, earliest = rules.options.timezone, find_earliest_time(rules.options)
+    cleaner = texts.TextMasker(rules.options)
     split = form.split(connection, lines["text"])
-    instants, is_zoned = read_times(connection, _join_time(split, len(lines)), rules.zone)
+    instants, is_zoned = read_times(connection, _join_time(split, len(lines)), zone)
     fields, masker = _complete(split, len(lines)), rules.masker
     if not isinstance(form, Delimited | JsonLines):
         fields |= {name: convert(fields[name], unescape) for name in ("path", "user_agent")}
     users, erased = masker.hash_users(fields["user_id"].dictionary)
     events = {
-        "day": local_days(instants, rules.zone),
+        "day": local_days(instants, zone),
         "time": instants,
         "visitor_key": convert(fields["visitor_id"], partial(masker.hash, "visitor")),
         "user_key": users.dictionary_encode().take(fields["user_id"].indices),
         "address_key": convert(fields["ip"], partial(masker.hash, "address")),
-        "page": convert(fields["path"], rules.texts.clean_pages),
-        "query": convert(fields["path"], rules.texts.clean_queries),
+        "page": convert(fields["path"], cleaner.clean_pages),
+        "query": convert(fields["path"], cleaner.clean_queries),
         "referrer_host": convert(fields["referrer"], texts.clean_referrers),
         "user_agent": convert(fields["user_agent"], texts.clean_agents),
         "status": _read_statuses(fields["status"].dictionary).take(fields["status"].indices),
@@ -69,13 +94,16 @@ def parse(connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, 
         "tiebreak": pc.bit_wise_and(lines["checksum"], 2**12 - 1).cast(pa.int64()),
         "method": convert(fields["method"], _read_methods),
         "host": fields["host"],
+        "event_key": masker.hash("event", clean_ids(fields["event_id"].dictionary)).take(
+            fields["event_id"].indices
+        ),
     }
     faults = {
         "is not text; set ikyu.encoding": pc.equal(lines["text"], UNDECODABLE).combine_chunks(),
         "is longer than the limit of 1 MB": pc.equal(lines["text"], OVERLONG).combine_chunks(),
         "is not a whole line of the log's format": pc.invert(_join(split["valid"])),
         "has no time that can be read": pc.is_null(instants),
-        "its time is before 2000": pc.less(instants, EARLIEST_TIME),
+        f"its time is before {earliest.year}": pc.less(instants, earliest),
         FUTURE: pc.greater(instants, find_latest_time()),
         "has no visitor_id": pc.is_null(events["visitor_key"]),
         "has no path": pc.is_null(events["page"]),
@@ -117,10 +145,9 @@ def _join_time(split: Fields, count: int) -> pa.Array:
 def _complete(split: Fields, count: int) -> Fields:
     """Every field as a dictionary. What a log lacks is made from what it has."""
     nothing = pa.nulls(count, pa.string()).dictionary_encode()
-    names = "visitor_id user_id path query request method status referrer user_agent ip forwarded host event"
     fields = {
         name: convert(_join(split[name].dictionary_encode()), _present) if name in split else nothing
-        for name in names.split()
+        for name in HEADINGS.keys() - {"time", "date"}
     }
 
     def fill(name: str, other: pa.DictionaryArray) -> None:

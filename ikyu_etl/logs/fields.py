@@ -18,6 +18,7 @@ HEADINGS = {
     "request": "request request_line",
     "method": "method request_method cs_method http_method",
     "event": "event_name",
+    "event_id": "event_id",
     "status": "status status_code sc_status downstream_status response_code",
     "referrer": "referrer referer http_referer http_referrer csreferer request_referer page_referrer",
     "user_agent": "user_agent http_user_agent ua agent csuseragent request_user_agent",

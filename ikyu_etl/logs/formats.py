@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress, pairwise
 from typing import Any, Protocol
 
 import duckdb
@@ -19,6 +20,8 @@ from daylake.tables import literal
 from ikyu_etl.logs.texts import change_matching
 
 MAX_ROW_LINES = 20
+_LINE_BREAK = "\x1f"
+"""What stands for a quoted line break while a table's row is parsed."""
 GA4_PARAMETERS = {"path": "page_location", "referrer": "page_referrer"}
 
 Fields = dict[str, Any]
@@ -60,7 +63,9 @@ def _pick_one_of_each(lines: pa.ChunkedArray, kinds: pa.ChunkedArray) -> list[st
 
 @dataclass(frozen=True)
 class JsonLines:
-    synonyms: Synonyms
+    """One JSON object on each line."""
+
+    synonyms: Synonyms = field(compare=False)
     nested: frozenset[str] = frozenset()
     """The keys that hold objects or lists. Logs that differ in them cannot be parsed together."""
 
@@ -88,22 +93,22 @@ class JsonLines:
             if meaning:
                 ranked.setdefault(meaning[0], []).append(((meaning[1], len(keys)), path))
         return {
-            field: [path for _, path in sorted(paths, key=lambda one: one[0])]
-            for field, paths in ranked.items()
+            name: [path for _, path in sorted(paths, key=lambda one: one[0])]
+            for name, paths in ranked.items()
         }
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
         structure: dict[str, Any] = {}
         fields, found_paths = [], self._find_paths(lines)
-        for field, key in GA4_PARAMETERS.items() if "event_params" in self.nested else ():
+        for name, key in GA4_PARAMETERS.items() if "event_params" in self.nested else ():
             structure["event_params"] = [{"key": "varchar", "value": {"string_value": "varchar"}}]
-            if field not in found_paths:
+            if name not in found_paths:
                 parameter = f"list_filter(object.event_params, lambda one: one.key = '{key}')[1]"
-                fields.append(f"{parameter}.value.string_value as {field}")
-        for field, paths in found_paths.items():
+                fields.append(f"{parameter}.value.string_value as {name}")
+        for name, paths in found_paths.items():
             reads = [_reach(structure, path) for path in paths]
             if usable := ", ".join(filter(None, reads)):
-                fields.append(f"coalesce({usable}) as {field}")
+                fields.append(f"coalesce({usable}) as {name}")
         connection.register("lines", pa.table({"line": lines}))
         shape, columns = (
             json.dumps(structure or {"time": "varchar"}),
@@ -159,6 +164,9 @@ class Pattern:
         found = {name: table[name].combine_chunks() for name in self.names}
         found["valid"] = pc.not_equal(found["time" if "time" in found else "date"], "")
         if self.is_w3c:
+            for name in self.names:
+                if pc.starts_with(found[name], '"').true_count:
+                    found[name] = pc.replace_substring_regex(found[name], '^"(.*)"$', r"\1")
             found["time"] = pc.binary_join_element_wise(found["time"], "Z", "")
             if "user_agent" in found:
                 found["user_agent"] = pc.replace_substring_regex(found["user_agent"], r"\+|%(25)?20", " ")
@@ -179,52 +187,58 @@ def unescape(texts: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class Delimited:
-    """Rows are found line by line, so that a quote left open by a broken write swallows no valid line."""
+    """A table. It is parsed line by line, so that a quote left open by a broken write swallows no other."""
 
     delimiter: str
+    escape: str | None
     width: int
     columns: tuple[tuple[str, int], ...]
 
-    @property
-    def _pattern(self) -> str:
-        mark = re.escape(self.delimiter)
-        cell = rf'(?:"(?:[^"]|"")*"|[^"\n{mark}][^\n{mark}]*|)'
-        return f"^{cell}{(mark + cell) * (self.width - 1)}$"
-
-    def join(self, lines: pa.Table) -> pa.Table:
+    def join(self, connection: duckdb.DuckDBPyConnection, lines: pa.Table) -> pa.Table:
         """Make one row of the lines that a quoted line break has parted. No whole line is taken in."""
-        text = lines["text"].combine_chunks()
-        open_quote = pc.equal(pc.bit_wise_and(pc.count_substring(text, '"'), 1), 1)
-        invalid = pc.invert(pc.match_substring_regex(text, self._pattern))
-        places = pc.indices_nonzero(pc.or_(invalid, open_quote)).to_pylist()
-        broken = dict(zip(places, text.take(pa.array(places, pa.int64())).to_pylist(), strict=True))
-        starts, keep, joined = np.zeros(len(text), bool), np.ones(len(text), bool), []
-        for first, row in broken.items():
-            last = first
-            while keep[first] and row.count('"') % 2 and last + 1 in broken and last - first < MAX_ROW_LINES:
-                last += 1
-                row += "\n" + broken[last]
-            if last > first and pc.match_substring_regex(row, self._pattern).as_py():
-                starts[first], keep[first + 1 : last + 1] = True, False
-                joined.append(row)
-        if not joined:
+        quotes = pc.count_substring(lines["text"], '"').to_numpy()
+        if self.escape:
+            quotes = pc.count_substring(pc.replace_substring_regex(lines["text"], r"\\.", ""), '"').to_numpy()
+        if len(odd := np.flatnonzero(quotes % 2).tolist()) < 2:
             return lines
-        text = pc.replace_with_mask(text, pa.array(starts), pa.array(joined))
-        return lines.set_column(lines.column_names.index("text"), "text", text).filter(pa.array(keep))
+        text, keep = lines["text"].to_pylist(), np.ones(len(lines), bool)
+        is_whole = self.split(connection, lines["text"])["valid"].to_pylist()
+        pairs = [(a, b) for a, b in pairwise(odd) if b - a <= MAX_ROW_LINES and not any(is_whole[a:b])]
+        rows = [_LINE_BREAK.join(text[first : last + 1]) for first, last in pairs]
+        fits = (
+            self.split(connection, pa.chunked_array([rows], pa.string()))["valid"].to_pylist() if rows else []
+        )
+        for (first, last), row in compress(zip(pairs, rows, strict=True), fits):
+            if keep[first]:
+                text[first], keep[first + 1 : last + 1] = row, False
+        return lines.drop_columns("text").append_column("text", pa.array(text)).filter(pa.array(keep))
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
-        valid = pc.match_substring_regex(lines, self._pattern)
-        rows = pc.binary_join_element_wise(
-            pc.if_else(valid, lines, self.delimiter * (self.width - 1)), "", "\n"
+        """Return the fields. Each line gets a last cell that closes any open quote, and so shows it."""
+        misfits, names = list[int](), [str(at) for at in range(self.width + 1)]
+
+        def skip(row: Any) -> str:
+            misfits.append(row.number - 1)
+            return "skip"
+
+        rows = pc.binary_join_element_wise(lines, 'end"\n', self.delimiter).combine_chunks()
+        text, used = (
+            rows.buffers()[2][: pc.sum(pc.binary_length(rows)).as_py()],
+            {at for _, at in self.columns},
         )
-        rows = rows.combine_chunks()
-        names = [str(at) for at in range(self.width)]
-        used = sorted({names[at] for _, at in self.columns})
-        size = pc.sum(pc.binary_length(rows)).as_py()
+        types = {names[at]: pa.string() for at in [*used, self.width]}
         cells = pyarrow.csv.read_csv(
-            pa.BufferReader(b"\n" + rows.buffers()[2][:size].to_pybytes()),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 2),
-            pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, escape_char=self.escape or False, invalid_row_handler=skip
+            ),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=[*types]),
         )
-        return {field: cells[names[at]] for field, at in self.columns} | {"valid": valid}
+        if misfits:
+            is_misfit = np.isin(np.arange(len(lines)), misfits)
+            cells = cells.take(pa.array(np.cumsum(~is_misfit) - 1, mask=is_misfit))
+        found = {name: cells[names[at]] for name, at in self.columns}
+        if _LINE_BREAK.encode() in text.to_pybytes():
+            found = {name: pc.replace_substring(texts, _LINE_BREAK, "\n") for name, texts in found.items()}
+        return found | {"valid": pc.equal(cells[names[-1]], 'end"').fill_null(False)}

@@ -1,29 +1,33 @@
 """Looking over the files that have changed: each one's format, and what identifies its lines."""
 
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from daylake import BadFileError
-from daylake.ingest import Change, group_by_size
+from daylake.engines import Pool, Task
+from daylake.ingest import Change, is_plain
+from ikyu_etl.logs import briefs
+from ikyu_etl.logs.briefs import Brief, share_out
 from ikyu_etl.logs.checksums import ChecksumFiles
 from ikyu_etl.logs.formats import Shape
-from ikyu_etl.logs.lines import START, Checksums, Position, Scan, read_first, scan
-from ikyu_etl.logs.loading import WORKERS
+from ikyu_etl.logs.lines import START, Position, Scan, read_blocks, read_first
 from ikyu_etl.logs.notes import Log, LogNotes
 from ikyu_etl.logs.shapes import ShapeFinder
 from ikyu_etl.masking import Masker
 
-GROUP_BYTES = 8_000_000
 MAX_PIECES = 200
 
 
 @dataclass(frozen=True)
 class Found:
+    """What is known of a file that has changed."""
+
     change: Change
+    refusal: str | None = None
     shape: Shape | None = None
     log: Log | None = None
     """None for a file with no line of data yet. It has no lines until the file has been scanned."""
@@ -36,105 +40,97 @@ class Found:
 
     @property
     def name(self) -> str:
+        """The file's name in the source."""
         return self.change.file.name
 
 
-class Inspector:
-    """Files that cannot be read are added to `refused`."""
+def inspect(pool: Pool, brief: Brief, notes: LogNotes, changes: Sequence[Change]) -> list[Found]:
+    """Return what each file is. One that starts like no other is new, and is scanned as it is parsed."""
 
-    def __init__(
-        self,
-        notes: LogNotes,
-        checksums: ChecksumFiles,
-        masker: Masker,
-        shapes: ShapeFinder,
-        refused: dict[str, str],
-    ) -> None:
-        self.notes, self.checksums, self.masker = notes, checksums, masker
-        self.shapes, self.refused = shapes, refused
+    def look(changes: Sequence[Change], starts: Collection[str]) -> dict[str, Found]:
+        groups = share_out(changes, lambda change: change.record.size)
+        results = pool.map(partial(_inspect, brief, notes, starts), groups)
+        return {one.name: one for group in results for one in group}
 
-    def inspect(self, changes: Sequence[Change], scans_all: bool = False) -> list[Found]:
-        """A file that starts like no other is a new log, and is scanned only as it is parsed."""
-        with ThreadPoolExecutor(WORKERS) as pool:
-            found = [one for one in map(self._open, changes) if one]
-            starts = Counter(
-                log.first for log in [*self.notes.logs.values(), *(o.log for o in found if o.log)]
-            )
-            related = [
-                one for one in found if one.log and (scans_all or one.completes or starts[one.log.first] > 1)
-            ]
-            groups = group_by_size(related, lambda one: one.change.record.size, GROUP_BYTES)
-            scanned = {one.name: one for group in pool.map(self._scan, groups) for one in group}
-        return [scanned.get(one.name, one) for one in found if one.name not in self.refused]
+    found = look(changes, {log.first for log in notes.logs.values()})
+    starts = Counter(one.log.first for one in found.values() if one.log)
+    twins = [
+        one.change for one in found.values() if one.log and not one.log.lines and starts[one.log.first] > 1
+    ]
+    return list((found | look(twins, starts)).values())
 
-    def _find_earlier(self, name: str) -> Log | None:
-        return self.notes.logs[file.log] if (file := self.notes.files.get(name)) else None
 
-    def _open(self, change: Change) -> Found | None:
-        file = change.file
+def _inspect(
+    brief: Brief, notes: LogNotes, starts: Collection[str], task: Task, changes: Sequence[Change]
+) -> list[Found]:
+    """Scan the files that have one of these first lines, and those that are large enough to be cut."""
+    checksums, shapes, masker = ChecksumFiles(task.store), ShapeFinder(brief.options), brief.open_masker()
+    found, scans = list[Found](), list[tuple[Found, Log | None, Scan]]()
+    for change in changes:
+        file = notes.files.get(change.file.name)
+        was = notes.logs[file.log] if file else None
         try:
-            if not (shape := self.shapes.find(file.path)) or not (start := read_first(file.path, shape)):
-                return Found(change)
-        except (BadFileError, OSError) as error:
-            self.refused[file.name] = str(error)
-            return None
-        first, known = start
-        was, log = self._find_earlier(file.name), Log(self.masker.digest(first), len(first), "", 0, True)
-        return Found(change, shape, log, bool(was and _completes(was, first, self.masker)), known=known)
-
-    def _scan(self, group: Sequence[Found]) -> list[Found]:
-        scans = []
-        for one in group:
-            assert one.shape
-            start, known = self._find_start(one)
-            try:
-                seen = scan(one.change.file.path, one.shape, start)
-            except (BadFileError, OSError) as error:
-                self.refused[one.name] = str(error)
+            one = _open(change, was, shapes, masker)
+            is_large = change.record.size > 2 * briefs.TASK_BYTES and is_plain(change.file.path)
+            if one.log and (one.log.first in starts or one.completes or is_large or notes.omits(change)):
+                start = Position(*file.position) if file and change.is_grown else START
+                scans.append((one, was, _scan(one, was, start, checksums)))
             else:
-                scans.append((one, Scan([start, *seen.positions], seen.terminated, [known, *seen.parts])))
-        return self.record(scans)
-
-    def _find_start(self, one: Found) -> tuple[Position, Checksums]:
-        """Where a file that has only grown goes on, and the checksums of its lines up to there."""
-        if one.change.is_grown and (was := self._find_earlier(one.name)):
-            start, known = Position(*self.notes.files[one.name].position), self.checksums.load(was)
-            if 0 < start.line <= len(known) and known[start.line - 1] == start.checksum:
-                return start, known[: start.line]
-        return START, np.empty(0, np.uint32)
-
-    def record(self, scans: Sequence[tuple[Found, Scan]]) -> list[Found]:
-        """Store the checksums that are new, and give each file's log its lines."""
-        earlier = [self._find_earlier(one.name) for one, _ in scans]
-        kept = [
-            _count_kept(was, seen.checksums, self.checksums)
-            for was, (_, seen) in zip(earlier, scans, strict=True)
-        ]
-        parts = [seen.checksums[start:] for (_, seen), start in zip(scans, kept, strict=True)]
-        name, offset, found = self.checksums.save(parts) if scans else "", 0, []
-        for (one, seen), was, start in zip(scans, earlier, kept, strict=True):
-            assert one.log
-            log = one.log._replace(
-                checksums=name, lines=len(seen.checksums), terminated=seen.terminated, offset=offset
-            )
-            if was and start:
-                appended = [*(piece for piece in was.appended if piece[0] < start), (start, name, offset)]
-                log = log._replace(checksums=was.checksums, offset=was.offset, appended=appended)
-            last = log.whole_lines - 1
-            known = (last, int(seen.checksums[last])) if last >= 0 else None
-            found.append(replace(one, log=log, positions=seen.positions, known=known))
-            offset += log.lines - start
-        return found
+                found.append(one)
+        except (BadFileError, OSError) as error:
+            found.append(Found(change, str(error)))
+    return sorted([*found, *record_scans(scans, checksums)], key=lambda one: one.name)
 
 
-def _count_kept(was: Log | None, now: Checksums, checksums: ChecksumFiles) -> int:
-    """The lines of a grown file whose checksums are stored already."""
-    if not was or len(was.appended) >= MAX_PIECES or len(now) <= was.whole_lines:
+def _open(change: Change, was: Log | None, shapes: ShapeFinder, masker: Masker) -> Found:
+    if not (shape := shapes.find(change.file.path)) or not (start := read_first(change.file.path, shape)):
+        return Found(change)
+    first, known = start
+    is_unfinished = was and not was.terminated and was.records == 1 and len(first) > was.first_length
+    completes = bool(was and is_unfinished and masker.digest(first[: was.first_length]) == was.first)
+    return Found(
+        change, None, shape, Log(masker.digest(first), len(first), "", 0, True), completes, (), known
+    )
+
+
+def _scan(one: Found, was: Log | None, start: Position, checksums: ChecksumFiles) -> Scan:
+    """Go on from `start`, if the stored checksums lead up to it."""
+    assert one.shape
+    seen = Scan([START])
+    if (
+        was
+        and 0 < start.line <= was.lines
+        and (known := checksums.load(was))[start.line - 1] == start.checksum
+    ):
+        seen = Scan([start], True, [known[: start.line]])
+    for block in read_blocks(one.change.file.path, one.shape, seen.positions[0]):
+        seen.add(block)
+    return seen
+
+
+def record_scans(scans: Sequence[tuple[Found, Log | None, Scan]], checksums: ChecksumFiles) -> list[Found]:
+    """Store the checksums that each file's earlier log lacks, and give its new log its lines."""
+    kept = [_count_kept(was, seen, checksums) for _, was, seen in scans]
+    parts = [seen.checksums[start:] for (*_, seen), start in zip(scans, kept, strict=True)]
+    name, offset, found = checksums.save(parts) if scans else "", 0, []
+    for (one, was, seen), start in zip(scans, kept, strict=True):
+        assert one.log
+        log = one.log._replace(
+            checksums=name, lines=len(seen.checksums), terminated=seen.terminated, offset=offset
+        )
+        if was and start:
+            appended = [*(piece for piece in was.appended if piece[0] < start), (start, name, offset)]
+            log = log._replace(checksums=was.checksums, offset=was.offset, appended=appended)
+        last = log.whole_lines - 1
+        known = (last, int(seen.checksums[last])) if last >= 0 else None
+        found.append(replace(one, log=log, positions=seen.positions, known=known))
+        offset += log.lines - start
+    return found
+
+
+def _count_kept(was: Log | None, seen: Scan, checksums: ChecksumFiles) -> int:
+    """Return the lines of a grown file whose checksums are stored already."""
+    if not was or len(was.appended) >= MAX_PIECES or len(seen.checksums) <= was.whole_lines:
         return 0
     lines = was.whole_lines
-    return lines if np.array_equal(checksums.load(was)[:lines], now[:lines]) else 0
-
-
-def _completes(was: Log, first: bytes, masker: Masker) -> bool:
-    unfinished = not was.terminated and was.records == 1 and len(first) > was.first_length
-    return unfinished and masker.digest(first[: was.first_length]) == was.first
+    return lines if np.array_equal(checksums.load(was)[:lines], seen.checksums[:lines]) else 0

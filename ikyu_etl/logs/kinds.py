@@ -1,5 +1,6 @@
 """What a request is, and who made it. Both follow from landed text, so they can be judged again."""
 
+import mimetypes
 from functools import cache, lru_cache
 from typing import Any
 
@@ -7,10 +8,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-STATIC = (
-    r"(?i)\.(css|m?js|map|json|xml|rss|atom|txt|ico|png|jpe?g|gif|svg|webp|avif|bmp|tiff?|woff2?|ttf|otf|eot|"
-    r"mp[34]|m4[av]|webm|ogg|wav|mov|swf|pdf|zip|t?gz|tar|bz2|xz|jar|exe|dmg|deb|rpm|apk|wasm|webmanifest)$"
+_FILE_TYPES = (
+    *("image/", "audio/", "video/", "font/"),
+    *(
+        "application/vnd.apple.mpegurl",
+        "application/x-pn-realaudio",
+        "application/msword",
+        "application/vnd.ms-",
+    ),
 )
+_OTHER_ENDINGS = """
+    css js mjs map json xml rss atom txt wasm webmanifest swf pdf docx xlsx pptx vtt srt
+    woff woff2 ttf otf eot zip gz tgz tar bz2 xz 7z rar jar exe dmg deb rpm apk
+    ts m2ts m4s mpd f4m f4v flv ism ismv m4a m4v mkv mka ogg oga ogv flac weba wma wmv asf asx rm jxl apng
+"""
+"""Those of a site's other files, and the media that only some versions of Python know."""
+
+
+def _list_file_endings() -> list[str]:
+    # An instance has only Python's own table. The module's functions also read the host's.
+    types = {ending: kind for table in mimetypes.MimeTypes().types_map for ending, kind in table.items()}
+    media = {ending[1:] for ending, kind in types.items() if kind.startswith(_FILE_TYPES)}
+    return sorted(media.union(_OTHER_ENDINGS.split()))
+
+
+STATIC = rf"(?i)\.({'|'.join(_list_file_endings())})$"
 VIEW_EVENTS = r"(?i)^((page|screen)?[_ -]?view|page|(http[_ -])?request|access|hit|visit)$"
 """In an export of an analytics tool, the names of the events that are page views."""
 KINDS = ("erased", "error", "other", "file", "page", "redirect")

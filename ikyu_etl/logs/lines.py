@@ -176,13 +176,6 @@ def read_blocks(
             line += len(ends)
 
 
-def scan(path: Path, shape: Shape, start: Position = START) -> Scan:
-    found = Scan()
-    for block in read_blocks(path, shape, start):
-        found.add(block)
-    return found
-
-
 def read_first(path: Path, shape: Shape) -> tuple[bytes, tuple[int, int]] | None:
     """The first line of data, and its index and checksum."""
     for block in read_blocks(path, shape, block_bytes=FIRST_BYTES):

@@ -12,6 +12,7 @@ from daylake.ingest import Synonyms
 from ikyu_etl.logs.formats import Fields, Pattern
 
 _TEXT = r'(?:[^"\\]|\\.)*'
+_W3C_CELL = r'"(?:[^"]|"")*"|\S+'
 COMBINED = (
     rf'^[^"\[]*(?:\[[0-9a-fA-F:]+\][^"\[]*)? [^\s"\]]+ \S+ \[[^\]\[]+\] "{_TEXT}" (?:\d{{3}}|-)(?: [^" ]+)+'
     rf'(?: "{_TEXT}" "{_TEXT}"(?: +(?:[^" ]|"{_TEXT}")+)*)?$'
@@ -133,7 +134,7 @@ def read_w3c(directive: str, synonyms: Synonyms) -> Pattern | None:
     places = {columns[0]: field for field, columns in synonyms.match(headings).items()}
     if not {"date", "time", "path"} <= set(places.values()):
         return None
-    cells = (r"(\S+)" if at in places else r"\S+" for at in range(len(headings)))
+    cells = (f"({_W3C_CELL})" if at in places else f"(?:{_W3C_CELL})" for at in range(len(headings)))
     return Pattern(
         "^" + r"\s".join(cells) + "$", tuple(field for _, field in sorted(places.items())), is_w3c=True
     )

@@ -16,8 +16,6 @@ from ikyu_etl.logs.formats import Delimited, Docker, Format, JsonLines, Shape, p
 from ikyu_etl.logs.servers import COMBINED, ERROR_LINE, LOAD_BALANCER, Combined, read_log_format, read_w3c
 from ikyu_etl.settings import IkyuSettings
 
-MAX_COLUMNS = 300
-
 
 class ShapeFinder:
     def __init__(self, options: IkyuSettings) -> None:
@@ -87,7 +85,9 @@ class ShapeFinder:
             raise BadFileError(f"its header has no {' or '.join(missing)} column; name one in ikyu.fields")
         if twice := [field for field, columns in found.items() if len(columns) > 1]:
             raise BadFileError(f"its header has two {twice[0]} columns")
-        if layout.width > MAX_COLUMNS:
-            raise BadFileError(f"it has more than a log's limit of {MAX_COLUMNS} columns")
         columns = tuple((field, places[0]) for field, places in found.items())
-        return Shape(Delimited(layout.delimiter, layout.width, columns), layout.encoding, layout.header_end)
+        return Shape(
+            Delimited(layout.delimiter, layout.escape, layout.width, columns),
+            layout.encoding,
+            layout.header_end,
+        )

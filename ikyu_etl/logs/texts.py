@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable
 from importlib.metadata import version
 from urllib.parse import quote, unquote, unquote_plus
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from ikyu_etl.logs.kinds import STATIC
 from ikyu_etl.settings import IkyuSettings
 
-MASKING = 5
+MASKING = 6
 """Raise it when this module or `kinds` changes, so that the stored rows follow."""
 CLICK_IDS = ("gclid", "gbraid", "wbraid", "msclkid", "yclid", "fbclid", "ttclid", "twclid")
 """That one was there is kept, and its value is not."""
@@ -47,7 +48,8 @@ _SUSPECT = (
 
 def describe_masking(options: IkyuSettings) -> str:
     settings = options.model_dump_json(include={"kept_query_keys", "private_paths", "hotel_page"})
-    return f"{MASKING} {version('crawlerdetect')} {version('ua-parser-builtins')} {settings}"
+    lists = f"{version('crawlerdetect')} {version('ua-parser-builtins')} {zlib.crc32(STATIC.encode())}"
+    return f"{MASKING} {lists} {settings}"
 
 
 def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:

@@ -1,1 +1,4 @@
-select * from ikyu.landed_events
+select
+    day, time, visitor_key, user_key, address_key, page, query, referrer_host, user_agent, status,
+    log, line, tiebreak, method, host, kind, is_bot, device
+from ikyu.landed_events
