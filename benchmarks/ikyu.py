@@ -55,7 +55,8 @@ def time_scripts(folder: Path, form: str = "json") -> Cost:
 def time_one_more_day(folder: Path) -> Cost:
     last = max((folder / "site" / "logs").iterdir())
     held = last.rename(folder / last.name)
-    daylake(folder, "forget", "ikyu", "--file", last.name, **name_sources(folder))
+    shutil.rmtree(folder / ".daylake")
+    daylake(folder, "run", "ikyu", **name_sources(folder))
     held.rename(last)
     (folder / "site" / "site.db").touch()
     return show("... one more day", daylake(folder, "run", "ikyu", **name_sources(folder)))
