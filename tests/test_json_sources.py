@@ -145,6 +145,14 @@ def test_a_declared_decimal_keeps_every_digit(tmp_path: Path) -> None:
     ]
 
 
+def test_an_item_that_is_no_object_is_rejected_alone(tmp_path: Path) -> None:
+    assert read(tmp_path, '[null, {"a": 1}]') == ([{"a": 1}], [(1, "is not a JSON object")])
+
+
+def test_lines_may_end_in_a_carriage_return_alone(tmp_path: Path) -> None:
+    assert read(tmp_path, '{"a": 1}\r{"a": 2}\r') == ([{"a": 1}, {"a": 2}], [])
+
+
 def test_a_file_has_one_reading_of_its_dates(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(json_files, "BLOCK_BYTES", 7)
     rows, _ = read(tmp_path, '{"n": 1}\n{"a": "01/02/2024"}\n{"a": "13/02/2024"}\n', a="date")
@@ -191,6 +199,7 @@ def test_a_bad_line_is_rejected_alone(tmp_path: Path) -> None:
     [
         ('[{"a": 1}, {"a": 2}', "cut off"),
         ('[{"a": 1}, {"a": "2}, {"a": "3}]', "item 2 is not valid"),
+        ('// Orders\n[\n {\n  "a": 1\n }\n]', "item 1 is not valid"),
         ('{"a": 1}\n{"A": 2}', "both be named a"),
         (b'{"a": 1}\n{"a": "\xe9"}', "line 2 is not UTF-8"),
     ],

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import typer
 
-from daylake.cli import building, keeping, reading, terminal
+from daylake.cli import adding, building, keeping, reading, terminal
 from daylake.cli.options import Config
 from daylake.cli.signals import exit_on_signal
 from daylake.errors import DaylakeError
@@ -36,6 +36,7 @@ for command in (
     reading.history,
     reading.export,
     keeping.init,
+    adding.add,
     keeping.forget,
     keeping.erase,
     keeping.upkeep,

@@ -32,11 +32,18 @@ SAMPLE_ROWS = 2_000
 THREADS = min(os.cpu_count() or 1, 4)
 
 _HEAD_BYTES = 65_536
-_START = re.compile(r'\s*(\[\s*)?\{\s*(\}|"(?:[^"\\]|\\.)*"\s*:)|\s*\[\s*\]\s*$')
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_START = re.compile(
+    rf"""(\s*(//|\#|```).*\n){{0,60}} \s*  # Comments make it broken JSON, and no delimited file.
+    ( [\[\s]* \{{ \s* (\}} | {_STRING}\s*:)
+    | \[ \s* \] \s* $
+    | \[ [\[\s]* ({_STRING}|-?[\d.]+|null) \s* , )""",
+    re.VERBOSE,
+)
 _WHOLE_LINE = re.compile(r'^\{\s*"[^"\n]*"\s*:.*\}[ \t\r]*$', re.MULTILINE)
 _LONG_FRACTION = "|".join(rf"\d{{{whole}}}\.\d{{{16 - whole}}}" for whole in range(1, 17))
 _IS_MARK = bytes(code in b'"[]{},' for code in range(256))
-_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")|-?\d+\.[\d.eE+-]+')
+_TOKEN = re.compile(rf"({_STRING})|-?\d+\.[\d.eE+-]+")
 _BROKEN = "is not valid JSON"
 _FAULTS = f"""
     select case
@@ -97,7 +104,7 @@ def _parse_blocks(
     path: Path, types: Mapping[str, str], spelling: Spelling
 ) -> Iterator[tuple[Cells, list[str]]]:
     head, encoding = read_head(path, spelling, strict=False)
-    first, newline, others = (head := head.lstrip()).partition("\n")
+    first, newline, others = (head := head.lstrip().replace("\r", "\n")).partition("\n")
     is_array = head.startswith("[") and not ("]" in first and _WHOLE_LINE.match(others.lstrip()))
     is_spread = bool(newline) and not first.rstrip().endswith("}") and not _WHOLE_LINE.search(head)
     has_lines, line = not is_array and not is_spread, 1
@@ -118,6 +125,7 @@ def _read_blocks(path: Path, encoding: str, spelling: Spelling) -> Generator[byt
         try:
             while block := stream.read(BLOCK_BYTES):
                 text = (block if encoding == "utf_8" else decoder.decode(block).encode()).removeprefix(bom)
+                text = text if b"\n" in text or text.count(b"\r") < 2 else text.replace(b"\r", b"\n")
                 yield text + b"\n" if len(block) < BLOCK_BYTES and not text.endswith(b"\n") else text
                 bom = b""
             decoder.decode(b"", final=True)

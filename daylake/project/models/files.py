@@ -106,15 +106,21 @@ def _check_place(folder: Path, parts: Sequence[str], is_audit: bool) -> None:
         raise DaylakeError(
             f"a model belongs in {folder.name}/<schema>/, and an audit in {folder.name}/<schema>/{AUDITS}/"
         )
-    if not _NAME.fullmatch(parts[0].lower()) or parts[0].lower() in _RESERVED:
-        raise DaylakeError(f"{parts[0]} cannot name a schema; use other letters, digits and underscores")
+    check_name(parts[0])
+
+
+def check_name(schema: str, table: str | None = None) -> None:
+    """Raise unless a schema, and a table in it, may have these names."""
+    if not _NAME.fullmatch(schema.lower()) or schema.lower() in _RESERVED:
+        raise DaylakeError(f"{schema} cannot name a schema; use other letters, digits and underscores")
+    if table is not None and not _NAME.fullmatch(table.lower()):
+        raise DaylakeError(
+            f"{table} cannot name a table; start with a letter, and use letters, digits and underscores"
+        )
 
 
 def _add(found: ModelFiles, kind: dict[str, Model], schema: str, name: str, model: Model) -> None:
-    if not _NAME.fullmatch(name.lower()):
-        raise DaylakeError(
-            f"{name} cannot name a table; start with a letter, and use letters, digits and underscores"
-        )
+    check_name(schema, name)
     if (other := kind.pop(full := f"{schema}.{name.lower()}", None)) is not None:
         if kind is found.audits:
             raise DaylakeError(f"{other.file} declares {full} too")
