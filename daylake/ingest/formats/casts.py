@@ -1,5 +1,6 @@
 """Arrow's own reading of plain numbers and ISO dates, which is the quick way where it works."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,11 +15,18 @@ def cast_all(texts: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def drop_blanks(texts: pa.Array) -> pa.Array:
     """Return the texts with null for each empty one."""
-    blank = pc.equal(texts, "")
-    return pc.if_else(blank, pa.scalar(None, pa.string()), texts) if blank.true_count else texts
+    filled = pc.binary_length(texts).cast(pa.bool_())
+    if not filled.false_count:
+        return texts
+    if texts.offset or texts.null_count:
+        return pc.if_else(filled, texts, pa.scalar(None, pa.string()))
+    return pa.Array.from_buffers(texts.type, len(texts), [filled.buffers()[1], *texts.buffers()[1:]])
 
 
-def has_character(texts: pa.Array, character: str) -> bool:
-    """Tell quickly whether any of the texts has this ASCII character."""
-    _, _, data = pa.concat_arrays([texts]).buffers()
-    return bool(data) and character.encode() in data.to_pybytes()
+def has_text(texts: pa.Array, part: str) -> bool:
+    """Tell quickly whether the texts, taken end to end, have this part."""
+    if not len(texts):
+        return False
+    _, offsets, data = texts.buffers()
+    start, end = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]].tolist()
+    return end > start and part.encode() in data[start:end].to_pybytes()

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.casts import has_character
+from daylake.ingest.formats.casts import has_text
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
 from daylake.ingest.formats.text import find_line, refuse_encoding
@@ -44,7 +44,9 @@ class Cells:
 
     def without(self, places: Sequence[int], reason: str = "") -> "Cells":
         """Return the cells without these rows, which become misfits if there is a reason."""
-        kept = np.delete(np.arange(len(self.lines)), np.array(places, int))
+        if not places:
+            return self
+        kept = np.delete(np.arange(len(self.lines)), places)
         misfits = [*self.misfits, *(Misfit(self.lines[at].as_py(), "", reason) for at in places if reason)]
         columns = [column.take(kept) for column in self.columns]
         return Cells(columns, self.lines.take(kept), misfits, self.last_line)
@@ -85,7 +87,8 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
             for batch in reader:
-                yield _drop_headers(numbering.number(batch.columns), layout)
+                cells = numbering.number(batch.columns)
+                yield _drop_headers(cells.without(_find_rows(cells, lambda t: pc.equal(t, ""))), layout)
         except (pa.ArrowInvalid, UnicodeError, OSError) as error:
             raise _explain(error, path, layout) from None
     if skipped:
@@ -136,7 +139,7 @@ class _Numbering:
         heights = np.ones(len(valid), np.int64)
         heights[places] += np.array([row.text.count("\n") for row in misfits], np.int64)
         for column in columns:
-            if count and has_character(column, "\n"):
+            if count and has_text(column, "\n"):
                 heights[valid] += pc.count_substring(column, "\n").to_numpy()
         lines = self.line + np.cumsum(heights) - heights
         self.row, self.line = self.row + len(valid), self.line + int(heights.sum())
@@ -167,25 +170,25 @@ class _Numbering:
             raise BadFileError(f"a quote on line {self.open_quote} is not closed")
 
 
-def _find_rows(cells: Cells, texts: Sequence[str]) -> Any:
-    """Return the places of the rows that have nothing but these texts."""
-    places, known = None, pa.array(texts)
+def _find_rows(cells: Cells, test: Callable[[pa.Array], pa.Array]) -> list[int]:
+    """Return the places of the rows whose cells all pass the test, without their spaces."""
+    places = None
     for column in cells.columns:
-        given = column if places is None else column.take(places)
-        found = pc.indices_nonzero(pc.is_in(pc.utf8_trim_whitespace(given), known)).to_numpy()
-        if not len(places := found if places is None else places[found]):
+        found = pc.indices_nonzero(test(pc.utf8_trim_whitespace(column.take(places) if places else column)))
+        if not (places := places.take(found) if places else found):
             break
-    return places
+    return places.to_pylist() if places else []
 
 
 def _drop_headers(cells: Cells, layout: Layout) -> Cells:
-    """Drop the empty rows, and the headers of files that were joined end to end."""
+    """Drop the headers of files that were joined end to end."""
     header = [name.strip() for name in [*layout.header, *[""] * layout.width][: layout.width]]
-    marked = dict.fromkeys([f"\ufeff{header[0]}", f'\ufeff"{header[0]}"'], header[0])
-    if not len(_find_rows(cells, ["", *header, *marked])):
+    longest = max(header, key=len)
+    if not any(has_text(column, longest) for column in cells.columns):
         return cells
-    cells, repeats = cells.without(_find_rows(cells, [""])), []
-    for at in _find_rows(cells, ["", *header, *marked]).tolist():
+    marked = dict.fromkeys([f"\ufeff{header[0]}", f'\ufeff"{header[0]}"'], header[0])
+    repeats = []
+    for at in _find_rows(cells, lambda texts: pc.is_in(texts, pa.array([*header, *marked]))):
         row = [marked.get(text := column[at].as_py().strip(), text) for column in cells.columns]
         if row == header:
             repeats.append(at)

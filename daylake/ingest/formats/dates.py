@@ -37,6 +37,7 @@ _FORMS = [
         rf"(?P<name>[a-zä]{{3,9}})\.?[- ](?P<d>\d{{1,2}})(?:st|nd|rd|th)?(?:, ?|[- ]){_YEAR}",
     )
 ]
+_UNORDERED = r"^[^\d０-９]*(?P<day>(?:[\d０-９]{1,2}[-/.－／．] ?){2}[\d０-９]{1,4}\.?)"
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
@@ -58,7 +59,7 @@ def parse_dates(texts: pa.Array, order: Order, is_past: bool) -> pa.Array:
 
 def find_unordered(texts: pa.Array) -> pa.Array:
     """Return the distinct dates, without their times, whose meaning depends on the order of their parts."""
-    found = pc.extract_regex(texts, r"^\PN{0,15}(?P<day>(?:\pN\pN?[-/.－／．] ?){2}\pN{1,4}\.?)")
+    found = pc.extract_regex(texts, _UNORDERED)
     return pc.struct_field(found, "day").drop_null().unique()
 
 

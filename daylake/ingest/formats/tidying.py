@@ -59,8 +59,7 @@ def _set_footer_aside(batches: Iterator[Cells]) -> Iterator[Cells]:
         columns = [pa.concat_arrays(pair) for pair in zip(last.columns, held.columns, strict=True)]
         lines = pa.concat_arrays([last.lines, held.lines])
         last = Cells(columns, lines, [*last.misfits, *held.misfits], held.last_line)
-    if notes := range(_find_notes(last), len(last.lines)):
-        last = last.without(notes, "is a note below the table")
+    last = last.without(range(_find_notes(last), len(last.lines)), "is a note below the table")
     end = len(last.lines) - 1
     yield last.without([end], "is a total of the rows above") if end > 0 and _is_total(last, end) else last
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.casts import cast_all, drop_blanks, has_character
+from daylake.ingest.formats.casts import cast_all, drop_blanks, has_text
 from daylake.ingest.formats.dates import Order, choose_order, find_unordered, parse_dates
 from daylake.ingest.formats.numbers import ABSENT, NO_TEXT, Clues, Mark, choose_marks, normalize_numbers
 
@@ -28,6 +28,8 @@ _CLOCK = (
     r"(?i)^(?P<day>.*?)(?:(?:t|,? +)(?P<clock>\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)"
     r" ?(?P<half>[ap]\.?m\.?)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_DOUBT = r"[,，．]|\.\d{3}\."
+"""What shows that a point may not be the decimal mark."""
 _INSTANT = _TYPES["timestamp"]
 
 Columns = Mapping[str, pa.Array]
@@ -127,21 +129,27 @@ class Converter:
 
     def _convert_numbers(self, columns: Columns) -> dict[str, Values]:
         plain = {name: convert_plainly(texts, self.types[name]) for name, texts in columns.items()}
-        dotted = [name for name, texts in columns.items() if has_character(texts, ".")]
+        dotted = [name for name, texts in columns.items() if has_text(texts, ".")]
         if self._marks is None and not self.spelling.decimal_mark:
-            odd = (columns[name] for name in columns if plain[name] is None)
+            odd = [pa.array([], pa.string()), *(columns[name] for name in columns if not plain[name])]
             is_doubtful = not self.clues.expects_point(None) or set(dotted) & set(self.clues.counts)
-            if (dotted and is_doubtful) or any(
-                pc.match_substring_regex(texts, r"[,，．]|\.\d{3}\.").true_count for texts in odd
-            ):
+            if (dotted and is_doubtful) or pc.match_substring_regex(pa.concat_arrays(odd), _DOUBT).true_count:
                 self._choose_marks(list(columns))
             else:
                 self.readings |= dict.fromkeys(dotted, ".")
-        converted = {}
+        converted, by_mark = {}, dict[Mark, dict[str, pa.Array]]()
         for name, texts in columns.items():
             mark = self.spelling.decimal_mark or (self._marks or {}).get(name, ".")
-            values = None if mark == "," and name in dotted else plain[name]
-            converted[name] = values or _read_numbers(texts, self.types[name], mark, self.clues.multipliers)
+            if (values := plain[name]) and (mark == "." or name not in dotted):
+                converted[name] = values
+            else:
+                by_mark.setdefault(mark, {})[name] = texts
+        for mark, alike in by_mark.items():
+            # The columns go through as one array, since preparing a pattern costs more than using it.
+            found = normalize_numbers(pa.concat_arrays([*alike.values()]), mark, self.clues.multipliers)
+            for at, (name, texts) in enumerate(alike.items()):
+                numbers, is_present = (one.slice(at * len(texts), len(texts)) for one in found)
+                converted[name] = _judge(_cast_numbers(numbers, self.types[name]), is_present)
         return converted
 
     def _choose_marks(self, names: Sequence[str]) -> None:
@@ -201,13 +209,10 @@ def convert_plainly(texts: pa.Array, kind: str) -> Values | None:
     return None if kind == "double" and pc.is_finite(values).false_count else Values(values)
 
 
-def _read_numbers(cells: pa.Array, kind: str, mark: Mark, multipliers: bool) -> Values:
-    texts, is_present = normalize_numbers(cells, mark, multipliers)
+def _cast_numbers(texts: pa.Array, kind: str) -> pa.Array:
     exact = _cast_distinct(texts, pa.decimal128(38, 0)) if kind in ("int", "bigint") else texts
     values = _cast_distinct(exact, arrow_type(kind))
-    if kind == "double":
-        values = pc.if_else(pc.is_finite(values), values, pa.scalar(None, pa.float64()))
-    return _judge(values, is_present)
+    return pc.if_else(pc.is_finite(values), values, None) if kind == "double" else values
 
 
 def _read_instants(texts: pa.Array, kind: str, read_dates: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -215,7 +220,7 @@ def _read_instants(texts: pa.Array, kind: str, read_dates: Callable[[pa.Array], 
     parts = pc.extract_regex(pc.replace_substring_regex(texts, r"時(\d\d)分$", r":\1"), _CLOCK)
     day, clock, half, zone = (pc.struct_field(parts, name) for name in ("day", "clock", "half", "zone"))
     # A time that is not understood, such as one in EST, must not become midnight.
-    day = pc.if_else(pc.match_substring_regex(day, r"[ Tt,]\pN\pN?[:：時]"), NO_TEXT, day)
+    day = pc.if_else(pc.match_substring_regex(day, r"[ Tt,][\d０-９]{1,2}[:：時]"), NO_TEXT, day)
     days = read_dates(day).cast(pa.string())
     clock = pc.replace_substring_regex(pc.if_else(pc.equal(clock, ""), "0:00", clock), r"^(\d):", r"0\1:")
     clock = pc.replace_substring_regex(pc.replace_substring(clock, ",", "."), r"(\.\d{6})\d+", r"\1")
