@@ -21,7 +21,7 @@ from daylake.engines.frames import to_arrow
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.contract import Batch
 from daylake.ingest.formats.cells import Cells
-from daylake.ingest.formats.headers import to_snake_case
+from daylake.ingest.formats.headers import name_headings, to_snake_case
 from daylake.ingest.formats.json_values import write_json
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.typed import type_cells
@@ -39,7 +39,8 @@ def type_table(
 
     A struct or a map with no declared type becomes JSON text.
     """
-    names = name_keys(rows.column_names)
+    wanted = name_headings(rows.column_names, {*types, *spelling.personal})
+    names = name_keys([name or key for name, key in zip(wanted, rows.column_names, strict=True)])
     columns = [column.combine_chunks() for column in rows.columns]
     numbers: dict[str, str] = {}
     others: dict[str, str] = {}
