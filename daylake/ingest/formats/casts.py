@@ -29,4 +29,6 @@ def has_text(texts: pa.Array, part: str) -> bool:
         return False
     _, offsets, data = texts.buffers()
     start, end = np.frombuffer(offsets, np.int32)[[texts.offset, texts.offset + len(texts)]].tolist()
-    return end > start and part.encode() in data[start:end].to_pybytes()
+    text, sought = data[start:end].to_pybytes() if end > start else b"", part.encode()
+    # One byte is found several times as fast, and rules out most columns.
+    return sought[:1] in text and sought in text

@@ -88,7 +88,7 @@ def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
             )
             for batch in reader:
                 cells = numbering.number(batch.columns)
-                yield _drop_headers(cells.without(_find_rows(cells, lambda t: pc.equal(t, ""))), layout)
+                yield _drop_headers(cells.without(_find_rows(cells, _is_blank)), layout)
         except (pa.ArrowInvalid, UnicodeError, OSError) as error:
             raise _explain(error, path, layout) from None
     if skipped:
@@ -171,13 +171,17 @@ class _Numbering:
 
 
 def _find_rows(cells: Cells, test: Callable[[pa.Array], pa.Array]) -> list[int]:
-    """Return the places of the rows whose cells all pass the test, without their spaces."""
+    """Return the places of the rows whose cells all pass the test."""
     places = None
     for column in cells.columns:
-        found = pc.indices_nonzero(test(pc.utf8_trim_whitespace(column.take(places) if places else column)))
+        found = pc.indices_nonzero(test(column.take(places) if places else column))
         if not (places := places.take(found) if places else found):
             break
     return places.to_pylist() if places else []
+
+
+def _is_blank(texts: pa.Array) -> pa.Array:
+    return pc.or_(pc.utf8_is_space(texts), pc.invert(pc.binary_length(texts).cast(pa.bool_())))
 
 
 def _drop_headers(cells: Cells, layout: Layout) -> Cells:
@@ -187,8 +191,8 @@ def _drop_headers(cells: Cells, layout: Layout) -> Cells:
     if not any(has_text(column, longest) for column in cells.columns):
         return cells
     marked = dict.fromkeys([f"\ufeff{header[0]}", f'\ufeff"{header[0]}"'], header[0])
-    repeats = []
-    for at in _find_rows(cells, lambda texts: pc.is_in(texts, pa.array([*header, *marked]))):
+    known, repeats = pa.array([*header, *marked]), []
+    for at in _find_rows(cells, lambda texts: pc.is_in(pc.utf8_trim_whitespace(texts), known)):
         row = [marked.get(text := column[at].as_py().strip(), text) for column in cells.columns]
         if row == header:
             repeats.append(at)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from statistics import median
 from typing import Literal, NamedTuple, get_args
 
@@ -66,7 +66,7 @@ def find_unordered(texts: pa.Array) -> pa.Array:
 def choose_order(unordered: pa.Array, order: Order | None, setting: str) -> Order:
     """Return the order of a column's dates. `order` is the user's, which dates with dots may contradict."""
     texts, advice = unordered.to_pylist(), f"set {setting} to day_first, month_first or year_first"
-    readings = [_read(text, date.today().year) for text in texts]
+    readings = [*map(_read, texts, repeat(date.today().year))]
     is_dotted = all(found.dotted for found in readings if any(found[:3]))
     if order and (not is_dotted or order == "year_first"):
         return order
