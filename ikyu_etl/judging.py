@@ -1,18 +1,17 @@
-"""Masking, typing and judging an extract's rows as they arrive, so that memory does not grow with them."""
+"""The parser of an extract's rows, which masks, types and judges them before any reaches the disk."""
 
-import logging
 import re
-from collections.abc import Generator
-from contextlib import closing
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake import DaylakeError
-from daylake.engines import DuckDBEngine, Task
 from daylake.ingest import (
     EARLIEST_TIME,
+    Batch,
     Clues,
+    Reject,
     choose_marks,
     clean_ids,
     find_latest_time,
@@ -20,50 +19,45 @@ from daylake.ingest import (
     name_some,
     normalize_numbers,
     parse_times,
+    write_text,
 )
-from daylake.storage import select_typed
 from daylake.tables import identifier, literal, render
 from ikyu_etl.extracts import Extract
-from ikyu_etl.fetching import stream
 from ikyu_etl.landed import LANDED_USERS
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 from ikyu_etl.statuses import interpret
 
-log = logging.getLogger("daylake.ikyu")
+_LINE = "daylake_line"
 
 
 class RowJudge:
+    """Turns the rows of one extract into those of its landed table, and rejects the bad ones."""
+
     def __init__(self, extract: Extract, options: IkyuSettings, masker: Masker) -> None:
         self.extract, self.landed, self.options, self.masker = extract, extract.landed, options, masker
+        self.has_seen_future = False
 
-    def spool(
-        self, task: Task, engine: DuckDBEngine, tables: Generator[pa.Table, None, None]
-    ) -> tuple[int, list[str]]:
-        """Return how many rows were read, and the files with the valid ones.
+    def parse(self, connection: duckdb.DuckDBPyConnection, rows: pa.Table, first_line: int) -> Batch:
+        """Return the valid rows and the rejects. The rows of erased users are neither."""
+        columns = self._select_texts(rows) | {_LINE: pa.arange(first_line, first_line + len(rows))}
+        connection.register("batch", self._prepare(connection, columns))
+        judged = connection.sql(self._write_query()).to_arrow_table()
+        bad, valid = (judged.filter(test(judged["reason"])) for test in (pc.is_valid, pc.is_null))
+        rejects = [*map(Reject, bad[_LINE].to_pylist(), bad["reason"].to_pylist())]
+        self.has_seen_future |= any(reason.endswith("future") for _, reason in rejects)
+        names = self.landed.column_names
+        typed = pa.record_batch({name: valid[name].combine_chunks() for name in names})
+        return Batch(typed, valid[_LINE].combine_chunks(), rejects)
 
-        The engine's table `reasons` says why each of the others was rejected.
-        """
-        extract, connection, count, paths = self.extract, engine.connection, 0, list[str]()
-        judged, valid = (
-            self._write_query(),
-            select_typed(self.landed, "from judged where reason is null", None),
-        )
-        connection.execute("create or replace table reasons (reason varchar)")
-        with closing(stream(extract, tables)) as batches:
-            for batch in batches:
-                if not (rows := len(batch[extract.columns[0]])):
-                    continue
-                connection.register("batch", self._prepare(engine, batch))
-                paths.append(str(task.name_file()))
-                connection.execute(f"""
-                    create or replace table judged as {judged};
-                    insert into reasons select reason from judged where reason is not null;
-                    copy ({valid}) to {literal(paths[-1])} (write_bloom_filter false)
-                """)
-                count += rows
-                log.info("ikyu: read %s %s", f"{count:,}", extract.name)
-        return count, paths
+    def _select_texts(self, rows: pa.Table) -> dict[str, pa.Array]:
+        extract, rows = self.extract, rows.rename_columns([*map(str.lower, rows.column_names)])
+        if missing := [name for name in extract.columns if name not in rows.column_names]:
+            raise DaylakeError(
+                f"The extract of {extract.name} has no column {', '.join(missing)}. "
+                f"Select it, as null if need be, in ikyu.queries.{extract.name}."
+            )
+        return {name: _to_text(rows[name].combine_chunks()) for name in extract.columns}
 
     def _write_query(self) -> str:
         extract = self.extract
@@ -76,9 +70,9 @@ class RowJudge:
         reason = render(
             f"case {tests} end", {"earliest": str(EARLIEST_TIME), "latest": str(find_latest_time())}
         )
-        return f"select *, {extract.label} || {reason} as reason from (select {typed}{texts} from batch)"
+        return f"select *, {extract.label} || {reason} as reason from (select {typed}{texts}, {_LINE} from batch)"
 
-    def _prepare(self, engine: DuckDBEngine, columns: dict[str, pa.Array]) -> pa.Table:
+    def _prepare(self, connection: duckdb.DuckDBPyConnection, columns: dict[str, pa.Array]) -> pa.Table:
         columns = columns | {
             name: clean_ids(columns[name]) for name in ("hotel_id", "booking_id") if name in columns
         }
@@ -95,7 +89,7 @@ class RowJudge:
             prepared |= {"source_status": columns["status"], "status": self._interpret(columns["status"])}
             prepared["total_price"] = _read_money(columns["total_price"])
         for name in self.extract.times:
-            instants = parse_times(engine.connection, columns[name], self.options.timezone)
+            instants = parse_times(connection, columns[name], self.options.timezone)
             prepared |= {name: instants, f"{name}_text": columns[name]}
             prepared[f"{name}_day"] = local_days(instants, self.options.timezone)
         return pa.table(prepared)
@@ -111,8 +105,21 @@ class RowJudge:
         return pa.array(meanings.values(), pa.string()).take(encoded.indices)
 
 
+def _to_text(values: pa.Array) -> pa.Array:
+    """Ids are text, and drivers and SQLite's loose columns give any type for the same value."""
+    if (
+        pa.types.is_binary(values.type)
+        or pa.types.is_floating(values.type)
+        or pa.types.is_nested(values.type)
+    ):
+        values = pa.array(map(write_text, values.to_pylist()), pa.string())
+    text = pc.utf8_trim_whitespace(pc.replace_substring(values.cast(pa.string()), "\0", ""))
+    is_absent = pc.or_(pc.equal(text, ""), pc.starts_with(text, "0000-00-00"))
+    return pc.if_else(is_absent, pa.scalar(None, pa.string()), text)
+
+
 def _read_money(texts: pa.Array) -> pa.Array:
-    """PostgreSQL's money comes as its locale writes it, such as $1,234.50."""
+    """Text may have a sign of currency and groups of digits, such as $1,234.50."""
     if not pc.match_substring_regex(texts, r"[^\d.eE+-]").true_count:
         return texts
     marks = choose_marks([{"price": texts}], Clues(",", custom="."), "ikyu.queries")

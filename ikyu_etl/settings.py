@@ -31,7 +31,7 @@ class IkyuSettings(DailySection):
     logs: Annotated[str | None, RelativePath()] = Field(None, examples=["logs/"])
     """A folder or glob of access logs, also in object storage, or "none"."""
     timeout_seconds: int = Field(900, gt=0)
-    """The time limit for one query on the database."""
+    """The longest wait for an answer from the database."""
     statuses: dict[str, Literal["confirmed", "cancelled", "pending"]] = Field(
         {}, examples=[{"S7": "confirmed"}]
     )

@@ -35,7 +35,6 @@ def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
                 sets_calendar=extract.name == "bookings",
                 hides_changes=is_server,
                 owns=f"log = 'database:{extract.name}'",
-                reads_days=is_server,
                 repair=partial(_repair, setup, options, [extract.landed]),
             )
         )
@@ -67,8 +66,7 @@ def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
-    from daylake.transform import find_cluster
-    from ikyu_etl.database import ExtractReader
+    from ikyu_etl.extract_source import ExtractSource
 
     url, masker = options.database_url, _open_masker(setup, options)
     if url is None:
@@ -76,7 +74,7 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
             sample.locate(_generate_sample(setup.store.root))[0],
             options.model_copy(update={"queries": Queries()}),
         )
-    return ExtractReader(extract, url, options, masker, find_cluster(setup.settings, setup.store))
+    return ExtractSource(extract, url, options, masker)
 
 
 def _open_logs(setup: Setup, options: IkyuSettings) -> Reader:

@@ -6,10 +6,7 @@ from decimal import Decimal
 import psycopg
 import pytest
 import sqlglot
-from sqlalchemy.dialects.mssql import pymssql
 
-from daylake.ingest.database_queries import bind
-from ikyu_etl import fetching
 from ikyu_etl.extracts import EXTRACTS
 from ikyu_etl.settings import Queries
 from tests.support.postgres import PASSWORD
@@ -52,13 +49,13 @@ def test_a_booking_that_moves_to_another_day_is_not_doubled(lake, url):
     assert lake.rows(TOTALS) == [(0, 2, 0.3)]
 
 
-def test_a_run_of_one_day_extracts_only_near_it(lake, postgres):
-    lake.set(ikyu__database=postgres, ikyu__logs="none")
-    write_database(postgres, BOOKINGS)
+def test_a_query_that_names_a_range_is_read_for_all_time_even_in_a_run_of_one_day(lake, url):
+    query = "select * from bookings where :everything = 1 and booked_at >= :start and booked_at < :end"
+    lake.set(ikyu__queries__bookings=query)
     lake.build("ikyu")
-    write_database(postgres, [booking._replace(total_price=5) for booking in BOOKINGS])
+    write_database(url, [booking._replace(total_price=5) for booking in BOOKINGS])
     lake.build("ikyu", days("2021-03-20"))
-    assert [row[2] for row in lake.rows(BOOKED)] == ["0.1000", "5.0000"]
+    assert lake.rows("select total_price::varchar from ikyu.landed_bookings") == [("5.0000",)] * 2
 
 
 def test_a_bad_row_is_rejected_by_its_id(lake, url):
@@ -104,12 +101,8 @@ def test_one_source_alone_is_an_error_unless_the_other_is_none(lake):
 
 
 @pytest.mark.parametrize("extract", EXTRACTS, ids=lambda extract: extract.name)
-def test_the_extracts_are_valid_t_sql_with_bound_values(extract):
-    compiled = bind(extract.load_query(Queries()), "mssql", fetching.bind(days("2021-03-01"))).compile(
-        dialect=pymssql.dialect()
-    )
-    assert "2021" not in str(compiled) and set(compiled.params) == {"everything", "start", "end"}
-    query = sqlglot.parse_one(str(compiled) % {name: f"@{name}" for name in compiled.params}, dialect="tsql")
+def test_the_extracts_are_valid_t_sql(extract):
+    query = sqlglot.parse_one(extract.load_query(Queries()), dialect="tsql")
     assert tuple(query.named_selects) == extract.columns
 
 

@@ -6,7 +6,8 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.ingest.contract import Batch, Input
-    from daylake.ingest.database import DatabaseSnapshot, open_database, stamp_sqlite
+    from daylake.ingest.database import DatabaseSnapshot, open_database
+    from daylake.ingest.database_feed import DatabaseReader
     from daylake.ingest.database_values import write_text
     from daylake.ingest.download import download_all, redact_url
     from daylake.ingest.driver import Driver
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         name_arrow_type,
     )
     from daylake.ingest.listing import SourceFile, group_by_size, list_files
+    from daylake.ingest.merging import Merger
     from daylake.ingest.parts import Part, Writer
     from daylake.ingest.rejects import (
         REJECTS,

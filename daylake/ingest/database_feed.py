@@ -2,10 +2,12 @@
 
 import hashlib
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Mapping
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
+
+import pyarrow as pa
 
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.ingest.database import DatabaseSnapshot, open_database, stamp_sqlite
@@ -14,7 +16,7 @@ from daylake.ingest.feeds import Feed, Reply, dump_cursor, load_cursor
 from daylake.ingest.formats.records import name_keys
 from daylake.ingest.merging import Merger
 from daylake.ingest.rejects import require_few_deletions
-from daylake.ingest.sources import Landing, Request
+from daylake.ingest.sources import Landing, Rejects, Request
 from daylake.services.databases import parse_url
 from daylake.storage.transaction import Transaction
 from daylake.tables.sql import identifier
@@ -26,13 +28,18 @@ _SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|\+00:00)?)?")
 class DatabaseReader:
     """Lands a `sql_source`: all its rows, or with a cursor only those that have changed."""
 
-    def __init__(self, name: str, source: SqlSource, url: str) -> None:
-        self.name, self.source, self.setting = name, source, f"url of {name}"
+    parameters: Mapping[str, object] = {}
+    """The values that the query may name as `:name`."""
+
+    def __init__(self, name: str, source: SqlSource, url: str, setting: str = "", *parsing: str) -> None:
+        """Sources whose URL is from one `setting` share a snapshot. `parsing` is what a parser depends on."""
+        self.name, self.source, self.setting = name, source, setting or f"url of {name}"
         self.url, self.feed = parse_url(url, self.setting), Feed(source, f"The query of {name}")
-        rules = [str(self.url), source.query, source.typing, source.history]
+        rules = [str(self.url), source.query, source.typing, source.history, *parsing]
         self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
 
-    def _open(self) -> AbstractContextManager[DatabaseSnapshot]:
+    def open(self) -> AbstractContextManager[DatabaseSnapshot]:
+        """Open a snapshot of the database."""
         return open_database(self.url, self.setting, is_personal=bool(self.source.personal))
 
     def probe(self) -> str:
@@ -40,12 +47,12 @@ class DatabaseReader:
         declared, query = " ".join([self.rules, *self.source.personal]), self.source.query
         if stamp := stamp_sqlite(self.url, self.setting):
             return f"{declared} {stamp}"
-        with self._open() as database:
+        with self.open() as database:
             if not database.can_narrow(query):
                 return declared
             cursor = self._name_columns(database).get(self.source.cursor or "updated_at")
             figures = "count(*) as n" + (f", max({cursor}) as latest" if cursor else "")
-            return f"{declared} {[one.to_pylist() for one in database.read(self.name, query, figures)]}"
+            return f"{declared} {[one.to_pylist() for one in self._read(database, figures)]}"
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         notes, stamp = transaction.base.ledger.notes, stamp_sqlite(self.url, self.setting)
@@ -55,39 +62,56 @@ class DatabaseReader:
         if is_known and stamp and stamp == notes["stamp"] and (notes["is_whole"] or not reconciles):
             self.source.require_personal(self.name, transaction.table.column_names)
             return Landing(counts={"rows read": 0})
-        database = request.shared.get((self.url, self.name), self._open)
+        database = request.shared.get((self.url, self.setting), self.open)
         landing = self._update(merger, database, request) if is_known and not reconciles else None
         landing = landing or self._replace(merger, database, request)
         own = {"rules": self.rules, "origin": self.source.origin, "stamp": stamp}
         cause = "the database" if transaction.find_changed() else ""
         return replace(landing, notes={**(landing.notes or {}), **own}, cause=cause)
 
+    def replace_rejects(self, merger: Merger) -> Rejects:
+        """Return the change that puts a whole reading's rejected rows in place of the earlier ones."""
+        return merger.replace_rejects("true")
+
+    def _read(
+        self, database: DatabaseSnapshot, columns: str = "*", condition: str | None = None, **more: object
+    ) -> Generator[pa.Table, None, None]:
+        return database.read(self.name, self.source.query, columns, condition, {**self.parameters, **more})
+
     def _replace(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing:
-        reply = self.feed.fetch(merger.pool.here, PLACE, database.read(self.name, self.source.query))
+        with closing(self._read(database)) as tables:
+            reply = self.feed.fetch(merger.pool.here, PLACE, tables)
         keeps_columns = not reply.rows and merger.transaction.base.ledger.notes.get("rules") == self.rules
         self.feed.replace_all(merger, reply, keeps_columns, request.accepts_deletions)
         merger.reject({PLACE: reply.rejects})
         notes = merger.notes | {"cursor": dump_cursor(reply.highest), "rows": reply.count, "is_whole": True}
-        return Landing(notes, merger.replace_rejects("true"), counts={"rows read": reply.count})
+        return Landing(notes, self.replace_rejects(merger), counts={"rows read": reply.count})
 
     def _update(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing | None:
         """Stage the rows at or past the cursor, and the deletions. None if these do not explain the count."""
         source, notes = self.source, merger.transaction.base.ledger.notes
-        since, read = _make_comparable(load_cursor(notes)), partial(database.read, self.name, source.query)
+        since = _make_comparable(load_cursor(notes))
         if not source.cursor or since is None or not database.can_narrow(source.query):
             return None
         names = self._name_columns(database)
-        if names.keys() != set(merger.transaction.base.stored.column_names).difference(PLACES):
+        landed = [name for name in merger.transaction.base.stored.column_names if name not in PLACES]
+        if source.cursor not in names or not (self.feed.parse or names.keys() == set(landed)):
             return None
         changed = f"{names[source.cursor]} >= :since or {names[source.cursor]} is null"
-        reply = self.feed.fetch(merger.pool.here, PLACE, read("*", changed, {"since": since}))
-        (total,) = [count for table in read("count(*) as n") for count in table[0].to_pylist()]
+        with closing(self._read(database, "*", changed, since=since)) as tables:
+            reply = self.feed.fetch(merger.pool.here, PLACE, tables, may_be_bad=True)
+        (total,) = [
+            count for table in self._read(database, "count(*) as n") for count in table[0].to_pylist()
+        ]
         merger.declare(reply.parts, keeps_earlier=True)
         if reply.rejects or merger.transaction.is_reshaped:
             return None
         leaving = merger.match_key("incoming")
         replaced = merger.count(matched := f"earlier where {merger.current} and {leaving}")
         if missing := notes["rows"] + reply.rows - replaced - total:
+            if self.feed.parse:
+                # Such a parser needs whole rows to give their keys.
+                return None
             merger.declare(reply.parts, True, self._fetch_keys(merger, database, names).parts)
             absent = f"{merger.current} and not {merger.match_key('present')}"
             if merger.transaction.is_reshaped or merger.count(f"earlier where {absent}") != missing:
@@ -96,7 +120,7 @@ class DatabaseReader:
                 require_few_deletions(self.feed.what, missing, notes["rows"], not total)
             leaving = f"{leaving} or {absent}"
         # The rows at the cursor's own value come again each time, and are mostly as they were.
-        own = ", ".join(map(identifier, names))
+        own = ", ".join(map(identifier, landed))
         new = f"(select {own} from incoming except all select {own} from {matched}) as new"
         if missing or replaced != reply.rows or merger.count(new):
             merger.stage(leaving)
@@ -105,11 +129,11 @@ class DatabaseReader:
 
     def _name_columns(self, database: DatabaseSnapshot) -> dict[str, str]:
         """Return, by its name in the table, each column as the database's SQL writes it."""
-        (empty, *_) = database.read(self.name, self.source.query, "*", "1 = 0")
+        (empty, *_) = self._read(database, "*", "1 = 0")
         return dict(zip(name_keys(empty.column_names), map(database.quote, empty.column_names), strict=True))
 
     def _fetch_keys(self, merger: Merger, database: DatabaseSnapshot, names: dict[str, str]) -> Reply:
-        keys = database.read(self.name, self.source.query, ", ".join(names[one] for one in self.source.key))
+        keys = self._read(database, ", ".join(names[one] for one in self.source.key))
         bare = replace(self.source, day=None, latest=None, cursor=None)
         return replace(self.feed, source=bare).fetch(merger.pool.here, PLACE, keys)
 

@@ -44,14 +44,12 @@ def load_cursor(notes: Mapping[str, Any]) -> Any:
 class Reply(Parsed):
     """The rows of one fetch."""
 
+    count: int = 0
+    """How many rows the source gave, whatever became of them."""
     highest: Any = None
     """The highest value of the cursor among them, as the source gave it."""
     rank: Any = None
     """That value with its column's type, which is what orders it."""
-
-    @property
-    def count(self) -> int:
-        return self.rows + len(self.rejects)
 
     def follow(self, given: pa.ChunkedArray, typed: pa.Array, places: pa.Array) -> None:
         """Raise `highest`. A time in the future does not count, since it would hide every later row."""
@@ -71,31 +69,39 @@ class Feed:
     source: OwnSource
     what: str
     """How messages name it, such as `The query of shop.orders`."""
+    parse: Callable[[pa.Table, int], Batch] | None = None
+    """A pipeline's own typing and judging. It takes some rows and the number of the first."""
 
     @property
     def spelling(self) -> Spelling:
         setting = f"{self.what[0].lower()}{self.what[1:]} so that its {{}} is plain"
         return Spelling(setting, personal=self.source.personal, day=self.source.day)
 
-    def fetch(self, task: Task, name: str, tables: Iterable[pa.Table]) -> Reply:
+    def fetch(self, task: Task, name: str, tables: Iterable[pa.Table], may_be_bad: bool = False) -> Reply:
         """Take in the whole reply. Nothing is staged, so a failure part way loses nothing."""
         reply = Reply()
         try:
             reply.parts += write_parts(task, spool(task, Writer(), name, self._parse(tables, reply), reply))
-            require_mostly_valid(reply.rejects, reply.rows)
+            if not may_be_bad:
+                require_mostly_valid(reply.rejects, reply.rows)
         except BadFileError as error:
             raise DaylakeError(f"{self.what} was refused: {error}.") from None
         return reply
 
     def _parse(self, tables: Iterable[pa.Table], reply: Reply) -> Iterator[Batch]:
-        source, line = self.source, 1
+        source, parse = self.source, self.parse or self._type
         for table in tables:
-            batch = judge_rows(type_table(table, source.types, self.spelling, line), source, self.spelling)
+            batch = parse(table, line := reply.count + 1)
             if source.cursor:
                 given = table.column(name_keys(table.column_names).index(source.cursor))
                 reply.follow(given, batch.rows[source.cursor], pc.subtract(batch.lines, line))
-            line += len(table)
+            reply.count += len(table)
             yield batch
+
+    def _type(self, rows: pa.Table, line: int) -> Batch:
+        return judge_rows(
+            type_table(rows, self.source.types, self.spelling, line), self.source, self.spelling
+        )
 
     def replace_all(self, merger: Merger, reply: Reply, keeps_columns: bool, accepts_deletions: bool) -> None:
         """Stage the reply as the whole table, unless too many rows would go unasked."""

@@ -153,7 +153,7 @@ def _read(
     store: Store, source: Source, request: Request, memory_mb: int, publish: bool, glance: object = None
 ) -> Forecast:
     reader = source.open()
-    probe = None if request.days else _probe(reader)
+    probe = _probe(reader)
     with _open(store, source, memory_mb) as (transaction, engine):
         landing = reader.stage(transaction, engine, request)
         if publish:

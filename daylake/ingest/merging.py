@@ -94,17 +94,9 @@ class Merger:
         `present` has the keys that the source has now, for queries to read under that name.
         """
         keeps_earlier |= self.keeps_history and self.had_history
-        found = [*(self._list_earlier_columns() if keeps_earlier else ()), *_describe([*parts, *present])]
-        typed = {column.name for group in found for column in group if column.type}
-        paths = tuple(part.path for part in [*parts, *(self._retyped or ())])
-        files = [self.pool.here.reach(TableFiles(self.transaction.table, paths))]
-        files += [self.transaction.base.files()] if keeps_earlier else []
-        own = [column for column in unite_columns(found, files) if column.name not in PLACES]
-        self.notes["untyped"] = [column.name for column in own if column.name not in typed]
-        places = [Column(*pair) for pair in PLACES.items() if self.keeps_history or pair[0] in (FILE, LINE)]
-        columns = self.source.mark_personal([*own, *places]) if own else ()
-        self.transaction.restart(replace(self.transaction.base.table, columns=columns))
-        self._require_declared()
+        # A pipeline's table has declared its columns.
+        if not self.transaction.base.table.columns:
+            self._fit_columns([*parts, *present], keeps_earlier)
         earlier = self._find_earlier() if keeps_earlier else self._gather([])
         self.inputs = {"earlier": earlier, "incoming": self._gather(parts), "present": self._gather(present)}
 
@@ -144,14 +136,16 @@ class Merger:
         """Add rejected rows, by the name of their input."""
         self._rejects += [tabulate_rejects(name, found) for name, found in rejects.items()]
 
+    def bind_rejects(self) -> str:
+        """Return the name under which queries read the added rejected rows."""
+        self.local.connection.register("rejects", pa.concat_tables(self._rejects))
+        return "rejects"
+
     def replace_rejects(self, leaving: str, prefix: str = "") -> Rejects:
         """Return the change that puts the added rejected rows in place of those that meet `leaving`."""
-        self.local.connection.register("rejects", pa.concat_tables(self._rejects))
-        name = literal(self.name)
+        name, new = literal(self.name), self.bind_rejects()
         own = f"select * replace ({literal(prefix)} || file as file) from old where source = {name}"
-        added = (
-            f"from ({own}) where not ({leaving}) union all by name select *, {name} as source from rejects"
-        )
+        added = f"from ({own}) where not ({leaving}) union all by name select *, {name} as source from {new}"
         return Rejects(f"source <> {name}", added)
 
     def _select_with_history(self, leaving: str, renamed: Mapping[str, str], forgotten: str) -> str:
@@ -177,6 +171,19 @@ class Merger:
             where not daylake_leaves
                 or not exists (select 1 from incoming where {_match(names, "incoming", "marked")})
         """
+
+    def _fit_columns(self, parts: Sequence[Part], keeps_earlier: bool) -> None:
+        found = [*(self._list_earlier_columns() if keeps_earlier else ()), *_describe(parts)]
+        typed = {column.name for group in found for column in group if column.type}
+        paths = tuple(part.path for part in [*parts, *(self._retyped or ())])
+        files = [self.pool.here.reach(TableFiles(self.transaction.table, paths))]
+        files += [self.transaction.base.files()] if keeps_earlier else []
+        own = [column for column in unite_columns(found, files) if column.name not in PLACES]
+        self.notes["untyped"] = [column.name for column in own if column.name not in typed]
+        places = [Column(*pair) for pair in PLACES.items() if self.keeps_history or pair[0] in (FILE, LINE)]
+        columns = self.source.mark_personal([*own, *places]) if own else ()
+        self.transaction.restart(replace(self.transaction.base.table, columns=columns))
+        self._require_declared()
 
     def _require_declared(self) -> None:
         names = self.transaction.table.column_names

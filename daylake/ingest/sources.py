@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
-from daylake.tables.days import Window
 from daylake.tables.declarations import Table
 
 if TYPE_CHECKING:
@@ -46,8 +45,6 @@ class Landing:
 class Request:
     """What one ingestion asks of a reader."""
 
-    days: Window | None = None
-    """At least these days must be up to date afterwards. None means all."""
     accepts_deletions: bool = False
     is_quick: bool = False
     """Whether a database may be asked only for the rows that it says have changed."""
@@ -113,8 +110,6 @@ class Source:
     """Whether the days of its rows decide the pipeline's first and last day."""
     hides_changes: bool = False
     """Whether it can change while its probe stays the same. Schedules read such a source every time."""
-    reads_days: bool = False
-    """Whether it can read only some days."""
     repair: Callable[[], None] | None = None
     """Brings the landed rows in line with today's format, masking and erasures. It needs no file."""
     erase: Callable[[str], int] | None = None

@@ -46,20 +46,9 @@ def apply(project: Project, plan: Plan) -> Iterator[Event]:
 
 def _land(project: Project, plan: Plan) -> Iterator[Landed]:
     """The sources of one schema are read together, so that they can share a database's snapshot."""
-    for schema, names in groupby(sorted(plan.sources, key=schema_of), schema_of):
+    for _, names in groupby(sorted(plan.sources, key=schema_of), schema_of):
         sources = [project.graph.sources[name] for name in names]
-        goals = {name: goal for name, goal in plan.tables.items() if schema_of(name) == schema}
-        window = plan.window if all(goal.days == "window" for goal in goals.values()) else None
-        found = ingest_sources(
-            project,
-            sources,
-            goals,
-            window or None,
-            plan.deleting,
-            plan.is_quick,
-            plan.reconciles,
-            plan.forced,
-        )
+        found = ingest_sources(project, sources, plan.deleting, plan.is_quick, plan.reconciles, plan.forced)
         for name, ingested in found.items():
             kind = TransientError if ingested.is_transient else DaylakeError
             yield Landed(name, [*map(kind, ingested.problems)], not ingested.error)

@@ -9,30 +9,20 @@ from daylake.ingest.sources import Request, Source, Unwanted, name_some
 from daylake.ingest.state import Ingested, Scrub
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
-from daylake.tables.days import Window, enclose
-from daylake.transform import planner
 from daylake.transform.due import assess
 
 
 def ingest_sources(
     project: Project,
     sources: Sequence[Source],
-    tables: Collection[str] = (),
-    window: Window | None = None,
     deleting: Collection[str] = (),
     is_quick: bool = False,
     reconciles: bool = False,
     forced: Collection[str] = (),
 ) -> dict[str, Ingested]:
-    """Return how each reading ended. With a window of `tables`, a source may read only what that needs."""
+    """Return how each reading ended."""
     requests = {
-        one: Request(
-            _find_days(project, one, tables, window),
-            one.table.name in deleting,
-            is_quick,
-            reconciles,
-            one.table.name in forced,
-        )
+        one: Request(one.table.name in deleting, is_quick, reconciles, one.table.name in forced)
         for one in sources
     }
     found = ingest_all(project.store, requests, project.settings.memory_mb)
@@ -76,23 +66,3 @@ def finish_scrubs(project: Project) -> None:
         maintenance.trim_cache(project.store, keep_hours=0)
         if not any(stale):
             project.store.delete_state(Scrub, name)
-
-
-def _find_days(
-    project: Project, source: Source, names: Collection[str], window: Window | None
-) -> Window | None:
-    if window is None or not source.reads_days:
-        return None
-    state = project.graph.read()
-    calendar = state.calendars[source.table.schema]
-    if not calendar.data or window & calendar.partitions != window:
-        return None
-    tables = [table for table in project.graph.tables.values() if table.name in names and table.is_built]
-    needed = planner.find_needed(state, {table.name: window for table in tables})
-    return enclose(
-        days
-        for table in tables
-        for read in table.inputs
-        if read.table == source.table.name
-        for days in planner.find_windows(state, table, read, needed[table.name])
-    )
