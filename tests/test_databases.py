@@ -93,6 +93,24 @@ def test_a_sensor_fetches_only_updated_rows_unless_some_have_gone(lake, postgres
     assert discover() == (20, 19 * 1234.5)
 
 
+def test_a_sensor_rejects_bad_new_rows_and_reads_a_booking_in_the_future_again(lake, postgres):
+    def discover():
+        source = lake.project.graph.sources["ikyu.landed_bookings"]
+        return landing.ingest_sources(lake.project, [source], is_quick=True)[source.table.name]
+
+    execute(postgres, ";".join([POSTGRES, *map(book, range(1, 6))]))
+    lake.set(ikyu__database=postgres, ikyu__logs="none")
+    assert not discover().again_at
+    execute(postgres, ";".join([book(6, booked="null"), book(7, booked="'2999-01-01'"), book(8)]))
+    execute(postgres, "update bookings set updated_at = '2021-01-01' where booking_id = 7")
+    assert discover().again_at
+    assert lake.rows("select line, reason from ikyu.rejected order by line") == [
+        (1, "booking 6: booked_at is not a time"),
+        (2, "booking 7: booked_at is in the future"),
+    ]
+    assert discover().counts["rows read"] == 8
+
+
 @pytest.mark.parametrize(("before", "after"), [(100, 3), (2, 0)])
 def test_an_emptied_database_takes_no_revenue_without_consent(lake, before, after):
     bookings = [Booking(f"b{number}", None, at("03-01 10:00")) for number in range(before)]
