@@ -70,7 +70,8 @@ class RowJudge:
         reason = render(
             f"case {tests} end", {"earliest": str(EARLIEST_TIME), "latest": str(find_latest_time())}
         )
-        return f"select *, {extract.label} || {reason} as reason from (select {typed}{texts}, {_LINE} from batch)"
+        rows = f"select {typed}{texts}, {_LINE} from batch"
+        return f"select *, {extract.label} || {reason} as reason from ({rows})"
 
     def _prepare(self, connection: duckdb.DuckDBPyConnection, columns: dict[str, pa.Array]) -> pa.Table:
         columns = columns | {

@@ -131,7 +131,7 @@ def open_database(
             run("start transaction with consistent snapshot, read only")
         elif kind == "sqlite":
             run("begin")
-        elif kind == "mssql" and run(_ALLOWS_SNAPSHOTS).scalar() == 1:
+        elif kind == "mssql":
             # The level cannot change inside the transaction that the driver has begun.
             run("commit; set transaction isolation level snapshot; begin transaction")
         if connection.dialect.driver == "pymysql":
@@ -141,6 +141,3 @@ def open_database(
         # A connection that has been lost has already failed its query, which said why.
         with suppress(sa.exc.DBAPIError):
             connection.rollback()
-
-
-_ALLOWS_SNAPSHOTS = "select snapshot_isolation_state from sys.databases where name = db_name()"
