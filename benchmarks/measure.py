@@ -18,6 +18,7 @@ OFFLINE = {
     "NO_GCE_CHECK": "true",
     "DAGSTER_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
 }
 
 missed: list[str] = []

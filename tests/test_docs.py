@@ -2,8 +2,10 @@
 
 import os
 import re
+import sqlite3
 import subprocess
 import tomllib
+from contextlib import closing
 
 import pytest
 
@@ -76,3 +78,19 @@ def test_a_pipeline_in_another_package_needs_only_public_names(lake):
     lake.write("rates.json", '[{"day": "2024-03-01", "rate": 1.5}, {"day": "2024-03-02", "rate": 1.25}]')
     lake.set(rates__file="rates.json")
     assert re.search(r"2024-03-01 +1.5\n\n", lake.execute("python", "-m", "daylake", "run"))
+
+
+def test_the_sources_page_lands_files_a_query_an_api_and_a_format_of_its_own(lake):
+    sources, calendar = find_blocks("docs/sources.md", "python")
+    lake.write("events/a.jsonl", '{"id": 1, "at": "2024-05-06T08:00:00Z", "version": 1}')
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.executescript("create table plans as select 1 as id, '2024-05-06 08:00:00' as updated_at")
+    event = "BEGIN:VEVENT\r\nUID:a\r\nSEQUENCE:{}\r\nSUMMARY;LANGUAGE=en:{}\r\nEND:VEVENT\r\n"
+    lake.write("team.ics", event.format(10, "Lun\r\n ch") + event.format(9, "Tea"))
+    lake.write("models/team/sources.py", calendar)
+    with serve_http(lambda request: request.answer(200, b'[{"id": 7, "updated_at": 5}]')) as url:
+        lake.write("models/shop/sources.py", sources.replace("https://desk.example", url))
+        lake.ok("run")
+    tables = ("events", "plans", "plans_history", "tickets")
+    assert [lake.one(f"select id from shop.{name}") for name in tables] == [1, 1, 1, 7]
+    assert lake.rows("from team.meetings") == [("a", 10, "Lunch")]
