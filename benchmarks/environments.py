@@ -9,7 +9,7 @@ from benchmarks.measure import ROOT
 PACKAGES = {
     "dbt": ["dbt-core==1.10.23", "dbt-duckdb==1.10.1"],
     "sqlmesh": ["sqlmesh==0.236.4"],
-    "dlt": ["dlt[duckdb,parquet,sql_database]==1.34.0", "connectorx", "psycopg2-binary", "numpy", "pandas"],
+    "dlt": ["dlt[duckdb,parquet]==1.34.0", "sqlalchemy", "connectorx", "psycopg2-binary", "numpy", "pandas"],
     "scripts": ["polars==2.2.0", "duckdb==2.0.1", "pyarrow==27.0.0"],
 }
 

@@ -61,7 +61,7 @@ def time_postgres(folder: Path, seed: int, url: str) -> None:
                 (array['paid', 'sent', 'open'])[1 + h % 3] as status,
                 (h % 99999 / 100.0)::numeric(12, 2) as amount,
                 timestamptz '2024-01-01' + n * interval '15 seconds' as updated_at
-            from (select n, abs(hashint4(n + {seed}) / 2) as h from generate_series(1, {ROWS}) as n) as numbers;
+            from generate_series(1, {ROWS}) as n, abs(hashint4(n + {seed}) / 2) as h;
             alter table orders add primary key (id);
             create index on orders (updated_at)
         """)
