@@ -3,17 +3,19 @@
 import hashlib
 import io
 from collections.abc import Iterable, Mapping
-from datetime import date
+from datetime import UTC, date, datetime, time
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.csv
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from daylake.engines.duckdb import connect as read_rows
 from daylake.errors import DaylakeError
 from daylake.services.databases import connect, parse_url
-from daylake.tables.days import to_ranges
+from daylake.tables.days import DAY, Window, to_ranges
 from daylake.tables.declarations import Column, Table, TableFiles
 from daylake.tables.sql import list_flat
 
@@ -32,7 +34,8 @@ def _sql_type(column: Column) -> sa.types.TypeEngine[Any]:
         "double": sa.Double(),
         "boolean": sa.Boolean(),
         "date": sa.Date(),
-        "timestamp": sa.DateTime(timezone=True),
+        # By default MySQL rounds to seconds, which can move a row to the next day.
+        "timestamp": sa.DateTime(timezone=True).with_variant(mysql.DATETIME(fsp=6), "mysql", "mariadb"),
         "binary": sa.LargeBinary(),
     }
     return types.get(column.type, types["string"])
@@ -43,7 +46,8 @@ class SqlWarehouse:
         """Only with `adopts` may the table be one that someone else has made."""
         self.url, self.setting, self.name, self.memory_mb = parse_url(url, setting), setting, name, memory_mb
         self.table, self.adopts = table, adopts
-        self.shape = hashlib.sha256(repr([(c.name, c.type) for c in table.columns]).encode()).hexdigest()[:16]
+        shape = table.shape if table.day_zone else table.shape[0]
+        self.shape = hashlib.sha256(repr(shape).encode()).hexdigest()[:16]
         schema, _, short = name.rpartition(".")
         self.tables = sa.MetaData(schema=schema or None)
         columns = [sa.Column(c.name, _sql_type(c), index=c.name == table.day) for c in table.columns]
@@ -65,11 +69,28 @@ class SqlWarehouse:
         with connect(self.url, self.setting, f"empty {self.name}", is_personal=True) as connection:
             has_target, has_loaded = (self._exists(connection, one) for one in (self.target, self.loaded))
             if has_target and has_loaded:
-                is_ours = sa.column(self.table.day or "").in_(sa.select(self.loaded.c.day))
-                connection.execute(self.target.delete().where(is_ours if self.adopts else sa.true()))
+                ours = to_ranges(self._read_loaded(connection).keys() - {SHAPE_DAY})
+                for condition in map(self._match_days, ours) if self.adopts else [sa.true()]:
+                    connection.execute(self.target.delete().where(condition))
             if has_loaded:
                 connection.execute(self.loaded.delete().where(self.loaded.c.day != SHAPE_DAY))
         return has_loaded or not has_target
+
+    def _match_days(self, days: Window) -> sa.ColumnElement[bool]:
+        """Return the condition that a row of the target is on one of these days."""
+        if not self.table.day:
+            return sa.true()
+        column, zone = self.target.c[self.table.day], self.table.day_zone
+        if not zone:
+            return column.between(days.first, days.last)
+
+        def begin(day: date) -> datetime:
+            return datetime.combine(day, time.min, ZoneInfo(zone)).astimezone(UTC)
+
+        return sa.and_(
+            sa.true() if days.first == date.min else column >= begin(days.first),
+            sa.true() if days.last == date.max else column < begin(days.last + DAY),
+        )
 
     def _read_loaded(self, connection: sa.Connection) -> dict[date, str]:
         if not self._exists(connection, self.target):
@@ -87,12 +108,7 @@ class SqlWarehouse:
         with connect(self.url, self.setting, f"load {self.name}", is_personal=is_personal) as connection:
             self._prepare(connection)
             for window in to_ranges(contents):
-                day = (
-                    self.target.c[self.table.day].between(window.first, window.last)
-                    if self.table.day
-                    else sa.true()
-                )
-                connection.execute(self.target.delete().where(day))
+                connection.execute(self.target.delete().where(self._match_days(window)))
                 connection.execute(
                     self.loaded.delete().where(self.loaded.c.day.between(window.first, window.last))
                 )

@@ -66,16 +66,18 @@ class Analyses(ExitStack):
         """Return the tables that a query names."""
         return list(self._recall(("reads", sql), lambda: self._parse(file, sql).reads))
 
-    def declare_model(self, name: str, file: str, sql: str, inputs: Mapping[str, Table]) -> Table:
+    def declare_model(
+        self, name: str, file: str, sql: str, inputs: Mapping[str, Table], timezone: str | None
+    ) -> Table:
         """Return the table that a model's SQL gives with these inputs."""
         shapes = _keep_shapes(inputs)
 
         def declare() -> Table:
             from daylake.project.models.sql_models import declare_sql_model
 
-            return declare_sql_model(name, self._parse(file, sql), shapes, self._bind(shapes))
+            return declare_sql_model(name, self._parse(file, sql), shapes, self._bind(shapes), timezone)
 
-        return _load_table(self._recall(("model", name, file, sql, shapes), declare))
+        return _load_table(self._recall(("model", name, file, sql, shapes, timezone), declare))
 
     def describe_audit(self, file: str, sql: str, tables: Mapping[str, Table]) -> list[Column]:
         """Return the columns of an audit's query over these tables."""
@@ -115,7 +117,10 @@ class Analyses(ExitStack):
 
 def _keep_shapes(tables: Mapping[str, Table]) -> dict[str, Table]:
     """An analysis is given only this much of its inputs, so it depends on nothing outside its fingerprint."""
-    return {name: Table(name, "", t.columns, t.day, files_by=t.files_by) for name, t in tables.items()}
+    return {
+        name: Table(name, "", t.columns, t.day, files_by=t.files_by, timezone=t.day_zone)
+        for name, t in tables.items()
+    }
 
 
 def _load_table(stored: dict[str, Any]) -> Table:

@@ -10,7 +10,7 @@ from daylake.errors import DaylakeError, QuotingError, explain_exception
 from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import Model
-from daylake.tables.declarations import Column, Input, Origin, Table, TableFiles
+from daylake.tables.declarations import DAY_TYPES, Column, Input, Origin, Table, TableFiles
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class PandasModel:
             recomputed=None if is_windowed else "daily" if read else "always",
         )
         origins = [self.inputs[name].pick(column)[0] for name, column in lineage.get(day or "", ())]
-        if any(one.personal and (one.type in ("date", "timestamp") or one.name == day) for one in origins):
+        if any(one.personal and (one.type in DAY_TYPES or one.name == day) for one in origins):
             raise DaylakeError(f"its day {day} may be personal; read a table without such dates")
         return table
 
@@ -95,14 +95,14 @@ class PandasModel:
     def _type(self, frame: object) -> tuple[Table, Any]:
         from daylake.engines.frames import describe_schema, to_arrow
 
-        days = [self.declared.day] if self.declared.day else DAY_NAMES
+        days, kinds = ([self.declared.day], DAY_TYPES) if self.declared.day else (DAY_NAMES, ["date"])
         dates = [c.name for table in self.inputs.values() for c in table.columns if c.type == "date"]
         rows = to_arrow(frame, {*days, *dates}, self.timezone)
         columns = describe_schema(rows.schema)
         if len(rows):
             for part in self.declared.key:
                 find_column(columns, part, "key")
-            if self.declared.day and (found := find_column(columns, self.declared.day, "day")).type != "date":
-                raise DaylakeError(f"its day {found.name} holds other values than dates")
-        day = next((name for name in days for c in columns if (c.name, c.type) == (name, "date")), None)
+            if self.declared.day and find_column(columns, self.declared.day, "day").type not in kinds:
+                raise DaylakeError(f"its day {self.declared.day} holds other values than dates or timestamps")
+        day = next((name for name in days for c in columns if c.name == name and c.type in kinds), None)
         return self._declare(columns, day), rows

@@ -179,8 +179,8 @@ class _Resolver:
             pandas = PandasModel(name, model, declared, inputs, self.setup.settings.memory_mb, zone)
             return pandas.declare_as_stored(_find_stored(self.setup, Table(name, "", ())))
         inputs = self._read(self.analyses.list_reads(model.file, declared))
-        table = self.analyses.declare_model(name, model.file, declared, inputs)
-        return replace(table, timezone=self._choose_zone(name, inputs))
+        zone = self._choose_zone(name, inputs)
+        return self.analyses.declare_model(name, model.file, declared, inputs, zone)
 
     def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
         schema = schema_of(name)

@@ -60,8 +60,10 @@ class SqlFile:
         return columns
 
 
-def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], engine: DuckDBEngine) -> Table:
-    """The engine has every input whose columns are known."""
+def declare_sql_model(
+    name: str, model: SqlFile, inputs: Mapping[str, Table], engine: DuckDBEngine, timezone: str | None = None
+) -> Table:
+    """Return the table of a model that runs in `timezone`. The engine has the inputs with known columns."""
     header = read_header(model.sql, ("key", "reads", "day"))
     windows, day = read_windows(header), header.get("day")
     if unread := sorted(windows.keys() - inputs.keys()):
@@ -76,6 +78,7 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
         inputs=whole,
         model_file=model.file,
         recomputed="daily" if varies else None,
+        timezone=timezone,
     )
     if not all(source.columns for source in inputs.values()):
         return replace(
@@ -98,12 +101,11 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
         replace(inherit(column, trace.origins, trace.exposed, inputs), required=column.name == day)
         for column, trace in zip(columns, traces, strict=True)
     ]
-    read = whole
+    table, read = replace(table, columns=tuple(columns), day=day), whole
     if day:
         _check_day(find_column(columns, day, "day"), scope is not None, inputs)
     if day and not varies:
-        position = [column.name for column in columns].index(day)
-        proved = prove_windows(scope.expression, position, inputs) if scope else {}
+        proved = prove_windows(scope.expression, table, inputs) if scope else {}
         read = tuple(
             choose_window(proved.get(i.table, i), windows.get(i.table)) if inputs[i.table].day else i
             for i in whole
@@ -111,8 +113,6 @@ def declare_sql_model(name: str, model: SqlFile, inputs: Mapping[str, Table], en
     by_day = not is_summary and any(not i.is_whole and inputs[i.table].files_by == "day" for i in read)
     return replace(
         table,
-        columns=tuple(columns),
-        day=day,
         key=key,
         files_by="day" if by_day else "month",
         inputs=read,

@@ -39,6 +39,8 @@ _TYPES = {
 
 class BigQueryTable:
     def __init__(self, dataset: Dataset, name: str, table: Table, memory_mb: int) -> None:
+        if table.day_zone:
+            raise DaylakeError(f"BigQuery needs a date as the day of {table.name}. Add a column of dates.")
         self.dataset, self.table, self.memory_mb = dataset, table, memory_mb
         self.name, self.loaded = f"{dataset.name}.{name}", f"{dataset.name}.{name}_loaded_days"
 

@@ -1,6 +1,6 @@
 """What single expressions say about dates: shifts, truncations, comparisons and window frames."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -10,9 +10,12 @@ from daylake.tables.proof.reaches import ALL, MONTH, SAME, Reach
 
 Place = tuple[str, str]
 """A source's alias and one of its columns."""
+HasTimes = Callable[[exp.Column], bool]
+"""Tells whether a column holds instants."""
 
 _UNIT_DAYS = {"day": (1, 1), "week": (7, 7), "month": (28, 31), "quarter": (89, 92), "year": (365, 366)}
 _TRUNCATIONS = {"day": SAME, "week": Reach(-6, 0), "month": MONTH}
+_GIVE_DATES = (exp.Cast, exp.Date, exp.LastDay, exp.DateFromParts)
 _COMPARISONS: dict[type[exp.Expr], Reach] = {
     exp.EQ: SAME,
     exp.GTE: Reach(0, inf),
@@ -29,23 +32,28 @@ _KEEP_TO_FRAME = (
 
 
 class Term(NamedTuple):
-    """A value that one column alone decides. If the column holds dates, the value is a date within reach."""
+    """A value that one column alone decides. If the column holds dates, the value is a date within reach.
+
+    An instant stands for its date in the query's time zone.
+    """
 
     place: Place
     reach: Reach
-
-    def then(self, step: Reach) -> "Term":
-        """Return the term for a value that lies within `step` of this one."""
-        return Term(self.place, self.reach.then(step))
+    has_times: bool = False
 
 
-def find_term(value: exp.Expr) -> Term | None:
-    """Return the column that a value is made from, or None unless it only shifts or truncates a date."""
+def find_term(value: exp.Expr, has_times: HasTimes = lambda column: False) -> Term | None:
+    """Return the column that a value is made from, or None unless it only shifts or truncates a date.
+
+    An instant is never shifted, since a change of the clocks can carry it to another date.
+    """
     if isinstance(value, exp.Column):
-        return Term((value.table, value.name), SAME)
+        return Term((value.table, value.name), SAME, has_times(value))
     for operand, step in _list_steps(value):
-        if step and (term := find_term(operand)):
-            return term.then(step)
+        if step and (term := find_term(operand, has_times)):
+            is_instant = term.has_times and not isinstance(value, _GIVE_DATES)
+            if not (is_instant and isinstance(value, exp.Add | exp.DateAdd | exp.Sub)):
+                return Term(term.place, term.reach.then(step), is_instant)
     return None
 
 
@@ -58,6 +66,8 @@ def _list_steps(value: exp.Expr) -> Iterator[tuple[exp.Expr, Reach | None]]:
         case exp.Coalesce() if not value.meta.get("written"):
             yield value.this, SAME
         case exp.Cast() if value.to.is_type("date"):
+            yield value.this, SAME
+        case exp.Date() if len([*value.iter_expressions()]) == 1:
             yield value.this, SAME
         case exp.Add() | exp.DateAdd():
             yield value.this, _find_offset(value.expression)
@@ -114,31 +124,37 @@ def _find_month(keys: list[exp.Expr]) -> exp.Expr | None:
     return next(months, None)
 
 
-def list_bounds(condition: exp.Expr | None) -> Iterator[tuple[Place, Place, Reach]]:
+def list_bounds(condition: exp.Expr | None, has_times: HasTimes) -> Iterator[tuple[Place, Place, Reach]]:
     """Yield pairs of columns, with how far the second lies from the first wherever the condition holds."""
     match condition:
         case exp.Paren() | exp.Where() | exp.And():
             for part in condition.iter_expressions():
-                yield from list_bounds(part)
+                yield from list_bounds(part, has_times)
         case exp.Between() if not condition.args.get("symmetric"):
-            yield from _compare(condition.this, condition.args["low"], _COMPARISONS[exp.GTE])
-            yield from _compare(condition.this, condition.args["high"], _COMPARISONS[exp.LTE])
+            yield from _compare(condition.this, condition.args["low"], _COMPARISONS[exp.GTE], has_times)
+            yield from _compare(condition.this, condition.args["high"], _COMPARISONS[exp.LTE], has_times)
         case exp.Binary() if type(condition) in _COMPARISONS:
-            yield from _compare(condition.left, condition.right, _COMPARISONS[type(condition)])
+            yield from _compare(condition.left, condition.right, _COMPARISONS[type(condition)], has_times)
 
 
-def _compare(left: exp.Expr, right: exp.Expr, gap: Reach) -> Iterator[tuple[Place, Place, Reach]]:
-    """Yield the bounds that follow if `left` lies within `gap` of `right`."""
+def _compare(
+    left: exp.Expr, right: exp.Expr, gap: Reach, has_times: HasTimes
+) -> Iterator[tuple[Place, Place, Reach]]:
+    """Yield the bounds that follow if `left` lies within `gap` of `right`. Two instants must be equal."""
     left = left.unnest()
     in_days = isinstance(left, exp.Sub) or (isinstance(left, exp.DateDiff) and left.text("unit") == "DAY")
     if in_days and right.is_int and (offset := _find_offset(right)):
         left, right, gap = left.this, left.expression, offset.then(gap)
-    if (one := find_term(left)) and (other := find_term(right)):
+    one, other = find_term(left, has_times), find_term(right, has_times)
+    allows_times = gap == SAME and not in_days
+    if one and other and one.has_times == other.has_times and (allows_times or not one.has_times):
         yield other.place, one.place, other.reach.then(gap).then(one.reach.inverse)
         yield one.place, other.place, one.reach.then(gap.inverse).then(other.reach.inverse)
 
 
-def list_peers(window: exp.Window, named: dict[str, exp.Window]) -> Iterator[tuple[exp.Expr, Reach]]:
+def list_peers(
+    window: exp.Window, named: dict[str, exp.Window], has_times: HasTimes
+) -> Iterator[tuple[exp.Expr, Reach]]:
     """Yield values, each with how far it can differ between a row and the rows that its window reads."""
     chain = [window]
     while chain[-1].alias:
@@ -158,7 +174,8 @@ def list_peers(window: exp.Window, named: dict[str, exp.Window]) -> Iterator[tup
     if order and frame and frame.text("kind").lower() == "range" and isinstance(function, _KEEP_TO_FRAME):
         first = order.expressions[0]
         reach = Reach(_find_frame_end(frame, "start").low, _find_frame_end(frame, "end").high)
-        yield first.this, reach.inverse if first.args.get("desc") else reach
+        if (term := find_term(first.this, has_times)) and not term.has_times:
+            yield first.this, reach.inverse if first.args.get("desc") else reach
 
 
 def _find_frame_end(frame: exp.WindowSpec, end: str) -> Reach:

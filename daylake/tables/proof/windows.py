@@ -29,18 +29,22 @@ class _Need(NamedTuple):
     reads: _Reads
     origins: _Reads
     """Such a row exists only if one of these has a row. Empty if it can have any date, or none."""
+    has_times: bool = False
+    """Whether the column holds instants, each of which stands for its date in the query's time zone."""
 
 
-def prove_windows(query: exp.Expr, position: int, inputs: Mapping[str, Table]) -> dict[str, Input]:
-    """Return the windows that are proved. The query is qualified, and has its day at `position`."""
+def prove_windows(query: exp.Expr, table: Table, inputs: Mapping[str, Table]) -> dict[str, Input]:
+    """Return the windows that are proved for a table with a day. Its query is qualified."""
     named = {step.alias: step.this for step in query.find_all(exp.CTE)}
     if not _has_clear_names(query, named):
         return {}
     try:
-        need = _Prover(named, inputs).prove(query, position)
+        need = _Prover(named, inputs, table.timezone or "UTC").prove(
+            query, table.column_names.index(table.day or "")
+        )
     except RecursionError:
         return {}
-    if not need or not need.origins:
+    if not need or not need.origins or need.has_times != bool(table.day_zone):
         return {}
     windows = {}
     for name in {name for name, _ in need.reads}:
@@ -111,12 +115,12 @@ def _measure(reads: Iterable[tuple[str, Reach]]) -> float:
 
 
 class _Prover:
-    def __init__(self, named: steps.Steps, inputs: Mapping[str, Table]) -> None:
-        self.named, self.inputs = named, inputs
+    def __init__(self, named: steps.Steps, inputs: Mapping[str, Table], zone: str) -> None:
+        self.named, self.inputs, self.zone = named, inputs, zone
         self._proved: dict[tuple[int, int], _Need | None] = {}
 
     def prove(self, step: exp.Expr, position: int) -> _Need | None:
-        """Return what one column of a step needs, or None unless it is known to hold dates."""
+        """Return what one column of a step needs, or None unless it is known to hold dates or instants."""
         if (key := (id(step), position)) not in self._proved:
             self._proved[key] = self._prove(step, position) if steps.is_understood(step) else None
         return self._proved[key]
@@ -126,17 +130,18 @@ class _Prover:
             return self.prove(step.this, position)
         if isinstance(step, exp.SetOperation):
             left, right = self.prove(step.left, position), self.prove(step.right, position)
-            if not left or not right:
+            if not left or not right or left.has_times != right.has_times:
                 return None
             origins = left.origins | right.origins if left.origins and right.origins else set()
-            return _Need(left.reads | right.reads, origins if isinstance(step, exp.Union) else left.origins)
+            origins = origins if isinstance(step, exp.Union) else left.origins
+            return _Need(left.reads | right.reads, origins, left.has_times)
         if isinstance(step, exp.Select) and _is_followable(step) and position < len(step.selects):
             return self._prove_select(step, step.selects[position].unalias())
         return None
 
     def _prove_select(self, select: exp.Select, day: exp.Expr) -> _Need | None:
         """A grouping needs no care: a day that is made from a bare column is the same in a whole group."""
-        term, optional = find_term(day), _list_optional(select)
+        term, optional = find_term(day, self._has_times), _list_optional(select)
         if not term or term.place[0] in optional or not self._follow(select, term.place):
             return None
         own = self._spread(select, {term.place: term.reach.inverse})
@@ -146,8 +151,8 @@ class _Prover:
         for window in steps.list_parts(select):
             if isinstance(window, exp.Window) and window.arg_key != "windows":
                 peers = []
-                for value, gap in list_peers(window, named):
-                    if (key := find_term(value)) and key.place in required:
+                for value, gap in list_peers(window, named, self._has_times):
+                    if (key := find_term(value, self._has_times)) and key.place in required:
                         start = SAME if value == day else required[key.place].then(key.reach)
                         peers.append(Term(key.place, start.then(gap).then(key.reach.inverse)))
                 if not peers:
@@ -159,7 +164,13 @@ class _Prover:
             for place, reach in required.items()
             if (need := self._follow(select, place)) and need.origins
         )
-        return _Need(reads, next(origins, set()))
+        return _Need(reads, next(origins, set()), term.has_times)
+
+    def _has_times(self, column: exp.Column) -> bool:
+        select = column.parent_select
+        while select and column.table not in dict(_list_sources(select)):
+            select = select.parent_select
+        return bool(select and (need := self._follow(select, (column.table, column.name))) and need.has_times)
 
     def _follow(self, select: exp.Select, place: Place) -> _Need | None:
         """Return what a column of one of a SELECT's own sources needs."""
@@ -168,11 +179,11 @@ class _Prover:
             return None
         if isinstance(source, exp.Table) and source.db:
             table = self.inputs[name_table(source)]
-            if not any(one.name.lower() == column and one.type == "date" for one in table.columns):
-                return None
-            day = {(name_table(source), SAME)}
-            is_day = column == (table.day or "").lower()
-            return _Need(day, day) if is_day else _Need({(name_table(source), ALL)}, set())
+            if column == (table.day or "").lower() and table.day_zone in (None, self.zone):
+                day = {(name_table(source), SAME)}
+                return _Need(day, day, bool(table.day_zone))
+            is_date = any(one.name.lower() == column and one.type == "date" for one in table.columns)
+            return _Need({(name_table(source), ALL)}, set()) if is_date else None
         if isinstance(source, exp.Table):
             source = self.named.get(source.name) if isinstance(source.this, exp.Identifier) else None
         if not isinstance(source, exp.Query) or (source.parent and source.parent.alias_column_names):
@@ -190,11 +201,12 @@ class _Prover:
         bounds = [
             bound
             for condition in [*inner, select.args.get("where")]
-            for bound in list_bounds(condition)
+            for bound in list_bounds(condition, self._has_times)
             if bound[0][0] not in optional and bound[1][0] not in optional
         ]
         for alias, join in optional.items():
-            bounds += [bound for bound in list_bounds(join.args.get("on")) if bound[1][0] == alias]
+            found = list_bounds(join.args.get("on"), self._has_times)
+            bounds += [bound for bound in found if bound[1][0] == alias]
         bounds = [bound for bound in bounds if self._follow(select, bound[1])]
         for _ in bounds:
             for origin, place, gap in bounds:
