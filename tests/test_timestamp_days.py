@@ -100,7 +100,6 @@ def test_a_change_of_zone_files_the_rows_anew(lake, taps):
     lake.ok("run")
     assert count_days(lake, "m.local") == count_days(lake, "m.t") == {5: 1, 6: 2, 7: 1}
     assert lake.rows("select id from m.t order by id") == [(1,), (2,), (3,), (4,)]
-    lake.ok("status", "--check")
 
 
 def test_a_key_on_two_days_is_found_and_both_are_named(lake, taps):

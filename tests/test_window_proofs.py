@@ -1,6 +1,7 @@
 """The windows that are proved from SQL, tested on DuckDB alone."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import date, timedelta
 from random import Random
 
@@ -15,6 +16,12 @@ from tests.support.queries import QueryWriter
 
 COLUMNS = (Column("day", "date"), Column("k", "long"), Column("v", "long"))
 TABLES = {name: Table(name, "", COLUMNS, day="day") for name in ("m.a", "m.b")}
+ZONE = "America/Havana"
+"""Its clocks went from 00:00 to 01:00 on 2024-03-10."""
+TIMED = {
+    name: replace(table, columns=(Column("day", "timestamp"), *COLUMNS[1:]), timezone=ZONE)
+    for name, table in TABLES.items()
+}
 FIRST = date(2023, 12, 10)
 SUM = "select day, sum(v) over ({}) as v from m.a"
 JOIN = "select a.day, b.v from m.a a left join m.b b on {}"
@@ -36,15 +43,29 @@ def engine():
         yield engine
 
 
+@pytest.fixture
+def timed(engine):
+    """The same engine, with times near midnight as the tables' days, and many around a change of the clocks."""
+    engine.fetch(f"set timezone = '{ZONE}'")
+    for name in TABLES:
+        engine.fetch(
+            f"insert into {name}_all select date '2024-03-08' + (i % 4)::int, i % 2, i // 4 from range(36) r(i)"
+        )
+        time = "[time '00:00', time '00:30', time '12:00', time '23:30'][v % 4 + 1]"
+        engine.fetch(f"alter table {name}_all alter day type timestamptz using day + {time}")
+        show_days(engine, name, None)
+    return engine
+
+
 def show_days(engine, name, days):
     """Cut a table to these days. None stands for all."""
-    listed = "true" if days is None else f"contains('{' '.join(map(str, days))}', day::text)"
+    listed = "true" if days is None else f"contains('{' '.join(map(str, days))}', day::date::text)"
     engine.fetch(f"create or replace table {name} as from {name}_all where {listed}")
 
 
-def declare(engine, sql):
+def declare(engine, sql, tables=TABLES, zone=None):
     file = SqlFile("t.sql", sql)
-    return declare_sql_model("m.t", file, {name: TABLES[name] for name in file.reads}, engine)
+    return declare_sql_model("m.t", file, {name: tables[name] for name in file.reads}, engine, zone)
 
 
 def describe(table):
@@ -104,6 +125,28 @@ def test_the_window_that_is_proved(engine, sql, windows):
 
 
 @pytest.mark.parametrize(
+    ("sql", "windows"),
+    [
+        ("from m.a", "the same day"),
+        ("select day::date as day, count(*) as n from m.a group by 1", "the same day"),
+        ("select date_trunc('day', day) as day, count(*) as n from m.a group by 1", "the same day"),
+        ("select date_trunc('month', day)::date as day, count(*) as n from m.a group by 1", "month"),
+        ("select date(day) + 1 as day from m.a", "before=1"),
+        (SUM.format("order by day::date range 2 preceding"), "before=2"),
+        (JOIN.format("a.day = b.day"), "the same day, the same day"),
+        (JOIN.format("a.day::date = b.day::date + 1"), "the same day, before=1"),
+        (JOIN.format("b.day > a.day and b.day::date <= a.day::date"), "the same day, whole"),
+        (SUM.format("order by day range interval 1 day preceding"), "whole"),
+        ("select day + interval 1 day as day from m.a", "whole"),
+        ("select (day at time zone 'UTC')::date as day from m.a", "whole"),
+    ],
+)
+def test_a_timestamp_day_proves_a_window_only_in_its_own_zone(timed, sql, windows):
+    assert describe(declare(timed, f"-- day: day\n{sql}", TIMED, ZONE)) == windows
+    assert declare(timed, f"-- day: day\n{sql}", TIMED, "UTC").is_whole
+
+
+@pytest.mark.parametrize(
     ("line", "frame", "window"),
     [
         ("before=9 after=1", "range 2 preceding", Input("m.a", 2, proved=True)),
@@ -121,7 +164,7 @@ def list_expected(engine, table):
     days = set()
     for source in table.inputs:
         mirror = Input(source.table, source.after or 0, source.before or 0)
-        for (day,) in engine.fetch(f"select distinct day from {source.table}_all"):
+        for (day,) in engine.fetch(f"select distinct day::date from {source.table}_all"):
             days.update(mirror.window(day, FIRST))
         if source.month:
             days.update(*(Input("", month=True).window(day, FIRST) for day in list(days)))
@@ -137,27 +180,32 @@ def cut_into_batches(days, rng):
     return [set(batch) for batch in batches if batch]
 
 
+def fetch_rows(engine, table):
+    """The table's rows as text, each after its day."""
+    return engine.fetch(f"select {table.day_sql}, found::text from ({table.sql}) as found")
+
+
 def run_in_batches(engine, table, rng):
-    """The rows of all batches, as a build would keep them. The day is the first column."""
+    """The rows of all batches, as a build would keep them."""
     rows = Counter()
     for batch in cut_into_batches(list_expected(engine, table), rng):
         for source in table.inputs:
             if not source.is_whole:
                 show_days(engine, source.table, {d for day in batch for d in source.window(day, FIRST)})
-        rows.update(row for row in engine.fetch(table.sql) if row[0] in batch)
+        rows.update(row for row in fetch_rows(engine, table) if row[0] in batch)
     for name in TABLES:
         show_days(engine, name, None)
     return rows
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
-def test_no_generated_query_that_is_proved_differs_from_one_run(engine, seed):
+def compare_generated(engine, seed, tables=TABLES, zone=None):
+    """Run each proved query of 500 in batches and at once. Return how many there were of each kind."""
     counts = Counter()
     for number in range(seed * 500, seed * 500 + 500):
-        sql = QueryWriter(number).write()
+        sql = QueryWriter(number, has_times=tables is TIMED).write()
         try:
-            table = declare(engine, sql)
-            whole = None if table.is_whole else Counter(engine.fetch(sql))
+            table = declare(engine, f"-- day: day\n{sql}", tables, zone)
+            whole = None if table.is_whole else Counter(fetch_rows(engine, table))
         except (DaylakeError, duckdb.Error):
             continue
         counts["valid"] += 1
@@ -166,4 +214,17 @@ def test_no_generated_query_that_is_proved_differs_from_one_run(engine, seed):
             assert is_equal, f"Query {number} is not right with {describe(table)}: {sql}"
             counts["proved"] += 1
             counts["wide"] += any(source.before or source.after for source in table.inputs)
+    return counts
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+def test_no_generated_query_that_is_proved_differs_from_one_run(engine, seed):
+    counts = compare_generated(engine, seed)
     assert counts["valid"] > 450 and counts["proved"] > 170 and counts["wide"] > 90
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_no_generated_query_over_timestamp_days_differs_from_one_run(timed, seed):
+    counts = compare_generated(timed, seed, TIMED, ZONE)
+    assert counts["valid"] > 300 and counts["proved"] > 90 and counts["wide"] > 25

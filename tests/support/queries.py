@@ -118,14 +118,28 @@ PAIRINGS = [
     "(select * from {s}) {operation} (select * from {t})",
     "select day, k, v from {s} {operation} select {date}, k, v from {t}",
 ]
+TIMED = [
+    "select day::date as day, k, v from {s}",
+    "select date(day) as day, k, count(*) as v from {s} group by 1, 2",
+    "select date_trunc('day', day) as day, k, sum(v) as v from {s} group by all",
+    "select date_trunc('week', day) as day, k, v from {s}",
+    "select day + interval 1 day as day, k, v from {s}",
+    "select day::date + interval 1 day as day, k, v from {s}",
+    "select timezone('UTC', day)::date as day, k, v from {s}",
+    "select day, k, count(*) over (partition by day::date) as v from {s}",
+    "select day, k, count(*) over (order by day::date {frame}) as v from {s}",
+    "select a.day, a.k, b.v from {s} a join {t} b on a.day::date = b.day::date - 1",
+    "select a.day, a.k, b.v from {s} a join {t} b on b.day > a.day and b.day::date < a.day::date + 2",
+]
+"""Steps for tables whose day is a timestamp."""
 OPERATIONS = ["union", "union all", "except", "except all", "intersect"]
 
 
 class QueryWriter:
     """Writes one query. None of them depends on the order in which rows arrive."""
 
-    def __init__(self, seed):
-        self.rng, self.steps = Random(seed), []
+    def __init__(self, seed, has_times=False):
+        self.rng, self.steps, self.has_times = Random(seed), [], has_times
 
     def write(self):
         query = self._query(self.rng.choice([0, 1, 1, 2]))
@@ -134,7 +148,7 @@ class QueryWriter:
 
     def _query(self, depth):
         pick = self.rng.choice
-        form = pick(self.rng.choices([RESHAPINGS, PAIRINGS, TRAPS], [6, 4, 1])[0])
+        form = pick(self.rng.choices([RESHAPINGS, PAIRINGS, TRAPS, TIMED], [6, 4, 1, 8 * self.has_times])[0])
         frame, partition = self._frame(), pick(PARTITIONS)
         function = pick(["sum(v)", "count(*)", "max(v)", "sum(v) filter (where k = 1)"])
         order = pick(["day", "day", "day desc", "day + 2", "date_trunc('week', day)"])

@@ -6,7 +6,7 @@ A batch also computes rows for the days around it, from too few input rows, and 
 
 from sqlglot import exp
 
-from daylake.tables.proof.dates import find_term
+from daylake.tables.proof.dates import HasTimes, find_term
 from daylake.tables.proof.steps import Steps, is_optional, list_parts, list_read, list_steps
 
 _NUMBERS = (exp.Sum, exp.Avg, exp.Count, exp.CountIf, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Round)
@@ -24,7 +24,7 @@ _MOMENTS = ("date", "timestamp", "timestampntz", "timestamptz")
 _SUMMARIES = (exp.AggFunc, exp.Window, exp.Anonymous)
 
 
-def may_fail_at_edges(query: exp.Expr, named: Steps, cut: set[str]) -> bool:
+def may_fail_at_edges(query: exp.Expr, named: Steps, cut: set[str], has_times: HasTimes) -> bool:
     """Whether anything that can fail is given a value or a row that cutting these inputs can change."""
     for select in list_steps(query, named):
         if not isinstance(select, exp.Select) or not list_read(select, named) & cut:
@@ -34,7 +34,7 @@ def may_fail_at_edges(query: exp.Expr, named: Steps, cut: set[str]) -> bool:
             list_read(step, named) & cut and (_summarizes(step) or _picks_rows(step, named, cut))
             for step in below
         )
-        for part in filter(_may_fail, list_parts(select)):
+        for part in (part for part in list_parts(select) if _may_fail(part, has_times)):
             if has_wrong_rows or (_summarizes(select) and _depends_on_summary(part)):
                 return True
     return False
@@ -67,9 +67,11 @@ def _picks_rows(step: exp.Expr, named: Steps, cut: set[str]) -> bool:
     )
 
 
-def _may_fail(node: exp.Expr) -> bool:
+def _may_fail(node: exp.Expr, has_times: HasTimes) -> bool:
     if isinstance(node, _NEVER_FAIL) or not isinstance(node, exp.Func | exp.Binary):
         return False
+    if isinstance(node, exp.Date):
+        return not (isinstance(node.this, exp.Column) and has_times(node.this))
     if not isinstance(node, exp.Cast):
         return not find_term(node)
     operand = node.this.unnest()
@@ -78,6 +80,6 @@ def _may_fail(node: exp.Expr) -> bool:
         return False
     if node.to.is_type("date"):
         # Only a date can be shifted or truncated, whereas a bare column may hold text.
-        return isinstance(operand, exp.Column) or not find_term(operand)
+        return not (has_times(operand) if isinstance(operand, exp.Column) else find_term(operand))
     is_number = isinstance(operand.this if isinstance(operand, exp.Window) else operand, _NUMBERS)
     return not (node.to.is_type("text", "varchar") or (node.to.is_type("double") and is_number))

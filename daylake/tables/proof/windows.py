@@ -38,10 +38,9 @@ def prove_windows(query: exp.Expr, table: Table, inputs: Mapping[str, Table]) ->
     named = {step.alias: step.this for step in query.find_all(exp.CTE)}
     if not _has_clear_names(query, named):
         return {}
+    prover = _Prover(named, inputs, table.timezone or "UTC")
     try:
-        need = _Prover(named, inputs, table.timezone or "UTC").prove(
-            query, table.column_names.index(table.day or "")
-        )
+        need = prover.prove(query, table.column_names.index(table.day or ""))
     except RecursionError:
         return {}
     if not need or not need.origins or need.has_times != bool(table.day_zone):
@@ -58,7 +57,7 @@ def prove_windows(query: exp.Expr, table: Table, inputs: Mapping[str, Table]) ->
         return {}
     bounded = {(name in windows, reach) for name, reach in need.reads if reach != ALL}
     has_edges = bounded not in ({(True, SAME)}, {(True, MONTH)})
-    return {} if has_edges and may_fail_at_edges(query, named, set(windows)) else windows
+    return {} if has_edges and may_fail_at_edges(query, named, set(windows), prover.has_times) else windows
 
 
 def choose_window(proved: Input, declared: Input | None) -> Input:
@@ -141,7 +140,7 @@ class _Prover:
 
     def _prove_select(self, select: exp.Select, day: exp.Expr) -> _Need | None:
         """A grouping needs no care: a day that is made from a bare column is the same in a whole group."""
-        term, optional = find_term(day, self._has_times), _list_optional(select)
+        term, optional = find_term(day, self.has_times), _list_optional(select)
         if not term or term.place[0] in optional or not self._follow(select, term.place):
             return None
         own = self._spread(select, {term.place: term.reach.inverse})
@@ -151,8 +150,8 @@ class _Prover:
         for window in steps.list_parts(select):
             if isinstance(window, exp.Window) and window.arg_key != "windows":
                 peers = []
-                for value, gap in list_peers(window, named, self._has_times):
-                    if (key := find_term(value, self._has_times)) and key.place in required:
+                for value, gap in list_peers(window, named, self.has_times):
+                    if (key := find_term(value, self.has_times)) and key.place in required:
                         start = SAME if value == day else required[key.place].then(key.reach)
                         peers.append(Term(key.place, start.then(gap).then(key.reach.inverse)))
                 if not peers:
@@ -166,7 +165,8 @@ class _Prover:
         )
         return _Need(reads, next(origins, set()), term.has_times)
 
-    def _has_times(self, column: exp.Column) -> bool:
+    def has_times(self, column: exp.Column) -> bool:
+        """Whether a column is known to hold instants."""
         select = column.parent_select
         while select and column.table not in dict(_list_sources(select)):
             select = select.parent_select
@@ -201,11 +201,11 @@ class _Prover:
         bounds = [
             bound
             for condition in [*inner, select.args.get("where")]
-            for bound in list_bounds(condition, self._has_times)
+            for bound in list_bounds(condition, self.has_times)
             if bound[0][0] not in optional and bound[1][0] not in optional
         ]
         for alias, join in optional.items():
-            found = list_bounds(join.args.get("on"), self._has_times)
+            found = list_bounds(join.args.get("on"), self.has_times)
             bounds += [bound for bound in found if bound[1][0] == alias]
         bounds = [bound for bound in bounds if self._follow(select, bound[1])]
         for _ in bounds:
