@@ -77,8 +77,8 @@ def test_a_kept_table_equals_the_one_that_was_analysed(built):
     with cache:
         inputs = {"m.one": tables["m.one"]}
         file = sql_models.SqlFile(two.model_file, two.sql)
-        direct = sql_models.declare_sql_model("m.two", file, inputs, cache._bind(inputs))
-    assert vars(cache.declare_model("m.two", two.model_file, two.sql, inputs)) == vars(direct)
+        direct = sql_models.declare_sql_model("m.two", file, inputs, cache._bind(inputs), "UTC")
+    assert vars(cache.declare_model("m.two", two.model_file, two.sql, inputs, "UTC")) == vars(direct)
 
 
 def test_an_edit_that_keeps_the_columns_analyses_only_its_model(built, analysed):
