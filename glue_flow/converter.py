@@ -1,39 +1,35 @@
 """Bringing the output up to date with the input. Only new or changed files are converted."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from tempfile import TemporaryDirectory
+
+import pyarrow.parquet
 
 from daylake import BadFileError, DaylakeError
-from daylake.engines import Pool, Task
+from daylake.engines import Pool, Spread, Task
 from daylake.ingest import (
+    PIECE_BYTES,
+    Driver,
+    Parsed,
     SourceFile,
-    Spread,
     Tracker,
     find_layout,
     name_columns,
     read_folders,
-    read_in_pieces,
+    tabulate_rejects,
     write_rules,
 )
-from daylake.storage import Store
+from daylake.storage import Store, is_remote
 from glue_flow.columns import ARTICLE_KEYS, Declaration
+from glue_flow.csv_file import parse_csv
 from glue_flow.inputs import list_inputs
 from glue_flow.output import Entry, Manifest, Output
+from glue_flow.partitions import make_writer
 from glue_flow.request import Request
-from glue_flow.staging import CsvStager, Outcome
-
-T = TypeVar("T")
-
-
-def spread_over_threads(work: Callable[[Any], T], tasks: Sequence[Any]) -> Iterable[T]:
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        return list(pool.map(work, tasks))
 
 
 def declare(request: Request, manifest: Manifest, files: Iterable[SourceFile]) -> Declaration:
@@ -63,77 +59,78 @@ def plan(request: Request, manifest: Manifest, home: Path) -> tuple[list[SourceF
     files = list_inputs(request.input, home)
     declaration = declare(request, manifest, files[:20])
     rules = {"types": declaration.types, "partition_keys": declaration.keys, **request.spelling.list_rules()}
-    return files, declaration, Tracker(manifest.list_tracked(), write_rules(rules))
+    return files, declaration, Tracker(manifest.tracked, write_rules(rules))
 
 
 def update(
     request: Request,
     home: Path,
-    spread: Spread = spread_over_threads,
-    piece_bytes: int | None = None,
+    spread: Spread | None = None,
+    piece_bytes: int = PIECE_BYTES,
     output: Output | None = None,
 ) -> Manifest:
     """Convert what is new or changed, into `output` if the caller holds it, and return the manifest.
 
-    With `piece_bytes`, large files are cut into pieces of at least that size.
+    With `spread`, the work is done on a cluster, and large files are cut into pieces of about `piece_bytes`.
     """
     output = output or Output(request.output)
-    output.tidy()
-    before = output.read_manifest()
-    files, declaration, tracker = plan(request, before, home)
-    pool = Pool(Task(Store(home, str(home)), home))
-    changes, converted = (
-        tracker.find_changes(pool, files, lambda name: str(read_folders(name))),
-        dict[str, Entry](),
-    )
-    try:
-        changed, stager = [change.file for change in changes], CsvStager(request, declaration)
-        outcomes: Iterable[Outcome] = ()
-        if changed and piece_bytes:
-            list_again = partial(list_inputs, request.input, home)
-            outcomes = read_in_pieces(stager, changed, spread, piece_bytes, list_again)
-        elif changed:
-            outcomes = spread(stager.read, changed)
-        for change, outcome in zip(changes, outcomes, strict=True):
-            if isinstance(outcome, str):
-                tracker.refused[change.file.name] = outcome
-            elif outcome.rows:
-                tracker.accept(change, outcome.rows)
-                converted[change.file.name] = outcome
-            else:
-                tracker.pass_over(change)
+    with _open_pool(output, spread) as pool:
+        before = output.read_manifest()
+        files, declaration, tracker = plan(request, before, home)
+        changes = tracker.find_changes(pool, files, lambda name: str(read_folders(name)))
+        parse, writer = partial(parse_csv, declaration, request.spelling), make_writer(declaration.keys)
+        driver = Driver(parse, writer, request.spelling, piece_bytes)
+        read = driver.land(pool, tracker, changes, partial(list_inputs, request.input, home))
         tracker.require_rules_applied(request.spelling.name)
-        kept = {
-            name: entry for name, entry in before.entries.items() if name not in tracker.replaced
-        } | converted
-        entries = {
-            name: kept.get(name, Entry("", ""))._replace(
-                stamp=one.stamp, digest=one.digest, rules=one.rules, is_copy=one.is_copy
-            )
-            for name, one in tracker.records.items()
-        }
-        has_rows, found = (
-            any(one.rows for one in entries.values()),
-            {n for one in entries.values() for n in one.columns},
-        )
-        if has_rows and (absent := [name for name in request.types or () if name.lower() not in found]):
+        entries = {name: entry for name, entry in before.entries.items() if name not in tracker.replaced}
+        entries |= _make_entries(pool, {name: one for name, one in read.items() if one.rows}, declaration)
+        found = {name for entry in entries.values() for name in entry.columns}
+        if entries and (absent := [name for name in request.types or () if name.lower() not in found]):
             raise DaylakeError(f"glue.types declares {absent[0]}, but no file has such a column.")
-        keys = declaration.keys if has_rows else None
-        return _commit(
-            output, before, Manifest(entries, declaration.types, keys, tracker.refused, before.revision)
-        )
+        keys = declaration.keys if entries else None
+        after = Manifest(tracker.records, entries, declaration.types, keys, tracker.refused, before.revision)
+        return _commit(output, before, after)
+
+
+@contextmanager
+def _open_pool(output: Output, spread: Spread | None) -> Iterator[Pool]:
+    """Yield a pool that keeps its files in the output's staging folder, which is empty before and after."""
+    staging = f"{output.folder.url}/{output.staging}"
+    output.tidy()
+    try:
+        with TemporaryDirectory() as root:
+            # On the output's own disk, staging a file only renames it.
+            scratch = Path(root if is_remote(staging) else f"{staging}/scratch")
+            scratch.mkdir(parents=True, exist_ok=True)
+            yield Pool(Task(Store(Path(root), output.folder.url), scratch, staging), spread)
     finally:
         output.tidy()
 
 
+def _make_entries(pool: Pool, read: Mapping[str, Parsed], declaration: Declaration) -> dict[str, Entry]:
+    """Stage the files' rejected rows, and describe what each file has become."""
+
+    def make_entry(task: Task, name: str) -> Entry:
+        parsed, rejects_file = read[name], None
+        if parsed.rejects:
+            pyarrow.parquet.write_table(tabulate_rejects(name, parsed.rejects), path := task.name_file())
+            rejects_file = task.keep(path).rpartition("/")[2]
+        files = [part.folder + part.path.rpartition("/")[2] for part in parsed.parts]
+        declared = sorted(declaration.types.keys() & map(str.lower, parsed.columns))
+        return Entry(files, parsed.rows, len(parsed.rejects), rejects_file, declared)
+
+    return dict(zip(read, replace(pool, spread=None).map(make_entry, list(read)), strict=True))
+
+
 def forget(output: Output, name: str) -> bool:
-    """Return whether the file had rows."""
+    """Take a file's rows out, and return whether it had any."""
     output.tidy()
-    before = output.read_manifest()
-    if not (entry := before.entries.get(name)) or not entry.rows:
+    if name not in (before := output.read_manifest()).entries:
         return False
-    entries = {**before.entries, name: Entry(entry.stamp, entry.digest, rules=entry.rules)}
-    _commit(output, before, replace(before, entries=entries))
+    tracker = Tracker(before.tracked, "")
+    tracker.forget(name)
+    entries = {other: entry for other, entry in before.entries.items() if other != name}
+    _commit(output, before, replace(before, tracked=tracker.records, entries=entries))
     output.tidy()
     return True
 

@@ -92,7 +92,7 @@ def _report(places: Places, state: LakeState) -> Status:
         return Status(tables)
     partitions = {path.rpartition("/")[0] for path in state.files("glue.logs").paths}
     remarks = [
-        describe_rows(rows, 0, rejected, count_copied_rows(places.read_manifest().list_tracked())),
+        describe_rows(rows, 0, rejected, count_copied_rows(places.read_manifest().tracked)),
         f"{len(partitions):,} partitions in {places.output.url}",
     ]
     return Status(tables, remarks)

@@ -16,34 +16,28 @@ from daylake.storage import FORMAT, dump_records, load_records, open_folder, upg
 
 
 class Entry(NamedTuple):
-    stamp: str
-    digest: str
-    files: Sequence[str] = ()
+    """What one input file has been converted into."""
+
+    files: Sequence[str]
     """Inside the output."""
-    rows: int = 0
-    rejected: int = 0
-    rejects_file: str | None = None
-    rules: str = ""
-    is_copy: bool = False
-    columns: Sequence[str] = ()
+    rows: int
+    rejected: int
+    rejects_file: str | None
+    columns: Sequence[str]
     """Those of the declared columns that it has."""
 
 
 @dataclass(frozen=True)
 class Manifest:
+    tracked: Mapping[str, Tracked] = field(default_factory=dict)
     entries: Mapping[str, Entry] = field(default_factory=dict)
+    """For those of the tracked files that have rows."""
     types: Mapping[str, str] = field(default_factory=dict)
     keys: Sequence[str] | None = None
     """None until there are rows."""
     refused: Mapping[str, str] = field(default_factory=dict)
     revision: int = 0
     """Grows whenever the output's files change."""
-
-    def list_tracked(self) -> dict[str, Tracked]:
-        entries = self.entries.items()
-        return {
-            name: Tracked(one.stamp, one.digest, one.rules, one.rows, one.is_copy) for name, one in entries
-        }
 
 
 class Output:
@@ -72,8 +66,8 @@ class Output:
         self.require_turn()
         self.folder.write(f"{self.work}/journal.json", json.dumps(sorted(old ^ new)).encode())
         self.folder.move([(f"{self.staging}/{name.rpartition('/')[2]}", name) for name in new - old])
-        entries = dump_records(after.entries)
-        content = json.dumps({**vars(after), "entries": entries, "format": FORMAT}, separators=(",", ":"))
+        records = {"tracked": dump_records(after.tracked), "entries": dump_records(after.entries)}
+        content = json.dumps({**vars(after), **records, "format": FORMAT}, separators=(",", ":"))
         self.require_turn()
         self.folder.write(f"{self.work}/manifest.json", content.encode())
 
@@ -95,5 +89,6 @@ def _parse_manifest(url: str, stored: bytes) -> Manifest:
     fields = dict(upgrade_manifest(json.loads(stored)))
     if fields.pop("format") > FORMAT:
         raise DaylakeError(f"{url} was written by a newer release. Upgrade daylake.")
+    fields["tracked"] = load_records(Tracked, fields["tracked"])
     fields["entries"] = load_records(Entry, fields["entries"])
     return Manifest(**fields)

@@ -1,11 +1,8 @@
-"""Sorting typed rows into their partitions, and writing a Parquet file for each."""
+"""The converter's writer, which sorts typed rows into their partitions and gives each a Parquet file."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
-from uuid import uuid4
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,52 +10,63 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from daylake import BadFileError
-from daylake.ingest import is_blank
+from daylake.engines import WORKERS, Pool, Task
+from daylake.ingest import Batch, Part, Writer, is_blank
 from glue_flow.columns import name_folder
 
 MAX_PARTITIONS = 20_000
 """For one file. Past it, the keys are surely the wrong columns."""
+HELD_BYTES = 120_000_000
 PIECE_ROWS = 120_000
 """Rows are sorted in pieces that fit the processor's cache, which is three times as fast as all at once."""
 Values = tuple[Any, ...]
 
 
-class Part(NamedTuple):
-    folder: str
-    path: Path
-    width: int
+def make_writer(keys: Sequence[str]) -> Writer:
+    """Return a writer that partitions by these columns, whose names are in lower case."""
+    return Writer(
+        partial(_write, keys),
+        HELD_BYTES,
+        mixes_files=False,
+        check=lambda parts: _refuse_if_too_many(len({part.folder for part in parts})),
+    )
 
 
-def refuse_if_too_many(partitions: int) -> None:
+def _refuse_if_too_many(partitions: int) -> None:
     if partitions > MAX_PARTITIONS:
         raise BadFileError(
             f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
         )
 
 
-def write_partitions(rows: pa.Table, keys: Sequence[str], scratch: Path) -> list[Part]:
-    names = [name for name in rows.column_names if name not in keys]
+def _write(keys: Sequence[str], task: Task, batches: Sequence[tuple[str, Batch]]) -> list[Part]:
+    if not any(len(batch.rows) for _, batch in batches):
+        return []
+    rows = pa.Table.from_batches([batch.rows for _, batch in batches])
+    headings = {name.lower(): name for name in rows.column_names}
+    names = [name for name in rows.column_names if name.lower() not in keys]
     # A delimiter at the end of every line leaves a last column with no heading and no values.
     if names[1:] and names[-1] == f"column_{rows.num_columns}" and is_blank(rows[names[-1]]):
         names.pop()
 
-    def split(start: int) -> dict[Values, pa.RecordBatch]:
-        (piece,) = rows[start : start + PIECE_ROWS].combine_chunks().to_batches()
-        return _split(piece, keys, names)
+    schema = rows.select(names).schema
 
-    def write(values: Values) -> Part:
-        path, table = scratch / f"{uuid4().hex}.parquet", pa.Table.from_batches(partitions[values])
+    def split(task: Task, start: int) -> dict[Values, pa.RecordBatch]:
+        (piece,) = rows[start : start + PIECE_ROWS].combine_chunks().to_batches()
+        return _split(piece, [headings[key] for key in keys], names)
+
+    def write(task: Task, values: Values) -> Part:
+        path, table = task.name_file(), pa.Table.from_batches(partitions[values])
         pyarrow.parquet.write_table(table, path, dictionary_pagesize_limit=32_768)
-        return Part(name_folder([key.lower() for key in keys], values), path, len(names))
+        return Part(task.keep(path), schema, len(table), folder=name_folder(keys, values))
 
     partitions: dict[Values, list[pa.RecordBatch]] = {}
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        spread = pool.map if len(rows) > 10_000 else map
-        for piece in spread(split, range(0, len(rows), PIECE_ROWS)):
-            for values, batch in piece.items():
-                partitions.setdefault(values, []).append(batch)
-            refuse_if_too_many(len(partitions))
-        return list(spread(write, partitions))
+    pool = Pool(task, workers=WORKERS if len(rows) > 10_000 else 1)
+    for piece in pool.map(split, range(0, len(rows), PIECE_ROWS)):
+        for values, batch in piece.items():
+            partitions.setdefault(values, []).append(batch)
+    _refuse_if_too_many(len(partitions))
+    return pool.map(write, list(partitions))
 
 
 def _split(rows: pa.RecordBatch, keys: Sequence[str], kept: Sequence[str]) -> dict[Values, pa.RecordBatch]:
@@ -71,7 +79,7 @@ def _split(rows: pa.RecordBatch, keys: Sequence[str], kept: Sequence[str]) -> di
             codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
     counts = np.bincount(codes)
     counts = counts[counts > 0]
-    refuse_if_too_many(len(counts))
+    _refuse_if_too_many(len(counts))
     # numpy sorts 16-bit numbers by radix.
     order, starts = np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(counts) - counts
     values = [rows[key].take(order[starts]).to_pylist() for key in keys]

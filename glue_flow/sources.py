@@ -67,7 +67,9 @@ class Places:
         from glue_flow.converter import plan
 
         files, _, tracker = plan(self.request, self.read_manifest(), self.setup.settings.home)
-        known = {name: (one.stamp, one.rules) for name, one in tracker.records.items()}
+        # What an earlier format recorded has no meaning, and needs a look.
+        records = tracker.records.items()
+        known = {name: (one.stamp, one.rules) for name, one in records if one.meaning is not None}
         return [file.name for file in files if known.get(file.name) != (file.stamp(), tracker.rules)]
 
     def locate_logs(self) -> tuple[TableFiles, int]:

@@ -40,7 +40,7 @@ def convert_files(glue: Places, days: Window) -> Metadata:
     rejected = open_snapshot(glue.setup.store, replace(REJECTED, locate=glue.locate_rejected))
     return metadata | {
         "dagster/row_count": sum(entry.rows for entry in after.entries.values()),
-        "files": len(after.entries.keys() | after.refused.keys()),
+        "files": len(after.tracked.keys() | after.refused.keys()),
         "files refused": len(after.refused),
         "rejected rows": rejected,
         "files converted": len(new),

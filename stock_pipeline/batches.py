@@ -1,7 +1,8 @@
-"""Reading many small price files as one, since most of a small file's cost does not depend on its rows."""
+"""The parser of price files. It reads many small ones as one, since most of the cost of each is fixed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
@@ -9,22 +10,46 @@ import numpy as np
 import pyarrow as pa
 
 from daylake import BadFileError
-from daylake.ingest import Reject
-from stock_pipeline.prices import PriceReader, Prices, read_whole
+from daylake.ingest import Batch, Input, Reject
+from stock_pipeline.prices import SCHEMA, PriceReader, Prices, read_whole
 from stock_pipeline.repeats import has_repeats
 
-SMALL_BYTES, BATCH_BYTES = 1_500_000, 3_000_000
+
+@dataclass(frozen=True)
+class PriceParser:
+    """Gives the driver the rows that a `PriceReader` finds."""
+
+    reader: PriceReader
+    find_ticker: Callable[[str], str]
+    """By a file's name, the ticker of its rows that name none."""
+
+    def parse(self, given: Input) -> Iterator[Batch]:
+        """Yield the rows of one file."""
+        return _to_batches(self.reader.read(given.path, self.find_ticker(given.name)))
+
+    def parse_together(self, inputs: Sequence[Input], scratch: Path) -> dict[str, Iterator[Batch]]:
+        """Return, by name, the rows of those files that can be read as one."""
+        files = [(given.path, self.find_ticker(given.name)) for given in inputs]
+        found = read_together(self.reader, files, scratch)
+        return {inputs[at].name: _to_batches(prices) for at, prices in found.items()}
+
+
+def _to_batches(prices: Prices) -> Iterator[Batch]:
+    batches = prices.rows.to_batches() or [pa.RecordBatch.from_pylist([], SCHEMA)]
+    for rows in batches:
+        # The reader has judged the file as a whole, so its rejects must not be counted ahead of its rows.
+        yield Batch(rows.drop_columns("line"), rows["line"], prices.rejects if rows is batches[-1] else ())
 
 
 def read_together(reader: PriceReader, files: Sequence[tuple[Path, str]], scratch: Path) -> dict[int, Prices]:
-    """`files` has each one's path and ticker. By position, those that are plain and mostly valid.
+    """Return, by position, the files that are plain and mostly valid. `files` has each one's path and ticker.
 
     The others are left to be read alone, by the same rules.
     """
     by_header: dict[bytes, dict[int, bytes]] = {}
     for at, (path, _) in enumerate(files):
         with suppress(OSError):
-            text = path.read_bytes() if path.stat().st_size < SMALL_BYTES else b""
+            text = path.read_bytes()
             header, _, body = text.replace(b"\r\n", b"\n").partition(b"\n")
             if (
                 body.endswith(b"\n")

@@ -1,22 +1,35 @@
 """Landing price files. A file only adds or corrects ticker-days, so a short download erases nothing."""
 
+import logging
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
+
+import pyarrow as pa
 
 from daylake import DaylakeError, Setup
-from daylake.engines import DuckDBEngine, Pool, delegate
-from daylake.ingest import Landing, Request, Tracker, Unwanted, write_rules
+from daylake.engines import DuckDBEngine, Pool, Task
+from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted, write_rules
 from daylake.storage import Transaction
-from daylake.tables import DAY
+from daylake.tables import DAY, TableFiles, literal
 from daylake.transform import find_cluster, read_clock
-from stock_pipeline.merging import LEFT_BEHIND, Merge, forget_prices
+from stock_pipeline.batches import PriceParser
+from stock_pipeline.merging import LEFT_BEHIND, Merge, Stage, forget_prices
 from stock_pipeline.notes import read_records
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.sources import find_offer
-from stock_pipeline.spooling import spool_files
+from stock_pipeline.tables import LANDED
+
+R = TypeVar("R", bound=Landing | None)
+Work = Callable[[Task, DuckDBEngine, Stage], R]
+
+log = logging.getLogger("daylake.stocks")
 
 
 class PriceLanding:
+    """The reader of the source `stocks.landed`."""
+
     def __init__(self, setup: Setup, options: StockSettings) -> None:
         self.setup, self.options = setup, options
         folder = "" if options.is_url else options.source or ""
@@ -38,23 +51,49 @@ class PriceLanding:
         if not offer.files and not offer.failures and not notes:
             raise DaylakeError("The folder in the setting stocks.source has no files.")
         tracker = Tracker(read_records(notes), self.rules)
-        changes = tracker.find_changes(
-            Pool.open(transaction, self.cluster), offer.files, offer.tickers.__getitem__
-        )
-        files = [(one.file, offer.tickers[one.file.name]) for one in changes]
-        spool = spool_files(self.cluster, transaction, self.reader, files)
-        tracker.refused |= {**offer.failures, **spool.refused}
-        counts = {one: spool.read[one.file.name][0] for one in changes if one.file.name in spool.read}
-        for change in [one for one, rows in counts.items() if not rows]:
-            tracker.pass_over(change)
-        filled = [one for one, rows in counts.items() if rows]
+        pool, parser = Pool.open(transaction, self.cluster), PriceParser(self.reader, offer.find_ticker)
+        changes = tracker.find_changes(pool, offer.files, offer.find_ticker)
+        if changes:
+            log.info("stocks: reading %d files", len(changes))
+        driver = Driver(parser.parse, parse_together=parser.parse_together)
+        read = {one: found for one, found in driver.sift(pool, tracker, changes).items() if found.rows}
+        pa.default_memory_pool().release_unused()
+        tracker.refused |= offer.failures
         present = sorted({file.name for file in offer.files} | offer.failures.keys())
-        merge = Merge(tracker, filled, spool, present, self.reader.spelling, request.accepts_deletions)
-        if not filled and not tracker.replaced and present == notes.get("present"):
-            tracker.require_rules_applied(self.reader.spelling.name)
+        landed, spelling = transaction.base.files(), self.reader.spelling
+        merge = Merge(tracker, read, landed, notes, present, spelling, request.accepts_deletions)
+        if not read and not tracker.replaced and present == notes.get("present"):
+            tracker.require_rules_applied(spelling.name)
             return merge.describe(notes, [], None)
-        return delegate(self.cluster, transaction, engine, merge.stage, LEFT_BEHIND)
+        return self._merge(transaction, engine, merge.carry_out)
 
     def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
-        work = partial(forget_prices, self.rules, unwanted)
-        return delegate(self.cluster, transaction, engine, work, LEFT_BEHIND)
+        work = partial(forget_prices, transaction.base.files(), transaction.base.ledger.notes, unwanted)
+        return self._merge(transaction, engine, work)
+
+    def _merge(self, transaction: Transaction, engine: DuckDBEngine, work: Work[R]) -> R:
+        """Do the work here, or on one executor, so that no price passes through this host."""
+        if not self.cluster:
+            return work(Task.here(transaction), engine, lambda sql: transaction.stage(engine, sql, None))
+        ((landing, merged, tables),) = Pool.open(transaction, self.cluster).map(_merge_elsewhere, [work])
+        if merged:
+            inputs = {"merged": TableFiles(LANDED, (merged,))}
+            transaction.stage(self.cluster, "select * from merged", None, inputs=inputs)
+        for name, rows in tables.items():
+            engine.connection.register(name, rows)
+        return landing
+
+
+def _merge_elsewhere(task: Task, work: Work[R]) -> tuple[R, str | None, dict[str, pa.Table]]:
+    path = task.name_file()
+
+    def stage(sql: str) -> None:
+        engine.fetch(f"copy ({sql}) to {literal(str(path))}")
+        engine.bind("staged", TableFiles(LANDED, (str(path),)))
+
+    with task.open_engine() as engine:
+        landing = work(task, engine, stage)
+        if not path.exists():
+            return landing, None, {}
+        tables = {name: engine.connection.sql(f"from {name}").to_arrow_table() for name in LEFT_BEHIND}
+    return landing, task.keep(path), tables

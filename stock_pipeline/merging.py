@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from daylake.ingest import (
     REJECTS,
     Change,
     Landing,
+    Parsed,
+    Reject,
     Rejects,
     Spelling,
     Tracked,
@@ -23,63 +25,70 @@ from daylake.ingest import (
     name_some,
     tabulate_rejects,
 )
-from daylake.storage import Transaction, fetch_files
+from daylake.storage import fetch_files
 from daylake.tables import TableFiles, literal
 from stock_pipeline.guards import describe_jumps, judge_restatements
 from stock_pipeline.notes import read_records, write_records
-from stock_pipeline.prices import FUTURE
-from stock_pipeline.spooling import INCOMING, Spool
-from stock_pipeline.tables import read_sql
+from stock_pipeline.prices import FUTURE, SCHEMA
+from stock_pipeline.tables import LANDED, read_sql
 
+INCOMING = SCHEMA.append(pa.field("file", pa.string()))
 REDONE = pa.schema({"file": pa.string(), "now": pa.string(), "is_whole": pa.bool_()})
 RECHECK_SECONDS = 12 * 3600
 LEFT_BEHIND = ("replaced", "rejected")
 """The engine's tables that a landing's change to the rejected rows reads."""
 _REJECTS = Rejects("file not in (from replaced)", "from rejected")
 
+Stage = Callable[[str], object]
+"""Makes a query's rows the whole landed table, and shows them to the engine as `staged`."""
+
 log = logging.getLogger("daylake.stocks")
 
 
 @dataclass(frozen=True)
 class Merge:
+    """The files that were just read, and the landed table that they go into."""
+
     tracker: Tracker
-    changes: Sequence[Change]
-    """Those of the files that were read and have rows."""
-    spool: Spool
+    read: Mapping[Change, Parsed]
+    """The files that have rows."""
+    landed: TableFiles
+    notes: Mapping[str, Any]
     present: list[str]
     """The names of all the source's files."""
     spelling: Spelling
     accepts_deletions: bool
 
-    def stage(self, transaction: Transaction, engine: DuckDBEngine) -> Landing:
-        tracker, notes, warnings = self.tracker, dict(transaction.base.ledger.notes), list[str]()
+    def carry_out(self, task: Task, engine: DuckDBEngine, stage: Stage) -> Landing:
+        """Accept each file that does not look like a split, and stage the table with their rows."""
+        tracker, notes, warnings = self.tracker, dict(self.notes), list[str]()
         known = read_records(notes)
         redone = [
-            (name, one) for one in self.changes for name in one.replaces if _is_redone(known.get(name), one)
+            (name, one) for one in self.read for name in one.replaces if _is_redone(known.get(name), one)
         ]
-        self._bind_incoming(transaction, engine)
-        self._bind_earlier(transaction, engine, redone, known)
+        self._bind_incoming(task, engine)
+        engine.bind("landed", task.reach(self.landed))
+        self._bind_earlier(engine, redone, known)
         _offer(engine)
-        if self.changes and transaction.base.ledger.rows:
+        if self.read and self.landed.paths:
             splits, warnings = judge_restatements(engine)
             again = {one.file.name for _, one in redone}
             tracker.refused |= {name: cause for name, cause in splits.items() if name not in again}
-        accepted = [one for one in self.changes if one.file.name not in tracker.refused]
-        for change in accepted:
-            count, rejects = self.spool.read[change.file.name]
-            is_early = any(reject.reason.endswith(FUTURE) for reject in rejects)
-            tracker.accept(change, count, time.time() + RECHECK_SECONDS if is_early else None)
+        accepted = {one: found for one, found in self.read.items() if one.file.name not in tracker.refused}
+        for change, found in accepted.items():
+            is_early = any(reject.reason.endswith(FUTURE) for reject in found.rejects)
+            tracker.accept(change, found.rows, time.time() + RECHECK_SECONDS if is_early else None)
         tracker.require_rules_applied(self.spelling.name)
         names = [one.file.name for one in accepted]
         _register_files(engine, tracker, self.present)
-        _register_rejects(engine, [tabulate_rejects(name, self.spool.read[name][1]) for name in names])
+        _register_rejects(engine, {one.file.name: found.rejects for one, found in accepted.items()})
         if is_changed := bool(tracker.replaced) or self.present != notes.get("present"):
-            notes |= {"present": self.present} | _merge(transaction, engine)
+            notes |= {"present": self.present} | _merge(engine, stage)
             notes["warnings"] = [*warnings, *describe_jumps(engine)] if names else notes.get("warnings", [])
         return self.describe(notes, names, _REJECTS if is_changed else None)
 
     def describe(self, notes: Mapping[str, Any], names: Sequence[str], rejects: Rejects | None) -> Landing:
-        """`names` are those of the files whose rows were staged."""
+        """Return the landing. `names` are those of the files whose rows were staged."""
         tracker = self.tracker
         return Landing(
             {**notes, **write_records(tracker)},
@@ -91,19 +100,20 @@ class Merge:
             tracker.find_next_due(time.time()),
         )
 
-    def _bind_incoming(self, transaction: Transaction, engine: DuckDBEngine) -> None:
-        if not self.spool.paths:
+    def _bind_incoming(self, task: Task, engine: DuckDBEngine) -> None:
+        # DuckDB judges them all by the first. Were that small, each join would hold all the rows in memory.
+        parts = sorted((part for one in self.read.values() for part in one.parts), key=lambda p: -p.rows)
+        if not parts:
             engine.connection.register("incoming", INCOMING.empty_table())
             return
-        # DuckDB judges them all by the first. Were that small, each join would hold all the rows in memory.
-        paths = tuple(sorted(self.spool.paths, key=self.spool.paths.__getitem__, reverse=True))
-        fetched = fetch_files(Task.here(transaction).reach(TableFiles(transaction.table, paths)))
-        spooled = ", ".join(map(literal, fetched))
-        engine.fetch(f"create view incoming as from read_parquet([{spooled}], hive_partitioning = false)")
+        paths = fetch_files(task.reach(TableFiles(LANDED, tuple(part.path for part in parts))))
+        engine.fetch(
+            "create view incoming as select * rename (daylake_file as file, daylake_line as line) "
+            f"from read_parquet([{', '.join(map(literal, paths))}], hive_partitioning = false)"
+        )
 
     def _bind_earlier(
         self,
-        transaction: Transaction,
         engine: DuckDBEngine,
         redone: Sequence[tuple[str, Change]],
         known: Mapping[str, Tracked],
@@ -116,7 +126,6 @@ class Merge:
         }
         rows = [{"file": name, "now": one.file.name, "is_whole": name in wrong} for name, one in redone]
         engine.connection.register("redone", pa.Table.from_pylist(rows, REDONE))
-        engine.bind("landed", transaction.base.files())
         for name, one in redone if not self.accepts_deletions else ():
             older = f"select 1 from landed where file = {literal(name)} and not in_source limit 1"
             if name in wrong and (
@@ -133,14 +142,19 @@ class Merge:
 
 
 def forget_prices(
-    rules: str, unwanted: Unwanted, transaction: Transaction, engine: DuckDBEngine
+    landed: TableFiles,
+    notes: Mapping[str, Any],
+    unwanted: Unwanted,
+    task: Task,
+    engine: DuckDBEngine,
+    stage: Stage,
 ) -> Landing | None:
-    notes = transaction.base.ledger.notes
-    tracker = Tracker(read_records(notes), rules)
+    """Stage the table without a file's or a ticker's rows. Return None if it knows no such one."""
+    tracker = Tracker(read_records(notes), "")
     theirs = (
         f"file = {literal(unwanted.file)}" if unwanted.file else f"ticker = {literal(unwanted.ticker or '')}"
     )
-    engine.bind("landed", transaction.base.files())
+    engine.bind("landed", task.reach(landed))
     files = engine.fetch(f"select file, bool_and({theirs}) from landed group by 1 having bool_or({theirs})")
     if not files and unwanted.file not in tracker.records:
         return None
@@ -150,10 +164,8 @@ def forget_prices(
     engine.connection.execute(f"create view earlier as from landed where not {theirs}")
     _offer(engine)
     _register_files(engine, tracker, notes.get("present", list(tracker.records)))
-    _register_rejects(engine, [])
-    return Landing(
-        {**notes, **_merge(transaction, engine), **write_records(tracker), "warnings": []}, _REJECTS
-    )
+    _register_rejects(engine, {})
+    return Landing({**notes, **_merge(engine, stage), **write_records(tracker), "warnings": []}, _REJECTS)
 
 
 def _offer(engine: DuckDBEngine) -> None:
@@ -176,14 +188,15 @@ def _register_files(engine: DuckDBEngine, tracker: Tracker, present: Sequence[st
     engine.connection.execute("insert into refused from bad")
 
 
-def _register_rejects(engine: DuckDBEngine, rejects: Sequence[pa.Table]) -> None:
+def _register_rejects(engine: DuckDBEngine, by_file: Mapping[str, Sequence[Reject]]) -> None:
+    rejects = [tabulate_rejects(name, found) for name, found in by_file.items() if found]
     engine.connection.register("rejects", pa.concat_tables([REJECTS.empty_table(), *rejects]))
     engine.fetch("create view rejected as from rejects union all from cut_off")
 
 
-def _merge(transaction: Transaction, engine: DuckDBEngine) -> dict[str, Any]:
+def _merge(engine: DuckDBEngine, stage: Stage) -> dict[str, Any]:
     log.info("stocks: landing the rows")
-    transaction.stage(engine, read_sql("land"), None)
+    stage(read_sql("land"))
     standings = dict(engine.fetch("select standing, count(*) from staged group by 1"))
     disputes = engine.fetch(read_sql("disputes")) if "disputed" in standings else []
     return {

@@ -17,10 +17,14 @@ class Offer:
     """What the source holds now."""
 
     files: Sequence[SourceFile]
-    tickers: Mapping[str, str]
-    """For each file, the ticker of the rows that name none."""
+    tickers: Mapping[str, str] = field(default_factory=dict)
+    """For each download, the ticker of the rows that name none."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """The files that could not be fetched, with the cause."""
+
+    def find_ticker(self, name: str) -> str:
+        """Return the ticker that a file's name gives, even if the file has gone."""
+        return self.tickers.get(name) or ticker_from_name(name)
 
 
 def find_offer(setup: Setup, options: StockSettings) -> Offer:
@@ -29,12 +33,7 @@ def find_offer(setup: Setup, options: StockSettings) -> Offer:
     folder = setup.store.root / "sources" / "stocks"
     if setup.is_sample:
         sample.write_prices(folder)
-    return offer_files(options.source or folder, setup.settings.home)
-
-
-def offer_files(source: str | Path, home: Path) -> Offer:
-    files = list_files(source, "stocks.source", home)
-    return Offer(files, {file.name: ticker_from_name(file.name) for file in files})
+    return Offer(list_files(options.source or folder, "stocks.source", setup.settings.home))
 
 
 def offer_downloads(options: StockSettings, cache: Path) -> Offer:

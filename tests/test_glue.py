@@ -15,7 +15,7 @@ from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
 from daylake.storage import leases, open_folder
 from daylake.tables import NO_DAYS
-from glue_flow import converter, csv_file, partitions, staging, steps
+from glue_flow import converter, partitions, steps
 from glue_flow.output import Output
 from glue_flow.request import Request
 from glue_flow.settings import GlueSettings
@@ -139,7 +139,7 @@ def test_a_refused_file_keeps_its_rows_and_the_others_get_through(flow):
 
 
 def test_a_large_file_is_written_in_parts_without_losing_a_row(flow, monkeypatch):
-    monkeypatch.setattr(csv_file, "FLUSH_BYTES", 1)
+    monkeypatch.setattr(partitions, "HELD_BYTES", 1)
     monkeypatch.setattr(partitions, "PIECE_ROWS", 7_000)
     flow.write(
         "in/a.csv",
@@ -224,15 +224,14 @@ def test_spare_delimiters_spaces_and_a_total_row_are_not_data(flow, text, reject
 
 
 def test_a_line_that_arrives_just_after_the_conversion_is_converted_next_time(flow, monkeypatch):
-    path, convert = flow.write("in/a.csv", "n\n1\n"), staging.convert
+    path, parse = flow.write("in/a.csv", "n\n1\n"), converter.parse_csv
 
-    def convert_and_grow(*arguments):
-        converted = convert(*arguments)
+    def parse_and_grow(*arguments):
+        yield from parse(*arguments)
         path.write_text("n\n1\n2\n")
-        return converted
 
     with monkeypatch.context() as patch:
-        patch.setattr(staging, "convert", convert_and_grow)
+        patch.setattr(converter, "parse_csv", parse_and_grow)
         flow.ok("run", "glue")
     flow.ok("run", "glue")
     assert flow.rows("select n from glue.logs order by n") == [("1",), ("2",)]
@@ -255,14 +254,13 @@ def convert_both_ways(folder, content, monkeypatch, **settings):
     """Check that pieces give what the whole file does. Return that, and whether the pieces were used."""
     (folder / "in").mkdir()
     (folder / "in" / "a.csv").write_bytes(content)
-    results, read_whole = [], []
-    read = staging.CsvStager.read
-    monkeypatch.setattr(staging.CsvStager, "read", lambda *given: read_whole.append(given) or read(*given))
-    for piece_bytes in (None, PIECE):
-        read_whole.clear()
-        out = folder / f"out{piece_bytes}"
+    results, inputs, parse = [], [], converter.parse_csv
+    monkeypatch.setattr(converter, "parse_csv", lambda *given: inputs.append(given[-1]) or parse(*given))
+    for number, spread in enumerate([None, lambda work, tasks: [*map(work, tasks)]]):
+        inputs.clear()
+        out = folder / f"out{number}"
         request = Request(str(folder / "in"), str(out), {"n": "int", "price": "double"}, ["k"], settings)
-        manifest = converter.update(request, folder / "home", piece_bytes=piece_bytes)
+        manifest = converter.update(request, folder / "home", spread, PIECE)
         files = [file for entry in manifest.entries.values() for file in entry.files]
         assert sorted(out.rglob("*.parquet")) == sorted(out / file for file in files)
         rows = pyarrow.dataset.dataset(out, partitioning="hive").to_table().sort_by("n") if files else None
@@ -273,7 +271,7 @@ def convert_both_ways(folder, content, monkeypatch, **settings):
         ]
         results.append((rows, sorted(rejects), manifest.refused))
     assert results[0] == results[1]
-    return *results[1], not read_whole
+    return *results[1], all(given.layout for given in inputs)
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("cp1252", "\n")])
@@ -329,7 +327,8 @@ def test_a_file_that_is_replaced_between_its_pieces_is_read_again(tmp_path):
     def spread(work, tasks):
         for task in tasks:
             yield work(task)
-            path.write_text(make_large().replace("xx", "yy"))
+            if len(tasks) > 1:
+                path.write_text(make_large().replace("xx", "yy"))
 
     converter.update(Request(str(path), str(tmp_path / "out")), tmp_path / "home", spread, PIECE)
     notes = pyarrow.dataset.dataset(tmp_path / "out").to_table()["note"]

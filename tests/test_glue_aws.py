@@ -3,19 +3,22 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from daylake.ingest import Spelling
+from daylake.engines import Task
+from daylake.ingest import Driver, Spelling
 from daylake.ingest.formats.pieces import plan_pieces
+from daylake.storage import Store
 from daylake.storage.buckets import Bucket
 from glue_flow import columns
 from glue_flow.aws.deployment import LIBRARIES
+from glue_flow.csv_file import parse_csv
 from glue_flow.inputs import list_inputs
 from glue_flow.request import Request
-from glue_flow.staging import CsvStager
 from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE
 from tests.test_glue import APPS, ARTICLE, NINETEEN, PIECE, make_large
@@ -331,7 +334,8 @@ def test_a_piece_downloads_its_own_range_and_little_more(aws, tmp_path, monkeypa
     monkeypatch.delattr(Bucket, "fetch")
     request = Request("s3://lake/in", "s3://lake/out/logs")
     (file,) = list_inputs(request.input, tmp_path)
-    converted = CsvStager(request, columns.Declaration({}, [])).read_piece(file, middle)
+    driver = Driver(partial(parse_csv, columns.Declaration({}, []), request.spelling))
+    (converted,) = driver._read_group(Task(Store(tmp_path, str(tmp_path)), tmp_path), [(file, middle)])
     assert converted.rows == content[middle.start : middle.end].count(b"\n")
     assert min(places) == middle.start and max(places) < middle.end + 2_100_000
 

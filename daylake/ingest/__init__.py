@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from daylake.ingest.database_feed import DatabaseReader
     from daylake.ingest.database_values import write_text
     from daylake.ingest.download import download_all, redact_url
-    from daylake.ingest.driver import Driver
+    from daylake.ingest.driver import PIECE_BYTES, Driver
     from daylake.ingest.formats.casts import cast_all
     from daylake.ingest.formats.cells import Cells, Misfit, read_cells
     from daylake.ingest.formats.dates import choose_order, find_unordered, parse_dates
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     )
     from daylake.ingest.listing import SourceFile, group_by_size, list_files
     from daylake.ingest.merging import Merger
-    from daylake.ingest.parts import Part, Writer
+    from daylake.ingest.parts import Parsed, Part, Writer
     from daylake.ingest.rejects import (
         REJECTS,
         Reject,
@@ -50,7 +50,6 @@ if TYPE_CHECKING:
         tabulate_rejects,
     )
     from daylake.ingest.sources import Landing, Reader, Rejects, Request, Unwanted, name_some
-    from daylake.ingest.splitting import PIECE_BYTES, UNREADABLE, Parsed, Spread, join_pieces, read_in_pieces
     from daylake.ingest.state import Scrub
     from daylake.ingest.tracker import (
         Change,

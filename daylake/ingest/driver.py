@@ -1,24 +1,23 @@
 """The one loop over a source's changed files: parse them on the pool, then accept or refuse each."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from uuid import uuid4
 
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Input, Parser
+from daylake.ingest.contract import Batch, Input, Parser
 from daylake.ingest.formats.pieces import Piece, copy_piece, plan_pieces
 from daylake.ingest.formats.values import Spelling
-from daylake.ingest.listing import SourceFile, group_by_size
+from daylake.ingest.listing import LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
 from daylake.ingest.parts import Named, Parsed, Writer, join_pieces, spool
 from daylake.ingest.rejects import require_mostly_valid
 from daylake.ingest.tracker import Change, Tracker
 
-PIECE_BYTES = 128_000_000
-LOCAL_TASK_BYTES, REMOTE_TASK_BYTES = 3_000_000, 30_000_000
-"""Small files share a task until they reach this size."""
+PIECE_BYTES, SMALL_BYTES = 128_000_000, 1_500_000
 UNREADABLE = (BadFileError, PermissionError, FileNotFoundError)
 
 Extent = tuple[SourceFile, Piece | None]
@@ -36,6 +35,11 @@ class Driver:
     spelling: Spelling | None = None
     """If it is given, a cluster reads each large delimited file in pieces."""
     piece_bytes: int = PIECE_BYTES
+    parse_together: Callable[[Sequence[Input], Path], Mapping[str, Iterable[Batch]]] | None = None
+    """A shortcut for many small files. It is also given a scratch folder.
+
+    It returns, by name, what `parse` would give for as many of the files as it can.
+    """
 
     def land(
         self,
@@ -45,17 +49,29 @@ class Driver:
         list_again: Callable[[], Iterable[SourceFile]] = list,
     ) -> dict[str, Parsed]:
         """Read the changed files and enter each in the tracker. Return, by name, what was not refused."""
+        read = self.sift(pool, tracker, changes, list_again)
+        for change, parsed in read.items():
+            if parsed.rows:
+                tracker.accept(change, parsed.rows)
+        return {change.file.name: parsed for change, parsed in read.items()}
+
+    def sift(
+        self,
+        pool: Pool,
+        tracker: Tracker,
+        changes: Sequence[Change],
+        list_again: Callable[[], Iterable[SourceFile]] = list,
+    ) -> dict[Change, Parsed]:
+        """Do what `land` does, but leave it to the caller to accept the files that have rows."""
         read = {}
         outcomes = self.read(pool, [change.file for change in changes], list_again)
         for change, outcome in zip(changes, outcomes, strict=True):
             if isinstance(outcome, str):
                 tracker.refused[change.file.name] = outcome
                 continue
-            if outcome.rows:
-                tracker.accept(change, outcome.rows)
-            else:
+            if not outcome.rows:
                 tracker.pass_over(change)
-            read[change.file.name] = outcome
+            read[change] = outcome
         return read
 
     def read(
@@ -75,7 +91,15 @@ class Driver:
                 outcomes[file.name] = whole
         left = [(file, None) for file in files if file.name not in outcomes]
         outcomes |= {file.name: one for (file, _), one in zip(left, self._spread(pool, left), strict=True)}
-        return [outcomes[file.name] for file in files]
+        return [self._check(outcomes[file.name]) for file in files]
+
+    def _check(self, outcome: Outcome) -> Outcome:
+        try:
+            if isinstance(outcome, Parsed):
+                self.writer.check(outcome.parts)
+        except BadFileError as error:
+            return str(error)
+        return outcome
 
     def _cut(self, pool: Pool, file: SourceFile) -> Sequence[Piece | None]:
         # Reading the file whole names any fault.
@@ -89,33 +113,42 @@ class Driver:
         return [None]
 
     def _spread(self, pool: Pool, extents: Sequence[Extent]) -> list[Outcome]:
-        limit = REMOTE_TASK_BYTES if pool.spread else LOCAL_TASK_BYTES
-        groups = group_by_size(extents, lambda extent: limit if extent[1] else extent[0].size, limit)
-        return [outcome for group in pool.map(self._read_group, list(groups)) for outcome in group]
+        limit = (REMOTE_TASK_BYTES if pool.spread else LOCAL_TASK_BYTES) if self.writer.mixes_files else 0
+        groups = share_out(extents, lambda extent: limit if extent[1] else extent[0].size, limit)
+        return [outcome for group in pool.map(self._read_group, groups) for outcome in group]
 
     def _read_group(self, task: Task, extents: Sequence[Extent]) -> list[Outcome]:
-        outcomes, shared = list[Outcome](), list[Named]()
+        outcomes, shared, sharers = list[Outcome](), list[Named](), list[Parsed]()
+        ready = self._parse_together(task, [file for file, piece in extents if not piece])
         for file, piece in extents:
             try:
-                with _open(task, file, piece) as given:
-                    start = given.layout.header_end if given.layout else 0
-                    parsed = Parsed(start, start)
-                    rest = spool(task, self.writer, file.name, self.parse(given), parsed)
+                with ExitStack() as stack:
+                    start, batches = 0, ready.get(file.name)
+                    if batches is None:
+                        given = stack.enter_context(_open(task, file, piece))
+                        start, batches = given.layout.header_end if given.layout else 0, self.parse(given)
+                    rest = spool(task, self.writer, file.name, batches, parsed := Parsed(start, start))
                 if not piece:
                     require_mostly_valid(parsed.rejects, parsed.rows)
-                if self.writer.mixes_files and not piece:
-                    shared += rest
-                else:
+                if piece or not self.writer.mixes_files:
                     parsed.parts += self.writer.write(task, rest)
+                else:
+                    shared += rest
+                    sharers.append(parsed)
                 outcomes.append(parsed)
             except UNREADABLE as error:
                 outcomes.append(str(error))
         if shared:
-            first = next(at for at, (file, _) in enumerate(extents) if file.name == shared[0][0])
-            owner = outcomes[first]
-            assert isinstance(owner, Parsed)
-            owner.parts += self.writer.write(task, shared)
+            max(sharers, key=lambda one: one.rows > 0).parts += self.writer.write(task, shared)
         return outcomes
+
+    def _parse_together(self, task: Task, files: Sequence[SourceFile]) -> Mapping[str, Iterable[Batch]]:
+        # Reading each file alone names any fault.
+        with ExitStack() as stack, suppress(*UNREADABLE):
+            if self.parse_together and len(small := [f for f in files if f.size < SMALL_BYTES]) > 1:
+                inputs = [stack.enter_context(_open(task, file, None)) for file in small]
+                return self.parse_together(inputs, task.scratch)
+        return {}
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar
 from uuid import uuid4
 
 from daylake.errors import DaylakeError
@@ -23,6 +23,10 @@ _LITTER = (
     *("readme", "readme.*", "license", "license.*", "*.md", "daylake.toml"),
 )
 END_BYTES = 65_536
+KEPT_BYTES = 500_000_000
+"""Downloads stay on disk for their next reader, until they reach this size in all."""
+LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, TASK_FILES = 3_000_000, 30_000_000, 200
+"""Small files share a task until they reach this size, or this number."""
 T = TypeVar("T")
 
 
@@ -49,17 +53,31 @@ class SourceFile:
         """Like `path`, but a download is deleted afterwards."""
         yield self.path
 
-    def digest(self) -> str:
-        """Return what identifies its bytes, which packing does not change."""
+    @contextmanager
+    def open_unpacked(self) -> Iterator[BinaryIO]:
+        """Yield its bytes as they were before any packing."""
         from daylake.ingest.formats.streams import is_packed, open_bytes
 
-        with self.borrow() as path, open_bytes(path) if is_packed(path) else path.open("rb") as stream:
-            return hashlib.file_digest(cast(Any, stream), "sha256").hexdigest()[:32]
+        # An object that is read in pieces may be larger than any one disk.
+        if self.size > KEPT_BYTES and not is_packed(self.fetch_part(0, END_BYTES)):
+            with self.open() as stream:
+                yield stream
+        else:
+            with self.borrow() as path, open_bytes(path) if is_packed(path) else path.open("rb") as stream:
+                yield stream
+
+    def digest(self) -> str:
+        """Return what identifies its bytes, which packing does not change."""
+        with self.open_unpacked() as stream:
+            return _hash(stream)
 
     def digest_as_stored(self) -> str:
-        """Return the digest that formats 1 and 2 recorded."""
-        with self.path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+        """Return the digest that format 2 recorded, or "" if that is today's."""
+        from daylake.ingest.formats.streams import is_packed
+
+        with suppress(OSError), self.open() as stream:
+            return _hash(stream) if is_packed(self.path) else ""
+        return ""
 
     @property
     def size(self) -> int:
@@ -86,10 +104,25 @@ class SourceFile:
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def _hash(stream: BinaryIO) -> str:
+    found = hashlib.sha256()
+    # Each read of an object in a bucket is a request.
+    while block := stream.read(8_000_000):
+        found.update(block)
+    return found.hexdigest()[:32]
+
+
 class _Scratch:
     """A folder that is made when first needed, and goes with this object. Each process has its own."""
 
-    _lock = threading.Lock()
+    _lock, _kept = threading.Lock(), 0
+
+    def claim(self, size: int) -> bool:
+        """Set room aside for a download, if there is any."""
+        with self._lock:
+            has_room = self._kept + size <= KEPT_BYTES
+            self._kept += size if has_room else 0
+        return has_room
 
     @property
     def path(self) -> Path:
@@ -118,8 +151,11 @@ class StoredFile(SourceFile):
 
     @contextmanager
     def borrow(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as scratch:
-            yield Path(open_folder(self._url).fetch([self._key], Path(scratch))[0])
+        if "path" in vars(self) or self._scratch.claim(self.size):
+            yield self.path
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                yield Path(open_folder(self._url).fetch([self._key], Path(scratch))[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredFile, (self._key, self._url, self._stamp, self._scratch, self.prefix)
@@ -203,6 +239,13 @@ def group_by_size(items: Iterable[T], size: Callable[[T], int], limit: int) -> I
             group, total = [], 0
     if group:
         yield group
+
+
+def share_out(items: Iterable[T], size: Callable[[T], int], limit: int) -> list[list[T]]:
+    """Group files into tasks. However small they are, a task gets only so many, since each takes time."""
+    if not limit:
+        return [[item] for item in items]
+    return list(group_by_size(items, lambda item: max(size(item), limit // TASK_FILES), limit))
 
 
 def _list_stored(url: str, is_named_whole: bool) -> list[SourceFile]:

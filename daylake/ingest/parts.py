@@ -11,7 +11,6 @@ import pyarrow.parquet
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
 from daylake.ingest.contract import Batch
-from daylake.ingest.declarations import FILE, LINE
 from daylake.ingest.rejects import Reject, require_mostly_valid
 
 SPARE_REJECTS = 10_000
@@ -36,6 +35,9 @@ class Part(NamedTuple):
 
 def write_parts(task: Task, batches: Sequence[Named]) -> list[Part]:
     """Write the rows with their file and line, in one part for each set of columns."""
+    # The Glue job, which has a writer of its own, lacks the libraries that this needs.
+    from daylake.ingest.declarations import FILE, LINE
+
     alike: dict[pa.Schema, list[pa.RecordBatch]] = {}
     for name, batch in batches:
         names = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), len(batch.rows)), [name])
@@ -60,6 +62,8 @@ class Writer:
     """Batches are held in memory until they reach this size."""
     mixes_files: bool = True
     """Whether small files may share a part."""
+    check: Callable[[Sequence[Part]], None] = lambda parts: None
+    """Is given all the parts of a file, and may raise `BadFileError` to refuse it."""
 
 
 @dataclass
@@ -70,7 +74,7 @@ class Parsed:
     last_line: int = 0
     rows: int = 0
     parts: list[Part] = field(default_factory=list)
-    """A part that small files share is listed with the first of them."""
+    """A part that small files share is listed with the first of them that has rows."""
     rejects: list[Reject] = field(default_factory=list)
     reject_lead: int = 0
     """The most by which bad rows can have outnumbered the others, at any point."""
@@ -100,7 +104,7 @@ def spool(task: Task, writer: Writer, name: str, batches: Iterable[Batch], parse
         for batch in batches:
             parsed.add(batch)
             held.append((name, batch))
-            size += batch.rows.get_total_buffer_size()
+            size += batch.rows.nbytes
             if size > writer.held_bytes:
                 parsed.parts += writing.result() if writing else []
                 writing, held, size = thread.submit(writer.write, task, held), [], 0

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.listing import SourceFile, group_by_size
+from daylake.ingest.listing import END_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
 from daylake.ingest.sources import name_some
 
 TRUSTED_BYTES = 4_000_000
 """From this size on, a quick look takes a longer file whose old ends are the same to have only grown."""
-DIGEST_BYTES = 30_000_000
 VERIFY_SECONDS = 24 * 3600
 
 
@@ -38,6 +37,9 @@ class Tracked(NamedTuple):
     meaning: str | None = None
     """What its name adds to its rows, such as a ticker. Formats 1 and 2 did not record it."""
     is_forgotten: bool = False
+
+
+UNKNOWN = Tracked("", "")
 
 
 def write_rules(rules: Mapping[str, object]) -> str:
@@ -75,40 +77,58 @@ class Tracker:
         self.records, self.rules = dict(known), rules
         self.refused: dict[str, str] = {}
         self.replaced: set[str] = set()
+        self._copies: dict[str, dict[str, Tracked]] = {}
+        """By original, the copies that keep their own earlier rows unless it turns out to have some."""
 
     def find_changes(
         self, pool: Pool, files: Sequence[SourceFile], meaning: Callable[[str], str] = lambda _: ""
     ) -> list[Change]:
-        """`meaning` is what a file's name adds to its rows. Files alike in that and in bytes are copies."""
+        """Return the files that must be parsed, and record the others as they are now.
+
+        `meaning` tells what any name adds to a file's rows. Files alike in that and in bytes are copies.
+        """
         present = {file.name for file in files}
+        found = self._identify(pool, files, meaning)
         self.records = {
             name: was for name, was in self.records.items() if name in present or was.rows or was.is_forgotten
         }
-        found = self._identify(pool, files, meaning)
         forgotten = {(was.digest, was.meaning) for was in self.records.values() if was.is_forgotten}
-        # The bytes whose rows are landed under a name that has gone, or that has other bytes now.
-        moved: dict[object, list[str]] = {}
+        # By digest, the records whose name has gone, or has other bytes now.
+        left: dict[str, dict[str, Tracked]] = {}
         for name, was in self.records.items():
-            if was.rows and name not in present:
-                moved.setdefault(was.digest, []).append(name)
-            elif was.rows and found.get(name, was).digest != was.digest:
-                moved.setdefault((was.digest, was.meaning), []).append(name)
+            has_left = name not in present or found.get(name, was).digest != was.digest
+            if has_left and (was.rows or was.is_forgotten):
+                left.setdefault(was.digest, {})[name] = was
+        landed = {name for name, now in found.items() if self._is_landed(name, now)}
         changes, originals = [], dict[tuple[str, str | None], str]()
         # A file that is landed as it is stands for its copies.
-        for file in sorted(files, key=lambda file: not self._is_landed(file.name, found.get(file.name))):
+        for file in sorted(files, key=lambda file: file.name not in landed):
             if not (now := found.get(name := file.name)):
                 continue
+            was, others = self.records.get(name, UNKNOWN), left.get(now.digest, {})
             original = originals.setdefault((now.digest, now.meaning), name)
-            if self._is_landed(name, now) and original == name:
-                self.records[name] = self.records[name]._replace(stamp=now.stamp, meaning=now.meaning)
-            elif (is_forgotten := (now.digest, now.meaning) in forgotten) or original != name:
-                if name in self.records and self.records[name].rows:
-                    self.replaced.add(name)
-                self.records[name] = now._replace(is_copy=not is_forgotten, is_forgotten=is_forgotten)
+            earlier = [old for old, one in others.items() if one.meaning == now.meaning]
+            if not earlier and was.digest != now.digest:
+                earlier = [old for old in others if old not in present]
+            # The records of the files that this one has been.
+            past = [was] if was.digest == now.digest and not was.is_copy else [others[old] for old in earlier]
+            if name in landed and original == name:
+                self.records[name] = was._replace(stamp=now.stamp)
+            elif (now.digest, now.meaning) in forgotten or (past and all(one.is_forgotten for one in past)):
+                forgotten.add((now.digest, now.meaning))
+                self._set_aside(name, now._replace(is_forgotten=True))
+            elif original == name:
+                changes.append(Change(file, now, (name, *(old for old in earlier if others[old].rows))))
+            elif not was.rows or (original in landed and self.records[original].rows):
+                self._set_aside(name, now._replace(is_copy=True))
             else:
-                earlier = [*moved.pop(now.digest, ()), *moved.pop((now.digest, now.meaning), ())]
-                changes.append(Change(file, now, (name, *earlier)))
+                self._copies.setdefault(original, {})[name] = now._replace(is_copy=True)
         return sorted(changes, key=lambda change: change.file.name)
+
+    def _set_aside(self, name: str, record: Tracked) -> None:
+        if self.records.get(name, UNKNOWN).rows:
+            self.replaced.add(name)
+        self.records[name] = record
 
     def find_appended(self, files: Sequence[SourceFile], is_quick: bool = False) -> list[Change]:
         """Return the changes among files that keep growing. Their reader must tell the copies.
@@ -140,9 +160,9 @@ class Tracker:
             changes.append(Change(file, record, (file.name,), is_grown, is_due))
         return changes
 
-    def _is_landed(self, name: str, now: Tracked | None) -> bool:
-        was = self.records.get(name)
-        if not was or not now or was.is_copy or (was.again_at and was.again_at <= time.time()):
+    def _is_landed(self, name: str, now: Tracked) -> bool:
+        was = self.records.get(name, UNKNOWN)
+        if was.is_copy or (was.again_at and was.again_at <= time.time()):
             return False
         return (was.digest, was.rules, was.meaning) == (now.digest, now.rules, now.meaning)
 
@@ -152,28 +172,45 @@ class Tracker:
         """Return, by name, each file as it is now. Only one whose stamp has changed is opened."""
         found, unknown = dict[str, Tracked](), list[SourceFile]()
         for file in files:
-            last = self.records.get(file.name, Tracked("", ""))
+            last = self.records.get(file.name, UNKNOWN)
             found[file.name] = Tracked(file.stamp(), last.digest, self.rules, meaning=meaning(file.name))
             if last.stamp != found[file.name].stamp or last.meaning is None:
                 unknown.append(file)
-        # Formats 1 and 2 knew a file by its bytes as they were stored, and recorded no meaning.
+        groups = share_out(unknown, lambda file: file.size, REMOTE_TASK_BYTES if pool.spread else 0)
+        digests = (digest for group in pool.map(_digest_all, groups) for digest in group)
         former: dict[str, list[str]] = {}
         for name, was in self.records.items():
             if was.meaning is None:
                 former.setdefault(was.digest, []).append(name)
-        groups = list(group_by_size(unknown, lambda file: file.size, DIGEST_BYTES))
-        digests = (digest for group in pool.map(_digest_all, groups) for digest in group)
         for file, digest in zip(unknown, digests, strict=True):
             if isinstance(digest, Exception):
                 self.refused[file.name] = str(digest)
                 del found[file.name]
                 continue
-            found[file.name] = now = found[file.name]._replace(digest=digest)
-            if former and (stored := digest if digest in former else file.digest_as_stored()) in former:
-                for name in former[stored]:
-                    was = self.records[name]._replace(digest=digest, meaning=now.meaning)
-                    self.records[name] = was._replace(is_forgotten=not was.rows and not was.is_copy)
+            found[file.name] = found[file.name]._replace(digest=digest)
+            for name in self._find_former(file, digest, former) if former else ():
+                was = self.records[name]._replace(digest=digest, meaning=meaning(name))
+                # Those formats recorded a forgotten file just as they did an empty one.
+                is_forgotten = was.is_forgotten or not (was.rows or was.is_copy or _is_one_line(file))
+                self.records[name] = was._replace(is_forgotten=is_forgotten)
         return found
+
+    def _find_former(self, file: SourceFile, digest: str, former: Mapping[str, list[str]]) -> list[str]:
+        """Return the names under which format 1 or 2 recorded this file.
+
+        They hashed its bytes as they were stored. In a bucket, format 2 took its size and ETag instead.
+        """
+        names = [*former.get(digest, ()), *former.get(file.digest_as_stored(), ())]
+        own, plain = (self.records.get(name, UNKNOWN) for name in (file.name, file.name.rpartition(".")[0]))
+        if own.meaning is None and own.stamp == file.stamp():
+            return [*names, file.name]
+        if own is UNKNOWN and plain.meaning is None and plain.digest == plain.stamp != "":
+            # It may be an object that was packed since, whose ETag has gone with it.
+            with file.open_unpacked() as stream:
+                size = sum(map(len, iter(lambda: stream.read(END_BYTES), b"")))
+            if plain.stamp.startswith(f"{size}:"):
+                return [*names, file.name.rpartition(".")[0]]
+        return names
 
     def accept(self, change: Change, rows: int, again_at: float | None = None) -> None:
         """The file's rows take the place of its earlier ones, under whichever name those are."""
@@ -182,6 +219,8 @@ class Tracker:
                 del self.records[name]
         self.replaced.update(change.replaces)
         self.records[change.file.name] = change.record._replace(rows=rows, again_at=again_at)
+        for name, copy in self._copies.get(change.file.name, {}).items() if rows else ():
+            self._set_aside(name, copy)
 
     def pass_over(self, change: Change) -> None:
         """The file has no rows now. An emptied file takes none away."""
@@ -220,6 +259,11 @@ class Tracker:
 
     def list_refusals(self) -> list[str]:
         return [f"{name} was refused: {cause}." for name, cause in sorted(self.refused.items())]
+
+
+def _is_one_line(file: SourceFile) -> bool:
+    with file.open_unpacked() as stream:
+        return len(stream.read(END_BYTES).strip().splitlines()) < 2
 
 
 def _digest_all(task: Task, files: Sequence[SourceFile]) -> list[str | Exception]:

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -26,15 +26,6 @@ from daylake.tables.declarations import Parameters, Table, TableFiles
 from daylake.tables.sql import cast, identifier, select_nothing, within
 
 _COUNTS, _EQUAL = "counts of staged days", "days that equal the published ones"
-
-
-@dataclass(frozen=True)
-class Staged:
-    """What a transaction has gathered, for another process to go on with."""
-
-    days: Mapping[date, Day]
-    files: PeriodFiles
-    replaced: frozenset[str]
 
 
 class Transaction:
@@ -62,15 +53,6 @@ class Transaction:
     def has_years(self) -> bool:
         """Whether any of the table's files, stored or staged, holds a whole year."""
         return bool(self._periods.years or self._periods.outgrown)
-
-    @property
-    def staged(self) -> Staged:
-        return Staged(self.days, self._files, frozenset(self._replaced))
-
-    @staged.setter
-    def staged(self, staged: Staged) -> None:
-        self.days, self._files, self._replaced = dict(staged.days), {}, set(staged.replaced)
-        self._take(staged.files)
 
     def stage(
         self,

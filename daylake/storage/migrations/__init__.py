@@ -7,7 +7,6 @@ from daylake.storage.migrations.format_1 import (
     upgrade_instance,
     upgrade_ledger,
     upgrade_log_notes,
-    upgrade_manifest,
     upgrade_price_notes,
 )
-from daylake.storage.migrations.format_2 import upgrade_file_notes, upgrade_home
+from daylake.storage.migrations.format_2 import upgrade_file_notes, upgrade_home, upgrade_manifest

@@ -145,7 +145,8 @@ def upgrade_manifest(stored: Stored) -> Stored:
     """Give each entry of Glue's manifest the rules and columns that all of them shared."""
     if stored["format"] != 1:
         return stored
-    rules = json.dumps({"types": stored["types"], "partition_keys": stored["keys"]})
+    given = {"types": stored["types"], "partition_keys": stored["keys"]}
+    rules = json.dumps(given, sort_keys=True, separators=(",", ":"))
     rows = {name: [*entry, rules, [*stored["types"]]] for name, entry in stored["entries"].items()}
     fields = "stamp digest files rows rejected rejects_file rules columns"
     return {**stored, "entries": _name_fields(fields, rows)}

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from daylake.storage.home import read_format, write_atomically
+from daylake.storage.migrations.format_1 import Stored
 from daylake.storage.migrations.format_1 import upgrade_home as upgrade_format_1
+from daylake.storage.migrations.format_1 import upgrade_manifest as upgrade_manifest_1
 from daylake.storage.store import Store
 
 
@@ -32,3 +34,19 @@ def upgrade_file_notes(notes: Mapping[str, Any], prefix: str) -> tuple[Mapping[s
         upgraded = json.dumps({key: rule for key, rule in rules.items() if rule} | types)
         rows[prefix + name] = [*record[:at], upgraded, *record[at + 1 :]]
     return {**notes, "files": {"fields": fields, "rows": rows}}, prefix
+
+
+def upgrade_manifest(stored: Stored) -> Stored:
+    """Part the entries of Glue's manifest into the tracker's records and those of the converted files."""
+    if "tracked" in stored:
+        return stored
+    old = upgrade_manifest_1(stored)["entries"]
+    entries = {name: dict(zip(old["fields"], row, strict=True)) for name, row in old["rows"].items()}
+
+    def pick(fields: list[str], names: list[str]) -> Stored:
+        return {"fields": fields, "rows": {name: [entries[name][key] for key in fields] for name in names}}
+
+    tracked = [key for key in old["fields"] if key in ("stamp", "digest", "rules", "rows", "is_copy")]
+    converted = ["files", "rows", "rejected", "rejects_file", "columns"]
+    filled = [name for name, entry in entries.items() if entry["rows"]]
+    return {**stored, "tracked": pick(tracked, list(entries)), "entries": pick(converted, filled)}
