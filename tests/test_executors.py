@@ -3,13 +3,14 @@
 import io
 import pickle
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from daylake.errors import AuditError
-from daylake.ingest import file_source
+from daylake.ingest import Driver, file_reader
 from daylake.project import landing
 from daylake.storage import maintenance
 from daylake.storage.folders import open_folder
@@ -76,10 +77,10 @@ def test_own_files_are_replaced_widened_and_forgotten_on_executors(lake, jobs):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_pieces_of_an_own_file_keep_its_line_numbers(lake, jobs, monkeypatch, encoding):
-    monkeypatch.setattr(file_source, "PIECE_BYTES", PIECE)
+    monkeypatch.setattr(file_reader, "Driver", partial(Driver, piece_bytes=PIECE))
     lake.write("models/mine/sources.py", OWN.format(f"types={{'n': 'bigint'}}, encoding='{encoding}'"))
     put("a.csv", make_large(above="Report\n", below="Total;;9;\n").encode(encoding))
-    assert lake.build("mine") == [] and jobs[0] == 3
+    assert lake.build("mine") == [] and jobs[:2] == [1, 3]
     bad = [n + 3 for n in [*range(0, 22_000, 997), 22_000]]
     assert lake.rows("select line from mine.rejected order by 1") == [(line,) for line in bad]
     lines = "select count(*), min(daylake_line - n), max(daylake_line - n) from mine.landed_items"
