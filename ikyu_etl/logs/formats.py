@@ -1,6 +1,5 @@
 """The formats of access logs. Each turns lines into the same text fields."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,15 +18,20 @@ from daylake.ingest import Synonyms
 from daylake.tables import literal
 from ikyu_etl.logs.texts import change_matching
 
+_REQUEST_KEYS = ("request", "req", "http", "httprequest", "context")
 MAX_ROW_LINES = 20
 _LINE_BREAK = "\x1f"
 """What stands for a quoted line break while a table's row is parsed."""
-GA4_PARAMETERS = {"path": "page_location", "referrer": "page_referrer"}
+_GA4_FIELDS = {
+    name: f"list_filter(try(texts[1]::json[]), lambda one: (one ->> 'key') = '{key}')[1]"
+    " ->> '/value/string_value'"
+    for name, key in [("path", "page_location"), ("referrer", "page_referrer")]
+}
 
 Fields = dict[str, Any]
 """For each field that the lines have, its text in each. `valid` tells the lines that are whole."""
-KeyPath = tuple[str | int, ...]
-"""The way into a JSON object. 0 stands for a list's first item."""
+KeyPath = tuple[str, ...]
+"""The way into a JSON object. "0" stands for a list's first item."""
 
 
 class Format(Protocol):
@@ -47,7 +51,7 @@ def list_paths(value: object, path: KeyPath = ()) -> Iterator[KeyPath]:
         for key, item in value.items() if len(path) < 4 else ():
             yield from list_paths(item, (*path, key)) if key else ()
     elif path:
-        yield (*path, 0) if isinstance(value, list) else path
+        yield (*path, "0") if isinstance(value, list) else path
 
 
 def parse_objects(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
@@ -66,8 +70,8 @@ class JsonLines:
     """One JSON object on each line."""
 
     synonyms: Synonyms = field(compare=False)
-    nested: frozenset[str] = frozenset()
-    """The keys that hold objects or lists. Logs that differ in them cannot be parsed together."""
+    keys: frozenset[str]
+    """Those of the first object. Logs that differ in them are not parsed together."""
 
     def _find_paths(self, lines: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
         """A key may first appear late, on a line that differs in its length or its number of keys."""
@@ -79,60 +83,42 @@ class JsonLines:
         return found
 
     def _match(self, sample: Iterable[str]) -> dict[str, list[KeyPath]]:
-        ranked: dict[str, list[tuple[tuple[int, int], KeyPath]]] = {}
-        for path in dict.fromkeys(one for found in parse_objects(sample) for one in list_paths(found)):
-            keys = [key for key in path if isinstance(key, str)]
-            is_of_request = len(keys) == 1 or keys[0].lower() in (
-                "request",
-                "req",
-                "http",
-                "httprequest",
-                "context",
-            )
-            meaning = self.synonyms.find(".".join(keys)) or (is_of_request and self.synonyms.find(keys[-1]))
-            if meaning:
-                ranked.setdefault(meaning[0], []).append(((meaning[1], len(keys)), path))
-        return {
-            name: [path for _, path in sorted(paths, key=lambda one: one[0])]
-            for name, paths in ranked.items()
-        }
+        """Return each field's paths, the most trusted first."""
+        ranked, found = [], dict[str, list[KeyPath]]()
+        for path in {one for item in parse_objects(sample) for one in list_paths(item)}:
+            keys = path[:-1] if path[1:] and path[-1] == "0" else path
+            is_of_request = len(keys) == 1 or keys[0].lower() in _REQUEST_KEYS
+            if meaning := self.synonyms.find(".".join(keys)) or (
+                is_of_request and self.synonyms.find(keys[-1])
+            ):
+                ranked.append((*meaning, len(keys), -len(path), path))
+        for name, *_, path in sorted(ranked):
+            found.setdefault(name, []).append(path)
+        return found
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
-        structure: dict[str, Any] = {}
-        fields, found_paths = [], self._find_paths(lines)
-        for name, key in GA4_PARAMETERS.items() if "event_params" in self.nested else ():
-            structure["event_params"] = [{"key": "varchar", "value": {"string_value": "varchar"}}]
-            if name not in found_paths:
-                parameter = f"list_filter(object.event_params, lambda one: one.key = '{key}')[1]"
-                fields.append(f"{parameter}.value.string_value as {name}")
-        for name, paths in found_paths.items():
-            reads = [_reach(structure, path) for path in paths]
-            if usable := ", ".join(filter(None, reads)):
-                fields.append(f"coalesce({usable}) as {name}")
-        connection.register("lines", pa.table({"line": lines}))
-        shape, columns = (
-            json.dumps(structure or {"time": "varchar"}),
-            [*fields, "object is not null as valid"],
-        )
-        parsed = f"from_json(if(ends_with(line, '}}'), line, null), {literal(shape)})"
-        start = f"select {', '.join(columns)} from (select"
+        """Return the fields, each from the first of its paths that a line has."""
+        pointers, columns = ["/event_params"], dict(_GA4_FIELDS) if "event_params" in self.keys else {}
+        for name, paths in self._find_paths(lines).items():
+            places = range(len(pointers) + 1, len(pointers) + len(paths) + 1)
+            columns[name] = f"coalesce({', '.join(f'texts[{at}]' for at in places)})"
+            pointers += [
+                "".join(f"/{key.replace('~', '~0').replace('/', '~1')}" for key in path) for path in paths
+            ]
+        named = "".join(f"{sql} as {name}, " for name, sql in columns.items())
+        start = f"select {named} texts is not null as valid from (select"
+        texts = f"json_extract_string(if(ends_with(line, '}}'), line, null), [{', '.join(map(literal, pointers))}])"
         # `try` is slow, and most broken lines are simply cut off.
         try:
-            found = connection.sql(f"{start} {parsed} as object from lines)").to_arrow_table()
+            return _select(connection, lines, f"{start} {texts} as texts from lines)")
         except duckdb.Error:
-            found = connection.sql(f"{start} try({parsed}) as object from lines)").to_arrow_table()
-        return dict(zip(found.column_names, found.columns, strict=True))
+            return _select(connection, lines, f"{start} try({texts}) as texts from lines)")
 
 
-def _reach(structure: dict[str, Any], path: KeyPath) -> str | None:
-    """Enter the path in the structure, and return SQL for its value. None if it clashes with another."""
-    keys, leaf = [key for key in path if isinstance(key, str)], ["varchar"] if path[-1] == 0 else "varchar"
-    node: Any = structure
-    for at, key in enumerate(keys, 1):
-        if not isinstance(node, dict) or (key not in node and key.lower() in map(str.lower, node)):
-            return None
-        node = node.setdefault(key, leaf if at == len(keys) else {})
-    return "object" + "".join(f"[{literal(key or 1)}]" for key in path) if node == leaf else None
+def _select(connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray, query: str) -> Fields:
+    connection.register("lines", pa.table({"line": lines}))
+    found = connection.sql(query).to_arrow_table()
+    return dict(zip(found.column_names, found.columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -142,11 +128,9 @@ class Docker:
     inner: Format
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
-        connection.register("lines", pa.table({"line": lines}))
-        inner = connection.sql(
-            "select coalesce(trim(try(line ->> 'log'), chr(10) || chr(13)), '') from lines"
-        )
-        return self.inner.split(connection, inner.to_arrow_table()[0])
+        """Return the fields of the inner lines."""
+        query = "select coalesce(trim(try(line ->> 'log'), chr(10) || chr(13)), '') as line from lines"
+        return self.inner.split(connection, _select(connection, lines, query)["line"])
 
 
 @dataclass(frozen=True)
@@ -158,10 +142,9 @@ class Pattern:
     is_w3c: bool = False
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
-        connection.register("lines", pa.table({"line": lines}))
+        """Return the groups. A line that does not match has them all empty."""
         query = f"select unnest(regexp_extract(line, {literal(self.pattern)}, {list(self.names)})) from lines"
-        table = connection.sql(query).to_arrow_table()
-        found = {name: table[name].combine_chunks() for name in self.names}
+        found = {name: texts.combine_chunks() for name, texts in _select(connection, lines, query).items()}
         found["valid"] = pc.not_equal(found["time" if "time" in found else "date"], "")
         if self.is_w3c:
             for name in self.names:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -61,6 +60,8 @@ def load(pool: Pool, brief: briefs.Brief, ranges: Sequence[tuple[Found, LineRang
 
 
 def _load(brief: briefs.Brief, task: Task, pieces: Sequence[tuple[Found, LineRange]]) -> Loaded:
+    # Arrow's own allocator gives each batch's memory back, and having it cleared again takes much time.
+    pa.set_memory_pool(pa.system_memory_pool())
     masker, loaded, noticed = brief.open_masker(), Loaded(), Noticed()
     masker.erased = read_erased(task.store)
     for parsed in parse_ranges([piece for _, piece in pieces], events.Rules(masker, brief.options), noticed):
@@ -87,7 +88,7 @@ def _write(task: Task, events: pa.Table, loaded: Loaded) -> None:
             pa.table({name: _drop_unused(rows[name].chunk(0)) for name in LANDED_EVENTS.column_names}),
             path,
             compression="zstd" if task.outbox else "snappy",
-            use_dictionary=[*coded, "day"],
+            use_dictionary=[*coded, "day", "status"],
             write_statistics=["day", "time"],
             store_schema=False,
         )
@@ -116,9 +117,5 @@ def _drop_unused(values: pa.Array) -> pa.Array:
     """A file gets its whole dictionary. Erasing would miss a key there that none of the file's rows has."""
     if not pa.types.is_dictionary(values.type):
         return values
-    used = np.zeros(len(values.dictionary) + 1, bool)
-    used[values.indices.fill_null(len(used) - 1).to_numpy()] = True
-    if used[:-1].all():
-        return values
-    places = pa.array(np.cumsum(used, dtype=np.int32) - 1).take(values.indices)
-    return pa.DictionaryArray.from_arrays(places, values.dictionary.filter(used[:-1]), safe=False)
+    used = values.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, values.dictionary.take(used.dictionary), safe=False)

@@ -53,13 +53,7 @@ class ShapeFinder:
             ]
             if wrapped:
                 return Docker(self._find_served(wrapped) or Combined())
-            nested = (
-                key
-                for one in parse_objects(lines)
-                for key, value in one.items()
-                if isinstance(value, dict | list)
-            )
-            return JsonLines(self.synonyms, frozenset(nested))
+            return JsonLines(self.synonyms, frozenset(next(parse_objects(lines), ())))
         if fits(LOAD_BALANCER.pattern):
             return LOAD_BALANCER
         return Combined() if fits(COMBINED) or re.match(r"\S+ \S+ \S+ \[\d", lines[0]) else None
