@@ -16,6 +16,8 @@ FOLDER = "log_checksums"
 
 
 class ChecksumFiles:
+    """The files of checksums in a store."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._map = lru_cache(maxsize=8)(self._map_file)
@@ -28,6 +30,7 @@ class ChecksumFiles:
         return name
 
     def load(self, log: Log) -> Checksums:
+        """Return a checksum for each of the log's lines."""
         pieces = [(0, log.checksums, log.offset), *log.appended]
         ends = [*(start for start, *_ in log.appended), log.lines]
         parts = [
@@ -40,7 +43,7 @@ class ChecksumFiles:
         return np.memmap(self.store.folder.fetch([f"{FOLDER}/{name}"], self.store.cache)[0], "<u4", "r")
 
     def remove_unused(self, keep_hours: int) -> None:
-        """An edited or copied log leaves checksums behind. Kept versions of the table may name them."""
+        """Delete the checksums that edited and copied logs left, once no kept version names them."""
         folder, cutoff = self.store.folder, time.time() - keep_hours * 3600
         with open_transaction(self.store, LANDED_EVENTS) as transaction:
             used = {

@@ -6,12 +6,16 @@ from daylake.engines import DuckDBEngine
 from daylake.tables import literal
 from ikyu_etl.logs.loading import Tally
 from ikyu_etl.logs.notes import Log
+from ikyu_etl.logs.revising import Repeats
 
 KEEP_REJECTS = "starts_with(log, 'database:') or line <= (select lines from kept where kept.log = old.log)"
 
 
-def add_tallies(logs: dict[str, Log], tallies: Iterable[Tally]) -> None:
-    """Count the new events in their logs."""
+def add_counts(logs: dict[str, Log], tallies: Iterable[Tally], repeats: Iterable[Repeats]) -> None:
+    """Count the new events in their logs, and the lines that have proved to be repeats."""
+    for name, original, count in repeats:
+        log = logs[name]
+        logs[name] = log._replace(shares=sorted({*log.shares, original}), repeats=log.repeats + count)
     for tally in tallies:
         log = logs[tally.log]
         # Where a log's earlier lines have no times noted, its days stand for them.
@@ -27,18 +31,17 @@ def add_tallies(logs: dict[str, Log], tallies: Iterable[Tally]) -> None:
 
 def count_bad_lines(engine: DuckDBEngine, logs: dict[str, Log], files: Mapping[str, str]) -> dict[str, str]:
     """Count the rejects of the logs that these files were read into. Return the causes of any refusals."""
-    rejects = f"from old where {KEEP_REJECTS} union all by name from rejects"
-    counts, refused = dict(engine.fetch(f"select log, count(*) from ({rejects}) group by 1")), {}
+    rejects = f"from old where {KEEP_REJECTS} union all by name select *, true as is_new from rejects"
+    query = f"select log, count(*), count(is_new) from ({rejects}) group by 1"
+    counts, refused = {name: found for name, *found in engine.fetch(query)}, {}
     for file, name in files.items():
-        accepted, bad = logs[name].records - logs[name].bad, counts.get(name, 0)
-        logs[name] = logs[name]._replace(records=accepted + bad, bad=bad)
+        bad, new = counts.get(name, (0, 0))
+        log = logs[name] = logs[name]._replace(records=logs[name].records + new, bad=bad)
         # An unfinished last line may yet turn out well.
-        if 2 * (bad if logs[name].terminated else bad - 1) > accepted + bad:
-            first = engine.fetch(
-                f"select line, reason from rejects where log = {literal(name)} order by 1 limit 1"
-            )
-            detail = "".join(f"; line {line}: {reason}" for line, reason in first)
-            advice = "" if accepted else "; see ikyu.log_format and ikyu.fields"
+        if 2 * (bad if log.terminated else bad - 1) > log.records:
+            first = f"select line, reason from rejects where log = {literal(name)} order by 1 limit 1"
+            detail = "".join(f"; line {line}: {reason}" for line, reason in engine.fetch(first))
+            advice = "" if log.records > bad else "; see ikyu.log_format and ikyu.fields"
             advice = "; set ikyu.start to admit it" if "before" in detail else advice
-            refused[file] = f"{bad:,} of its {accepted + bad:,} lines are bad{detail}{advice}"
+            refused[file] = f"{bad:,} of its {log.records:,} lines are bad{detail}{advice}"
     return refused

@@ -30,6 +30,7 @@ _ADDRESS = r"(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*
 
 
 def load_synonyms(own: Mapping[str, Sequence[str]]) -> Synonyms:
+    """Return the names of the fields, with the user's own ones first."""
     return Synonyms(
         {**own} | {field: [*own.get(field, ()), *names.split()] for field, names in HEADINGS.items()}
     )
@@ -42,5 +43,6 @@ def find_client(addresses: pa.Array) -> pa.Array:
 
 
 def keep_addresses(texts: pa.Array) -> pa.Array:
+    """Return the texts that start with an IP address, and null for the others."""
     is_address = pc.match_substring_regex(texts, rf"^(?:unknown, ?)*\[?{_ADDRESS}(?:$|[\]:, ])")
     return pc.if_else(is_address, texts, pa.scalar(None, pa.string()))

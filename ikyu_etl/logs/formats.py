@@ -35,11 +35,16 @@ KeyPath = tuple[str, ...]
 
 
 class Format(Protocol):
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields: ...
+    """A way of writing requests as lines."""
+
+    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+        """Return the fields of the lines, as text."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """How one file is written."""
+
     format: Format
     encoding: str
     header_lines: int = 0
@@ -47,6 +52,7 @@ class Shape:
 
 
 def list_paths(value: object, path: KeyPath = ()) -> Iterator[KeyPath]:
+    """Yield the paths of the values in a JSON object, down to a depth of four."""
     if isinstance(value, dict):
         for key, item in value.items() if len(path) < 4 else ():
             yield from list_paths(item, (*path, key)) if key else ()
@@ -55,6 +61,7 @@ def list_paths(value: object, path: KeyPath = ()) -> Iterator[KeyPath]:
 
 
 def parse_objects(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """Yield the JSON objects among the lines."""
     for line in lines:
         with suppress(ValueError):
             if line.startswith("{"):
@@ -87,10 +94,8 @@ class JsonLines:
         ranked, found = [], dict[str, list[KeyPath]]()
         for path in {one for item in parse_objects(sample) for one in list_paths(item)}:
             keys = path[:-1] if path[1:] and path[-1] == "0" else path
-            is_of_request = len(keys) == 1 or keys[0].lower() in _REQUEST_KEYS
-            if meaning := self.synonyms.find(".".join(keys)) or (
-                is_of_request and self.synonyms.find(keys[-1])
-            ):
+            names = [".".join(keys), keys[-1]] if keys[0].lower() in _REQUEST_KEYS else [".".join(keys)]
+            if meaning := next(filter(None, map(self.synonyms.find, names)), None):
                 ranked.append((*meaning, len(keys), -len(path), path))
         for name, *_, path in sorted(ranked):
             found.setdefault(name, []).append(path)
@@ -98,21 +103,23 @@ class JsonLines:
 
     def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
         """Return the fields, each from the first of its paths that a line has."""
-        pointers, columns = ["/event_params"], dict(_GA4_FIELDS) if "event_params" in self.keys else {}
+        pointers, columns = ["'/event_params'"], dict(_GA4_FIELDS) if "event_params" in self.keys else {}
         for name, paths in self._find_paths(lines).items():
             places = range(len(pointers) + 1, len(pointers) + len(paths) + 1)
             columns[name] = f"coalesce({', '.join(f'texts[{at}]' for at in places)})"
-            pointers += [
-                "".join(f"/{key.replace('~', '~0').replace('/', '~1')}" for key in path) for path in paths
-            ]
+            pointers += map(_write_pointer, paths)
         named = "".join(f"{sql} as {name}, " for name, sql in columns.items())
         start = f"select {named} texts is not null as valid from (select"
-        texts = f"json_extract_string(if(ends_with(line, '}}'), line, null), [{', '.join(map(literal, pointers))}])"
+        texts = f"json_extract_string(if(ends_with(line, '}}'), line, null), [{', '.join(pointers)}])"
         # `try` is slow, and most broken lines are simply cut off.
         try:
             return _select(connection, lines, f"{start} {texts} as texts from lines)")
         except duckdb.Error:
             return _select(connection, lines, f"{start} try({texts}) as texts from lines)")
+
+
+def _write_pointer(path: KeyPath) -> str:
+    return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path))
 
 
 def _select(connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray, query: str) -> Fields:
@@ -157,7 +164,7 @@ class Pattern:
 
 
 def unescape(texts: pa.Array) -> pa.Array:
-    """Servers write a quote as \\" and other bytes as \\xhh."""
+    """Return the texts without escapes. Servers write a quote as \\" and other bytes as \\xhh."""
 
     def replace(found: re.Match[bytes]) -> bytes:
         return bytes.fromhex(found[1].decode()) if found[1] else found[2]

@@ -100,6 +100,8 @@ class Register:
             known = self.logs.get(name, found)
             if name in self._notes.logs and start < self._notes.logs[name].lines:
                 self.edited.add(name)
+                # Unless it is read from its start, it loses only its unfinished last line.
+                known = known._replace(records=known.records - (start < known.lines))
             counts = {field: getattr(known, field) for field in _COUNTED}
             self.logs[name] = found._replace(**counts, forgotten=min(known.forgotten, start))
             if name not in self._by_first.setdefault(found.first, []):

@@ -49,6 +49,7 @@ def _load_detector() -> Any:
 
 @lru_cache(maxsize=200_000)
 def name_device(agent: str) -> str:
+    """Return `bot`, `tablet`, `mobile` or `desktop`."""
     import user_agents
 
     if _load_detector().is_crawler(agent[:500]) or any(name in agent.lower() for name in _MONITORS):

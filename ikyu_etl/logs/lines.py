@@ -78,12 +78,14 @@ class Scan:
     parts: list[Checksums] = field(default_factory=lambda: [np.empty(0, np.uint32)])
 
     def add(self, block: Block) -> None:
+        """Take in the file's next block."""
         self.parts.append(block.checksums)
         self.positions += [block.following] if block.following else []
         self.terminated = block.data[-1] == ord("\n")
 
     @property
     def checksums(self) -> Checksums:
+        """Those of all its lines so far."""
         self.parts = [np.concatenate(self.parts)] if len(self.parts) > 1 else self.parts
         return self.parts[0]
 
@@ -146,8 +148,9 @@ def _sum_before(values: _Words, places: npt.NDArray[np.intp]) -> _Words:
 def read_blocks(
     path: Path, shape: Shape, start: Position = START, block_bytes: int | None = None
 ) -> Iterator[Block]:
-    """A line's checksum is a running sum of the file's 8-byte words, each mixed with its place.
+    """Yield the file's lines in blocks, with their checksums.
 
+    A line's checksum is a running sum of the file's 8-byte words, each mixed with its place.
     That is a few array operations for a block, where a library hash would take a Python call for each line.
     It is part of the home's format.
     """

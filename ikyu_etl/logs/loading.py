@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Tally(NamedTuple):
 class Loaded:
     """What parsing some ranges of lines has given."""
 
-    files: list[tuple[str, str, int]] = field(default_factory=list)
+    files: list[tuple[date, str, int]] = field(default_factory=list)
     """Each file's day, path and number of rows."""
     tallies: list[Tally] = field(default_factory=list)
     rejects: list[pa.Table] = field(default_factory=list)
@@ -82,7 +83,7 @@ def _write(task: Task, events: pa.Table, loaded: Loaded) -> None:
     order = pc.sort_indices(events["day"])[: len(events) - events["day"].null_count]
     events, start = events.combine_chunks().take(order), 0
     for found in events["day"].value_counts().to_pylist():
-        day, rows, path = str(found["values"]), events[start : start + found["counts"]], task.name_file()
+        day, rows, path = found["values"], events[start : start + found["counts"]], task.name_file()
         coded = [column.name for column in rows.schema if pa.types.is_dictionary(column.type)]
         pyarrow.parquet.write_table(
             pa.table({name: _drop_unused(rows[name].chunk(0)) for name in LANDED_EVENTS.column_names}),
@@ -93,7 +94,7 @@ def _write(task: Task, events: pa.Table, loaded: Loaded) -> None:
             store_schema=False,
         )
         loaded.files.append((day, task.keep(path), len(rows)))
-        loaded.tallies += _tally(day, rows)
+        loaded.tallies += _tally(str(day), rows)
         start += len(rows)
 
 

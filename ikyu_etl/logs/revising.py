@@ -1,20 +1,25 @@
 """Staging the new rows, without those that are repeats, and without the stored ones that they replace."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
+from typing import NamedTuple
+from uuid import uuid4
 
 import pyarrow as pa
 
 from daylake.engines import DuckDBEngine, Pool, Task
-from daylake.storage import PERIOD, Engine, StageRequest, Transaction
-from daylake.tables import DAY, TableFiles, Window, literal, render, select_nothing, to_ranges
+from daylake.storage import PERIOD, Engine, PeriodFiles, StageRequest, Transaction
+from daylake.tables import ALL_DAYS, DAY, TableFiles, Window, literal, render, select_nothing, to_ranges
 from ikyu_etl.landed import LANDED_EVENTS
 from ikyu_etl.logs.loading import Loaded
 from ikyu_etl.logs.notes import Log
 from ikyu_etl.logs.overlaps import find_overlaps, list_days, write_hours
 from ikyu_etl.tables import read_sql
+
+Repeats = tuple[str, str, int]
+"""A log, one that it repeats, and how many of its lines do."""
 
 
 @dataclass(frozen=True)
@@ -27,18 +32,12 @@ class Revision:
     """After a change of the time zone, the SQL clause that gives a row its new day and time."""
 
 
-@dataclass(frozen=True)
-class Revised:
-    """What has been taken out."""
-
-    dropped: Mapping[str, int] = field(default_factory=dict)
-    """By log, how many of its stored rows lay past its last kept line."""
-    repeats: Sequence[tuple[str, str, int]] = ()
-    """Each log with one that it repeats, and how many of its lines do."""
-    stored_days: Sequence[date] = ()
-    fresh_days: Sequence[date] = ()
-    files: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """By day, what is left of the stored rows of `stored_days` and of the new rows of `fresh_days`."""
+class _Revised(NamedTuple):
+    repeats: Sequence[Repeats]
+    stored_days: Sequence[date]
+    fresh_days: Sequence[date]
+    files: PeriodFiles
+    """What is left of the stored rows of `stored_days`, and of the new rows of `fresh_days`."""
 
 
 def write_rezoning(old: str, new: str, local_logs: Sequence[str]) -> str:
@@ -61,17 +60,14 @@ def stage_events(
     logs: Mapping[str, Log],
     revision: Revision,
     loaded: Loaded,
-) -> Revised:
-    """Stage the loaded files. The days that lose rows are first written again by one task."""
-    base, revised = transaction.base, Revised()
+) -> Sequence[Repeats]:
+    """Stage the loaded files. One task first writes again the days that lose rows."""
+    base, revised = transaction.base, _Revised((), (), (), {})
 
-    def gather(windows: Sequence[Window] | None) -> dict[str, TableFiles]:
-        paths = tuple(
-            path
-            for day, path, _ in loaded.files
-            if windows is None or any(date.fromisoformat(day) in window for window in windows)
-        )
-        return {"known": base.files(windows), "fresh": pool.here.reach(TableFiles(LANDED_EVENTS, paths))}
+    def gather(windows: Sequence[Window]) -> dict[str, TableFiles]:
+        paths = tuple(path for day, path, _ in loaded.files if any(day in window for window in windows))
+        known = base.files(None if ALL_DAYS in windows else windows)
+        return {"known": known, "fresh": pool.here.reach(TableFiles(LANDED_EVENTS, paths))}
 
     def find_days(query: str, inputs: Mapping[str, TableFiles]) -> list[date]:
         sql = f"select distinct day from ({render(read_sql(query), {})}) as found"
@@ -81,38 +77,34 @@ def stage_events(
     # The days of a log may have been found in another zone.
     windows = [Window(date.fromisoformat(a) - 2 * DAY, date.fromisoformat(b) + 2 * DAY) for a, b in shortened]
     queries, hours = list[str](), dict[str, TableFiles]()
-    if spans := find_overlaps(
-        {name: log for name, log in logs.items() if revision.kept[name]}, loaded.tallies
-    ):
+    staying = {name: log for name, log in logs.items() if revision.kept[name]}
+    if spans := find_overlaps(staying, loaded.tallies):
         hours = {"hours": write_hours(pool.here, spans)}
         # Most logs that overlap are no copies. A cluster makes sure, as one executor would take them out.
         tests = ["coincidences", "repeats"] if pool.spread and not shortened else ["coincidences"]
         if revision.rezoning or all(find_days(test, gather(list_days(spans)) | hours) for test in tests):
             windows += list_days(spans)
             queries.append(read_sql("repeats"))
-    if any(tally.ids for tally in loaded.tallies) and (days := find_days("resent", gather(None))):
+    if any(tally.ids for tally in loaded.tallies) and (days := find_days("resent", gather([ALL_DAYS]))):
         windows += to_ranges(days)
         queries.append(f"select log, line, day, original from ({read_sql('resent')}) where place > 1")
     if windows or revision.rezoning:
-        inputs = gather(None if revision.rezoning else windows) | hours
+        inputs = gather([ALL_DAYS] if revision.rezoning else windows) | hours
         (revised,) = pool.map(partial(_revise, revision, queries), [inputs])
     if revised.stored_days:
         transaction.stage(engine, select_nothing(LANDED_EVENTS), revised.stored_days, audited=False)
-    files, thinned = (
-        {day: dict(found) for day, found in revised.files.items()},
-        {*map(str, revised.fresh_days)},
-    )
+    files = {day: dict(found) for day, found in revised.files.items()}
     for day, path, rows in loaded.files:
-        if day not in thinned:
-            files.setdefault(day, {})[path] = rows
+        if day not in revised.fresh_days:
+            files.setdefault(str(day), {})[path] = rows
     if files:
         transaction.append(engine, files)
-    return revised
+    return revised.repeats
 
 
 def _revise(
     revision: Revision, queries: Sequence[str], task: Task, inputs: Mapping[str, TableFiles]
-) -> Revised:
+) -> _Revised:
     """Each of the queries finds repeats among the rows that the one before it has left."""
     with task.open_engine() as engine:
         register_kept(engine, revision.kept)
@@ -137,11 +129,8 @@ def _revise(
         known = "from known" if revision.rezoning else "from known semi join stored_days using (day)"
         fresh = "from fresh semi join fresh_days using (day)"
         rows = f"select *, day::text as {PERIOD} from ({known} union all {fresh})"
-        written, _ = engine.stage(
-            StageRequest(LANDED_EVENTS, rows, {}), str(task.name_file().with_suffix(""))
-        )
-        return Revised(
-            dict(engine.fetch("select log, count(*) from dropped group by 1")),
+        written, _ = engine.stage(StageRequest(LANDED_EVENTS, rows, {}), str(task.scratch / uuid4().hex))
+        return _Revised(
             engine.fetch("select log, original, count(*) from repeats group by all"),
             [day for (day,) in engine.fetch("from stored_days")],
             [day for (day,) in engine.fetch("from fresh_days")],

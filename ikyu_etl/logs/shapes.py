@@ -18,13 +18,15 @@ from ikyu_etl.settings import IkyuSettings
 
 
 class ShapeFinder:
+    """Tells the shapes of files, by one set of settings."""
+
     def __init__(self, options: IkyuSettings) -> None:
         self.synonyms = load_synonyms({str(field): names for field, names in options.fields.items()})
         self.spelling = Spelling("ikyu.{}", options.encoding)
         self.own = read_log_format(options.log_format, self.synonyms) if options.log_format else None
 
     def find(self, path: Path) -> Shape | None:
-        """None for a file with no lines yet, and for an error log."""
+        """Return the file's shape, or None if it has no lines yet or is an error log."""
         text, encoding = read_head(path, self.spelling, 200_000, strict=False)
         head = list(islice(io.StringIO(text, newline=None), 100))
         lines = [line.strip()[:10_000] for line in head if line.strip()]

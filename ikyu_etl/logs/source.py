@@ -17,12 +17,12 @@ from ikyu_etl.landed import REJECTED
 from ikyu_etl.logs import events
 from ikyu_etl.logs.briefs import Brief
 from ikyu_etl.logs.checksums import ChecksumFiles
-from ikyu_etl.logs.counts import KEEP_REJECTS, add_tallies, count_bad_lines
+from ikyu_etl.logs.counts import KEEP_REJECTS, add_counts, count_bad_lines
 from ikyu_etl.logs.identity import Register
 from ikyu_etl.logs.inspection import Found, inspect
 from ikyu_etl.logs.loading import Loaded, load
-from ikyu_etl.logs.notes import Log, LogFile, LogNotes, read_notes
-from ikyu_etl.logs.revising import Revised, Revision, register_kept, stage_events, write_rezoning
+from ikyu_etl.logs.notes import LogFile, LogNotes, read_notes
+from ikyu_etl.logs.revising import Revision, register_kept, stage_events, write_rezoning
 from ikyu_etl.logs.texts import describe_masking
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
@@ -119,10 +119,8 @@ class LogReader:
             tracker.refused.update(loaded.refused)
             return None
         logs |= {register.files[one.name]: one.log for one in loaded.scanned if one.log}
-        add_tallies(logs, loaded.tallies)
-        _note_losses(
-            logs, kept, stage_events(transaction, self.cluster or engine, pool, notes.logs, revision, loaded)
-        )
+        repeats = stage_events(transaction, self.cluster or engine, pool, notes.logs, revision, loaded)
+        add_counts(logs, loaded.tallies, repeats)
         register_kept(engine, kept)
         engine.bind("old", open_snapshot(self.store, REJECTED).files())
         rejects = [part.cast(_NO_REJECTS) for part in loaded.rejects]
@@ -153,16 +151,6 @@ class LogReader:
                 "offset. Restore it, or take its rows out with `daylake forget`."
             )
         return write_rezoning(zone, self.options.timezone, [*local])
-
-
-def _note_losses(logs: dict[str, Log], kept: Mapping[str, int], revised: Revised) -> None:
-    for name, count in revised.dropped.items():
-        # A log that is read from its start has been counted anew.
-        if kept[name] > logs[name].forgotten:
-            logs[name] = logs[name]._replace(records=logs[name].records - count)
-    for name, original, count in revised.repeats:
-        log = logs[name]
-        logs[name] = log._replace(shares=sorted({*log.shares, original}), repeats=log.repeats + count)
 
 
 def _accept(engine: DuckDBEngine, tracker: Tracker, found: Sequence[Found]) -> None:

@@ -47,6 +47,7 @@ _SUSPECT = (
 
 
 def describe_masking(options: IkyuSettings) -> str:
+    """Return text that changes when stored rows must be masked and judged again."""
     settings = options.model_dump_json(include={"kept_query_keys", "private_paths", "hotel_page"})
     lists = f"{version('crawlerdetect')} {version('ua-parser-builtins')} {zlib.crc32(STATIC.encode())}"
     return f"{MASKING} {lists} {settings}"
@@ -76,6 +77,8 @@ def _is_secret(segment: str) -> bool:
 
 
 class TextMasker:
+    """Masks the paths and queries of URLs, by the settings."""
+
     def __init__(self, options: IkyuSettings) -> None:
         self._kept_keys, self._private = (
             set(options.kept_query_keys),
@@ -85,6 +88,7 @@ class TextMasker:
         self._suspect = f"(?i){_SUSPECT}" + "".join(f"|/{re.escape(name)}/" for name in self._private)
 
     def clean_pages(self, urls: pa.Array) -> pa.Array:
+        """Return the paths, with `*` for what could name a person."""
         pages = pc.replace_substring_regex(urls, r"^[A-Za-z]+://[^/?#]*|(?s)(?:[?#;]|%3[Ff]).*", "")
         return change_matching(pc.if_else(pc.equal(pages, ""), "/", pages), self._suspect, self._clean_page)
 
@@ -112,6 +116,7 @@ class TextMasker:
         return "/".join(cleaned)
 
     def clean_queries(self, urls: pa.Array) -> pa.Array:
+        """Return the parameters that may be stored."""
         pattern = f"[?&;](?:{'|'.join(map(re.escape, [*self._kept_keys, *CLICK_IDS]))})="
         wanted = pc.if_else(pc.match_substring_regex(urls, pattern), urls, pa.scalar(None, pa.string()))
         return change_matching(wanted, "", self._keep_query)
@@ -129,6 +134,7 @@ class TextMasker:
 
 
 def clean_hosts(hosts: pa.Array) -> pa.Array:
+    """Return the hosts' names alone, with a placeholder for an IP address."""
     found = pc.extract_regex(pc.utf8_lower(hosts), r"^(?:[^/?#]*@)?(?P<host>\[[^\]/]*\]|[^/?#:\s]+)")
     return pc.replace_substring_regex(pc.struct_field(found, "host"), r"^(?:[\d.]+|\[.*)$", "ip-address")
 
@@ -141,6 +147,7 @@ def clean_referrers(urls: pa.Array) -> pa.Array:
 
 
 def clean_agents(agents: pa.Array) -> pa.Array:
+    """Return the user agents, with `*` for what could name a person."""
     return change_matching(agents, r"[@%(\[:=/]|[A-Za-z0-9]{12}|\d([ ().+-]*\d){3}", _clean_agent)
 
 
