@@ -87,7 +87,8 @@ class Transaction:
         queries = self._write_queries(parameters or {}) if audited else {}
         if audited and (earlier := covered.intersection(filled)):
             inputs["published"] = self.base.files(None if days is None else to_ranges(earlier))
-            queries[_EQUAL] = select_equal_days(table, "staged", "published")
+            rows = sum(self._old.days[day].rows for day in earlier)
+            queries[_EQUAL] = select_equal_days(table, "staged", "published", rows)
         spared = fresh.difference(self._files, pinned)
 
         def arrange(results: Results) -> Arrangement:
@@ -148,8 +149,9 @@ class Transaction:
             day for day in alike if not is_copy or old[day].content != theirs[day].content
         ):
             inputs["published"] = self.base.files(doubtful)
+            rows = sum(map(self._old.rows_in, doubtful))
             inputs["doubtful"] = replace(inputs["staged"], days=tuple(doubtful))
-            queries[_EQUAL] = select_equal_days(self.table, "doubtful", "published")
+            queries[_EQUAL] = select_equal_days(self.table, "doubtful", "published", rows)
         # The input's own audit has shown that these rows have no key twice.
         passed: Results = {"unique_key": []} if self.table.key == source.stored.key else {}
         queries = {name: sql for name, sql in queries.items() if name not in passed}

@@ -9,12 +9,14 @@ from daylake.tables.types import is_nested
 
 RELATIVE_ERROR, ABSOLUTE_ERROR = 1e-7, 1e-9
 """A sum of floats depends on their order, and so on where a window starts."""
+MANY_ROWS = 100_000
 
 
-def select_equal_days(table: Table, one: str, other: str) -> str:
+def select_equal_days(table: Table, one: str, other: str, rows: int) -> str:
     """Return a query for the days on which both have exactly the same rows, each as often.
 
-    It compares the values themselves, since different values can have the same `hash()`.
+    It compares the values themselves, since different values can have the same `hash()`. But different hashes
+    do show different rows, so with many `rows` only the days whose hashes agree are compared.
     """
     values = [table.day_sql]
     for column in table.columns:
@@ -25,11 +27,14 @@ def select_equal_days(table: Table, one: str, other: str) -> str:
         has_floats = is_nested(column.type) and "double" in column.type
         values.append(f"cast({name} as varchar)" if has_floats else name)
     named = ", ".join(f"{value} as c{at}" for at, value in enumerate(values))
+    paired = f"(select {named}, 1 as side from {one} union all select {named}, -1 from {other}) as paired"
+    names = ", ".join(f"c{at}" for at in range(len(values)))
+    if rows > MANY_ROWS and not any(is_nested(column.type) for column in table.columns):
+        total = f"sum(side * cast(hash({names}) % 1000000007 as bigint))"
+        paired += f" where c0 in (select c0 from {paired} group by c0 having {total} = 0)"
     return f"""
         select c0 from (
-            select c0, sum(side) as surplus
-            from (select {named}, 1 as side from {one} union all select {named}, -1 from {other}) as paired
-            group by {", ".join(f"c{at}" for at in range(len(values)))}
+            select c0, sum(side) as surplus from {paired} group by {names}
         ) as counted
         group by c0 having max(abs(surplus)) = 0
     """

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from daylake.settings import Settings
 from daylake.storage.folder_interface import MAX_COPY_BYTES
+from daylake.storage.ledger import EMPTY
 from daylake.storage.staging import Engine
 from daylake.storage.transaction import Transaction
 from daylake.tables.days import UNDATED, to_ranges
 from daylake.tables.declarations import Table
 from daylake.tables.sql import identifier, split_tokens
+from daylake.transform import planner
 from daylake.transform.graph import LakeState
 
 _COMPARISON = re.compile(r"(\w+) = ('\w*')")
@@ -42,6 +44,14 @@ def find_shared_days(
         return set()
     days = set(batch or [UNDATED])
     others = {*snapshot.ledger.filled, *transaction.base.ledger.filled} - days
+    # A day that is up to date with all its input's rows has those rows in the input's files too.
+    periods, built = set(map(table.period_of, days)), transaction.base.ledger.days
+    beside = {day for day in others & built.keys() if table.period_of(day) in periods}
+    for day, inputs in planner.fingerprint(
+        state, table, beside & planner.list_expected(state, table)
+    ).items():
+        if (built[day].inputs, built[day].rows) == (inputs, snapshot.ledger.days.get(day, EMPTY).rows):
+            others.remove(day)
     mixed = set(map(table.period_of, others))
     days = {day for day in days if table.period_of(day) not in mixed}
     if days and condition:
