@@ -40,6 +40,7 @@ NOON = datetime(2024, 1, 2, 12, tzinfo=UTC)
         ([NOON.astimezone(timezone(timedelta(hours=9))), NOON.replace(tzinfo=None)], [NOON, NOON]),
         ([date(2024, 1, 2), NOON], [NOON.replace(hour=0), NOON]),
         ([UUID(int=1), ""], ["00000000-0000-0000-0000-000000000001", ""]),
+        ([timedelta(hours=1), None], [3600.0, None]),
         ([b"\xff", None], [b"\xff", None]),
         ([{"é": [1, NOON.date()]}, [BIG]], ['{"é":[1,"2024-01-02"]}', f"[{BIG}]"]),
     ],

@@ -249,11 +249,8 @@ def _take_apart(texts: pa.Array) -> dict[str, pa.Array] | None:
 
 def _list_keys(texts: pa.Array) -> list[str] | None:
     """Return the keys in the order in which they first appear, or None if a text has none or repeats one."""
-    query = """
-        select found, len(found) > 0 and len(found) = list_unique(found) as is_sound
-        from (select json_keys(v) as found, min(n) as first from given group by found) order by first
-    """
-    shapes = query_arrow(query, v=texts, n=pa.array(np.arange(len(texts))))
+    is_whole = "len(found) > 0 and len(found) = list_unique(found)"
+    shapes = query_arrow(f"select json_keys(v) as found, {is_whole} as is_sound from given", v=texts)
     is_sound = not shapes["is_sound"].combine_chunks().false_count
     return list(pc.list_flatten(shapes["found"]).unique().to_pylist()) if is_sound else None
 

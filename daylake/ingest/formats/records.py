@@ -151,8 +151,8 @@ def _to_column(name: str, values: list[Any]) -> pa.Array:
 
 
 def _simplify(value: object) -> object:
-    if isinstance(value, Enum | np.generic):
-        return _simplify(value.value if isinstance(value, Enum) else _to_json(value))
+    if isinstance(value, Enum | np.generic | timedelta):
+        return _simplify(_to_json(value))
     return value if value is None or isinstance(value, _PLAIN) else _to_text(value)
 
 
