@@ -154,6 +154,14 @@ def test_lines_may_end_in_a_carriage_return_alone(tmp_path: Path) -> None:
     assert read(tmp_path, '{"a": 1}\r{"a": 2}\r') == ([{"a": 1}, {"a": 2}], [])
 
 
+@pytest.mark.parametrize(
+    ("kind", "value"), [("bigint", 2**128 + 5), ("decimal(38,0)", "1" * 50), ("decimal(38,20)", "1" * 25)]
+)
+def test_a_number_too_long_for_its_type_is_rejected(tmp_path: Path, kind: str, value: object) -> None:
+    rows, rejects = read(tmp_path, f'{{"a": {value}}}\n{{"a": 1}}', a=kind)
+    assert (rows, [line for line, _ in rejects]) == ([{"a": 1}], [1])
+
+
 def test_a_file_has_one_reading_of_its_dates(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(json_files, "BLOCK_BYTES", 7)
     rows, _ = read(tmp_path, '{"n": 1}\n{"a": "01/02/2024"}\n{"a": "13/02/2024"}\n', a="date")

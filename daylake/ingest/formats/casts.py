@@ -10,7 +10,15 @@ TRIAL_VALUES = 200
 def cast_all(texts: pa.Array, kind: pa.DataType) -> pa.Array:
     """Raise ArrowInvalid if any text does not fit. Arrow words an error for each, so try a few first."""
     texts[:TRIAL_VALUES].cast(kind)
-    return texts.cast(kind)
+    values = texts.cast(kind)
+    if pa.types.is_decimal(kind) and pa.types.is_string(texts.type):
+        # Past 128 bits, Arrow lets a decimal wrap around with no error.
+        longest = pc.max(pc.binary_length(texts)).as_py() or 0
+        if longest + kind.scale > 38 or has_text(texts, "e") or has_text(texts, "E"):
+            given, found = (np.array(one.drop_null().cast(pa.float64())) for one in (texts, values))
+            if not np.allclose(given, found, atol=0):
+                raise pa.ArrowInvalid("a number is too long")
+    return values
 
 
 def drop_blanks(texts: pa.Array) -> pa.Array:

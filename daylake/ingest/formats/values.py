@@ -250,7 +250,7 @@ def _judge(values: pa.Array, is_present: pa.Array) -> Values:
 
 def _cast_distinct(values: pa.Array, target: pa.DataType) -> pa.Array:
     with suppress(pa.ArrowInvalid):
-        return values.cast(target)
+        return cast_all(values, target)
     encoded = values.dictionary_encode()
     return _cast_what_fits(encoded.dictionary, target).take(encoded.indices)
 
@@ -258,7 +258,7 @@ def _cast_distinct(values: pa.Array, target: pa.DataType) -> pa.Array:
 def _cast_what_fits(values: pa.Array, target: pa.DataType) -> pa.Array:
     """Arrow fails a whole array for one bad value, so halve it until the bad ones stand alone."""
     with suppress(pa.ArrowInvalid):
-        return values.cast(target)
+        return cast_all(values, target)
     if len(values) == 1:
         return pa.nulls(1, target)
     half = len(values) // 2
