@@ -1,6 +1,6 @@
 """The parser of the converter's CSV files. The same code runs on Spark's executors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from daylake import BadFileError
 from daylake.ingest import (
@@ -9,6 +9,7 @@ from daylake.ingest import (
     Spelling,
     find_layout,
     name_columns,
+    name_headings,
     read_folders,
     read_typed,
     to_snake_case,
@@ -22,11 +23,12 @@ def parse_csv(declaration: Declaration, spelling: Spelling, given: Input) -> Ite
         return ()
     # A heading takes the declared name that differs from it only in case, spaces or punctuation.
     declared = {to_snake_case(name): name for name in [*declaration.types, *declaration.keys]}
-    own = name_columns([_rename(heading, declared) for heading in layout.header], layout.width)
+    own = name_columns(layout.header, layout.width, _rename(layout.header, declared))
+    folders = read_folders(given.name)
     more = {
         name: value
-        for key, value in read_folders(given.name).items()
-        if (name := _rename(key, declared)).lower() not in map(str.lower, own)
+        for name, value in zip(_rename(list(folders), declared), folders.values(), strict=True)
+        if name.lower() not in map(str.lower, own)
     }
     names = {name.lower(): name for name in [*own, *more]}
     if missing := [key for key in declaration.keys if key not in names]:
@@ -37,6 +39,9 @@ def parse_csv(declaration: Declaration, spelling: Spelling, given: Input) -> Ite
     return read_typed(given.path, layout, own, types, more, given.ends_table)
 
 
-def _rename(heading: str, declared: Mapping[str, str]) -> str:
-    name = declared.get(to_snake_case(heading), heading)
-    return heading if name == " ".join(heading.lower().split()) else name
+def _rename(header: Sequence[str], declared: Mapping[str, str]) -> list[str]:
+    names = [declared.get(name) for name in name_headings(header, declared)]
+    return [
+        name if name and name != " ".join(heading.lower().split()) else heading
+        for heading, name in zip(header, names, strict=True)
+    ]

@@ -10,12 +10,15 @@ import pyarrow.parquet
 import pytest
 
 from daylake.errors import BadFileError
+from daylake.ingest.contract import Input
 from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.pieces import Piece, copy_piece
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.parts import Parsed
+from glue_flow.columns import Declaration
+from glue_flow.csv_file import parse_csv
 from tests.test_file_forms import save_workbook
 
 YEAR = date.today().year
@@ -272,3 +275,24 @@ def test_a_parquet_file_comes_in_batches_with_its_types_lines_and_folders(tmp_pa
     assert len(found) == 2 and found[-1].lines[-1].as_py() == 300_000
     expected = rows.rename_columns(["n", "note"]).append_column("shop", pa.repeat("Ayr", 300_000))
     assert pa.Table.from_batches([batch.rows for batch in found]) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "declared", "names"),
+    [
+        ("item,Cost ($)", "cost", ["item", "cost"]),
+        ("Cost (€),Cost ($)", "cost ($)", ["Cost (€)", "Cost ($)"]),
+    ],
+)
+def test_glue_gives_a_declared_type_to_the_heading_that_it_names(tmp_path, header, declared, names):
+    (path := tmp_path / "f").write_text(f"{header}\n4,5\n")
+    (batch,) = parse_csv(Declaration({declared: "int"}, []), Spelling("{}"), Input("f", path))
+    assert batch.rows.to_pylist() == [dict(zip(names, ["4", 5], strict=True))]
+
+
+def test_a_row_whose_key_is_empty_is_rejected(lake):
+    lake.write("in/a.csv", "id,note\n1,\n,b\n3,c\n")
+    lake.write("models/mine/sources.py", 'import daylake\n\nt = daylake.file_source("in", key="id")\n')
+    lake.ok("run")
+    assert lake.rows("select id, note from mine.t order by id") == [("1", None), ("3", "c")]
+    assert lake.rows("select line, reason from mine.rejected") == [(3, "has no id")]

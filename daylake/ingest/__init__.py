@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from daylake.ingest.formats.casts import cast_all
     from daylake.ingest.formats.cells import Cells, Misfit, read_cells
     from daylake.ingest.formats.dates import choose_order, find_unordered, parse_dates
-    from daylake.ingest.formats.headers import Synonyms, normalize, to_snake_case
+    from daylake.ingest.formats.headers import Synonyms, name_headings, normalize, to_snake_case
     from daylake.ingest.formats.ids import clean_ids
     from daylake.ingest.formats.layout import Layout, find_layout
     from daylake.ingest.formats.numbers import Clues, Mark, choose_marks, normalize_numbers
