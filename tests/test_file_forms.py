@@ -9,16 +9,16 @@ from contextlib import suppress
 from datetime import date, timedelta
 
 import duckdb
-import pyarrow.parquet
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from daylake.errors import BadFileError
-from daylake.ingest import Spelling, find_layout
+from daylake.ingest import Input, Spelling
 from glue_flow.columns import Declaration
-from glue_flow.csv_file import Converted, convert
+from glue_flow.csv_file import parse_csv
 from ikyu_etl.logs import events, lines
 from ikyu_etl.logs.shapes import ShapeFinder
 from ikyu_etl.masking import Masker
@@ -129,8 +129,7 @@ CELLS = st.sampled_from(["007", "a,b", "a;b", 'say "x"', "two\nlines", "1,5", "N
 
 
 def convert_file(path, types):
-    layout = find_layout(path, Spelling("{}"))
-    return convert(path, layout, {}, Declaration(types, []), path.parent) if layout else Converted()
+    return list(parse_csv(Declaration(types, []), Spelling("{}"), Input("f", path)))
 
 
 @many
@@ -142,8 +141,7 @@ def test_any_table_converts_to_the_same_cells_from_any_ordinary_form(tmp_path, d
     )
     content = data.draw(saved(header, rows))
     (path := tmp_path / f"{hash(content)}").write_bytes(content)
-    (part,) = convert_file(path, {}).parts
-    assert pyarrow.parquet.read_table(part.path).to_pylist() == [
+    assert [row for batch in convert_file(path, {}) for row in batch.rows.to_pylist()] == [
         dict(zip(header, row, strict=True)) for row in rows
     ]
 
@@ -238,7 +236,8 @@ def test_damage_gives_rows_or_a_clean_refusal_and_never_another_error(tmp_path, 
         assert all(row["visitor_key"] and row["page"] for row in parse_log(path))
     with suppress(BadFileError):
         converted = convert_file(path, {"open": "decimal(6,2)", "date": "date", "time": "timestamp"})
-        assert len(converted.rejects) == len({reject.line for reject in converted.rejects})
+        rejected = [reject.line for batch in converted for reject in batch.rejects]
+        assert len(rejected) == len(set(rejected))
 
 
 def read_prices(tmp_path, content):
