@@ -114,7 +114,7 @@ class JsonLines:
         # `try` is slow, and most broken lines are simply cut off.
         try:
             return _select(connection, lines, f"{start} {texts} as texts from lines)")
-        except duckdb.Error:
+        except (duckdb.Error, UnicodeDecodeError):  # The error may quote half a character.
             return _select(connection, lines, f"{start} try({texts}) as texts from lines)")
 
 
