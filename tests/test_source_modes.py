@@ -5,6 +5,7 @@ import json
 import sqlite3
 from contextlib import closing
 from datetime import date
+from pathlib import Path
 from unittest import mock
 
 import psycopg
@@ -284,3 +285,17 @@ def test_erasure_reaches_a_history(lake):
     assert "m.landed_t: 2 rows" in lake.ok("erase", "ann@example.org").out
     assert not find_leaks(lake.home, ["ann@example.org", "new@example.org", "Quillton", "Featherby"])
     assert lake.rows("from m.moves") == [("2", "Ise")]
+
+
+def test_one_changed_row_among_many_renews_only_its_day_and_shares_the_months_files(lake):
+    def write(value):
+        rows = "".join(f"{n},2024-01-0{1 + n % 2},{value if n == 1 else 0}\n" for n in range(120_000))
+        lake.write("a.csv", f"id,day,v\n{rows}")
+        lake.ok("run")
+        return [found.content for _, found in sorted(lake.snapshot("m.t").ledger.days.items())]
+
+    declare(lake, 'file_source("a.csv", day="day", types={"v": "double"})')
+    before, after = write("0.0"), write("-0.01")
+    assert before[0] == after[0] and before[1] != after[1] and lake.one("select sum(v) from m.t") == -0.01
+    ours, theirs = (lake.snapshot(name).files().paths for name in ("m.t", "m.landed_t"))
+    assert Path(*ours).samefile(*theirs)
