@@ -141,3 +141,16 @@ bound = daylake.source(pages(3).add_map(lambda row: row | {"seen": True}))
     lake.ok("run")
     assert lake.rows("from m.tickets order by id") == [(1, 3), (2, 2)] and read_asked(lake) == ["0", "2"]
     assert lake.rows("select count(*), max(tags ->> 'n'), bool_and(seen) from m.bound") == [(3, "2", True)]
+
+
+def test_a_new_source_from_the_same_factory_does_not_take_over_the_rows_of_a_removed_one(lake):
+    source = """import daylake
+def make(number):
+    def fetch(since):
+        yield {{"id": number, "seq": 1}}
+    return daylake.source(fetch, key="id", cursor="seq")
+{} = make({})"""
+    for name, number in [("tickets", 1), ("users", 2)]:
+        lake.write("models/m/s.py", source.format(name, number))
+        lake.ok("run")
+    assert lake.rows("select id from m.users") == [(2,)]

@@ -1,5 +1,6 @@
 """A home that an earlier release wrote opens whole, and goes on."""
 
+import gzip
 import json
 import shutil
 import sqlite3
@@ -245,3 +246,27 @@ def test_a_home_of_format_2_opens_and_goes_on(lake, aws, tmp_path_factory, stora
     lake.set(home="fresh", storage="")
     command("run")
     assert dump(command, tables) == continued
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sales", "renamed"])
+def test_a_file_source_of_format_2_gets_nulls_and_whole_names_and_doubles_nothing(
+    lake, tmp_path_factory, name
+):
+    release = unpack_release(tmp_path_factory.mktemp("release"), 2)
+    source = 'import daylake\n{} = daylake.file_source("in", day="day", types={{"v": "int"}})'
+    lake.write("models/m/s.py", source.format("sales"))
+    rows = "day,v,note\n2024-01-01,{0},\n2024-01-02,{0},x\n2024-01-02,bad,x\n"
+    gone, changed = lake.write("in/gone.csv", rows.format(1)), lake.write("in/changed.csv", rows.format(2))
+    lake.write("in/wrong.csv", rows.format(3))
+    packed = lake.write("in/packed.csv.gz", gzip.compress(rows.format(4).encode()))
+    release("run")
+    release("forget", "m", "--file", "wrong.csv")
+    gone.unlink()
+    changed.write_text(rows.format(5))
+    packed.rename("in/moved.csv.gz")
+    lake.write("models/m/s.py", source.format(name))
+    assert "9 rows read = 6 published + 0 waiting + 3 rejected" in lake.ok("run").out
+    assert lake.rows(f"select v, count(note) from m.{name} group by 1 order by 1") == [(1, 1), (4, 1), (5, 1)]
+    lake.ok("forget", "m", "--file", "in/gone.csv")
+    assert lake.rows("select file from m.rejected order by 1") == [("in/changed.csv",), ("in/moved.csv.gz",)]

@@ -103,9 +103,17 @@ class FunctionSource(OwnSource):
 
     @property
     def origin(self) -> str:
-        if (code := getattr(inspect.unwrap(self.function), "__code__", None)) is None:
+        """Return text for the function's body and the values that it uses, or none if those are hidden."""
+        function = self.function
+        if not inspect.isfunction(function):
             return ""
-        return _digest(code.co_code, code.co_names, [one for one in code.co_consts if isinstance(one, str)])
+        code, used = function.__code__, inspect.getclosurevars(function)
+        # The text of an object has its address, so a function that closes over one is never taken for another.
+        values = [function.__defaults__, used.nonlocals]
+        plain = [
+            one for one in [*code.co_consts, *used.globals.values()] if isinstance(one, str | int | tuple)
+        ]
+        return _digest(code.co_code, code.co_names, plain, values)
 
 
 def _digest(*parts: object) -> str:

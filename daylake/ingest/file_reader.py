@@ -43,10 +43,12 @@ class FileReader:
             personal=source.personal,
             day=source.day,
         )
-        own = {"format": 3, "day": source.day, "key": source.key, "parse": source.parse and code}
+        own = {"format": 3, "day": source.day, "key": source.key}
         own |= {f"types.{column}": kind for column, kind in source.types.items() if kind != "day"}
         self.rules = write_rules(
-            {key: rule for key, rule in own.items() if rule} | self.spelling.list_rules()
+            {key: rule for key, rule in own.items() if rule}
+            | {"parse": source.parse and code}
+            | self.spelling.list_rules()
         )
 
     def _list_files(self, path: str | None = None) -> list[SourceFile]:

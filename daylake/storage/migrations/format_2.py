@@ -31,7 +31,7 @@ def upgrade_file_notes(notes: Mapping[str, Any], prefix: str) -> tuple[Mapping[s
     for name, record in notes["files"]["rows"].items():
         rules = json.loads(record[at] or "{}")
         types = {f"types.{key}": kind for key, kind in rules.pop("types", {}).items() if key != rules["day"]}
-        upgraded = json.dumps({key: rule for key, rule in rules.items() if rule} | types)
+        upgraded = json.dumps({key: rule for key, rule in rules.items() if rule or key == "parse"} | types)
         rows[prefix + name] = [*record[:at], upgraded, *record[at + 1 :]]
     return {**notes, "files": {"fields": fields, "rows": rows}}, prefix
 
