@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from daylake import DaylakeError, Setup
 from daylake.engines import DuckDBEngine, Pool, Task
-from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted, write_rules
+from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted, Writer, write_parts, write_rules
 from daylake.storage import Transaction
 from daylake.tables import DAY, TableFiles, literal
 from daylake.transform import find_cluster, read_clock
@@ -55,7 +55,8 @@ class PriceLanding:
         changes = tracker.find_changes(pool, offer.files, offer.find_ticker)
         if changes:
             log.info("stocks: reading %d files", len(changes))
-        driver = Driver(parser.parse, parse_together=parser.parse_together)
+        writer = Writer(partial(write_parts, repeated=["ticker"]))
+        driver = Driver(parser.parse, writer, parse_together=parser.parse_together)
         read = {one: found for one, found in driver.sift(pool, tracker, changes).items() if found.rows}
         pa.default_memory_pool().release_unused()
         tracker.refused |= offer.failures

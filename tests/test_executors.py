@@ -43,7 +43,7 @@ def test_prices_are_read_refused_and_forgotten_on_executors(lake, jobs):
     put("A.csv", JANUARY + "2023-01-31,many,1\n")
     put("B.csv", FEBRUARY)
     put("C.csv", JANUARY)
-    assert "B.csv was refused" in lake.build("stocks")[0] and jobs == [1, 1]
+    assert "B.csv was refused" in lake.build("stocks")[0] and jobs == [1, 1, 1]
     put("B.csv", JANUARY + FEBRUARY)
     assert lake.build("stocks") == []
     lake.ok("forget", "stocks", "--ticker", "C")

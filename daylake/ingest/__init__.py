@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     )
     from daylake.ingest.listing import SourceFile, group_by_size, list_files
     from daylake.ingest.merging import Merger
-    from daylake.ingest.parts import Parsed, Part, Writer
+    from daylake.ingest.parts import Parsed, Part, Writer, write_parts
     from daylake.ingest.rejects import (
         REJECTS,
         Reject,

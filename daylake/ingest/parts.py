@@ -33,8 +33,11 @@ class Part(NamedTuple):
     """The partition that the rows belong to, if the writer sorts them into partitions."""
 
 
-def write_parts(task: Task, batches: Sequence[Named]) -> list[Part]:
-    """Write the rows with their file and line, in one part for each set of columns."""
+def write_parts(task: Task, batches: Sequence[Named], repeated: Sequence[str] = ()) -> list[Part]:
+    """Write the rows with their file and line, in one part for each set of columns.
+
+    The `repeated` columns have few values, and are read faster from a dictionary.
+    """
     # The Glue job, which has a writer of its own, lacks the libraries that this needs.
     from daylake.ingest.declarations import FILE, LINE
 
@@ -46,7 +49,7 @@ def write_parts(task: Task, batches: Sequence[Named]) -> list[Part]:
     parts = []
     for schema, found in alike.items():
         rows, path = pa.Table.from_batches(found), task.name_file()
-        options = {"use_dictionary": [FILE], "compression": "none", "write_statistics": False}
+        options = {"use_dictionary": [FILE, *repeated], "compression": "none", "write_statistics": False}
         pyarrow.parquet.write_table(rows, path, GROUP_ROWS, store_schema=False, **options)
         stored = schema.set(schema.get_field_index(FILE), pa.field(FILE, pa.string()))
         parts.append(Part(task.keep(path), stored, len(rows)))
