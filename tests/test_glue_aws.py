@@ -157,6 +157,7 @@ def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in
 def test_the_script_imports_only_what_the_job_installs():
     code = """
 import sys, boto3.s3.transfer, pyspark, pyarrow.compute, pyarrow.parquet, charset_normalizer, obstore, python_calamine, numpy.typing
+pyarrow.scalar(1)  # This imports pandas if there is one.
 before = set(sys.modules)
 import glue_flow.aws.script, daylake.storage.buckets, daylake.ingest.formats.workbooks
 print(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"pyarrow", "obstore"}))

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 
-from daylake.settings.sections import check_type
-
 Parts = list[tuple[str, str]]
 """What a nested type holds: each part's name and type. Only the fields of a struct have names."""
 
@@ -63,6 +61,9 @@ def is_nested(kind: str) -> bool:
 
 def check_declared(kind: str) -> str:
     """Return a type that a user has declared under its one name, or raise an error that lists the types."""
+    # The Glue job imports this module, and has no pydantic.
+    from daylake.settings.sections import check_type
+
     try:
         return respell_type(kind, check_type)
     except ValueError as error:

@@ -12,7 +12,6 @@ from daylake.ingest.contract import Batch
 from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.cells import Cells, read_cells
 from daylake.ingest.formats.headers import to_snake_case
-from daylake.ingest.formats.json_values import convert_nested
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.tidying import tidy
@@ -101,6 +100,9 @@ def convert_cells(cells: Cells, texts: Columns, converter: Converter) -> Batch:
     converted = converter.convert(texts)
     for name, kind in converter.types.items():
         if name in texts and is_nested(kind):
+            # The Glue job has no nested types, and no DuckDB.
+            from daylake.ingest.formats.json_values import convert_nested
+
             converted[name] = convert_nested(texts[name], kind, converter.spelling)
     reasons = explain_bad_cells(texts, converted, converter.types, converter.spelling.personal)
     rejects = [Reject(misfit.line, misfit.reason) for misfit in cells.misfits]
