@@ -111,6 +111,16 @@ def test_copied_edited_and_forgotten_lines_leave_on_executors(lake, jobs):
     assert lake.one("select count(distinct visitor_key) from ikyu.landed_events") == 5
 
 
+def test_an_event_that_is_sent_again_leaves_on_executors(lake, jobs):
+    use_site(lake)
+    lake.set(ikyu__logs="s3://lake/in")
+    for day in (2, 1, 3):
+        put(f"{day}.log", Event(at(f"03-0{day} 10:00"), "v", path=f"/{day}").line(event_id="e1"))
+        landing.ingest_sources(lake.project, [lake.project.graph.sources["ikyu.landed_events"]])
+    assert not list_fetched("landed_events")
+    assert lake.rows("select page from ikyu.landed_events") == [("/1",)]
+
+
 @pytest.mark.parametrize("is_too_large", [False, True])
 def test_a_table_that_passes_its_input_on_is_copied_by_the_server(lake, aws, monkeypatch, is_too_large):
     def read_files(name):
