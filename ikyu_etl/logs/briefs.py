@@ -45,5 +45,5 @@ def _combine(one: bytes, other: bytes) -> bytes:
 
 def share_out(items: Sequence[T], size: Callable[[T], int]) -> list[list[T]]:
     """Group the items into tasks, which are smaller where there would be too few to keep all cores busy."""
-    limit = min(TASK_BYTES, max(SMALL_TASK_BYTES, sum(map(size, items)) // 16))
+    limit = min(TASK_BYTES, max(SMALL_TASK_BYTES, sum(map(size, items)) // 8))
     return list(group_by_size(items, size, limit))

@@ -63,7 +63,8 @@ def describe_rules(options: IkyuSettings) -> str:
 
 def convert(values: pa.DictionaryArray, change: Callable[[pa.Array], pa.Array]) -> pa.DictionaryArray:
     """Each distinct value is changed once, and stays one entry of a dictionary until it is written."""
-    return change(values.dictionary).dictionary_encode().take(values.indices)
+    changed = change(values.dictionary)
+    return values if changed.equals(values.dictionary) else changed.dictionary_encode().take(values.indices)
 
 
 def parse(connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, rules: Rules) -> Parsed:

@@ -61,8 +61,6 @@ def load(pool: Pool, brief: briefs.Brief, ranges: Sequence[tuple[Found, LineRang
 
 
 def _load(brief: briefs.Brief, task: Task, pieces: Sequence[tuple[Found, LineRange]]) -> Loaded:
-    # Arrow's own allocator gives each batch's memory back, and having it cleared again takes much time.
-    pa.set_memory_pool(pa.system_memory_pool())
     masker, loaded, noticed = brief.open_masker(), Loaded(), Noticed()
     masker.erased = read_erased(task.store)
     for parsed in parse_ranges([piece for _, piece in pieces], events.Rules(masker, brief.options), noticed):
