@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Input
+from daylake.ingest.formats.contract import Input
 from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.layout import find_layout
 from daylake.ingest.formats.parquet_files import read_parquet_file
@@ -87,8 +87,8 @@ def test_a_header_that_comes_again_in_another_order_is_refused(read):
         {"Traded On": "traded_on", "<OPEN>": "open", "Weight (kg)": "weight_kg", "Order #": "order"},
     ],
 )
-def test_a_heading_has_its_name_in_any_order_and_alone(read, names):
-    for header in [list(names), list(names)[::-1], *([heading] for heading in names)]:
+def test_a_heading_has_its_name_in_any_order(read, names):
+    for header in [list(names), list(names)[::-1]]:
         columns, _ = read(",".join(header) + "\n" + ",".join(f"of {heading}" for heading in header))
         assert columns == {names[heading]: [f"of {heading}"] for heading in header}
 
@@ -99,7 +99,9 @@ def test_headings_that_differ_only_in_punctuation_keep_their_columns_in_any_orde
     assert read("Order #,Order 2,Order\nc,b,a\n")[0] == expected
 
 
-def test_a_declared_name_may_leave_out_the_sign_of_its_only_heading(read):
+def test_a_name_has_its_headings_sign_only_if_it_needs_it_or_is_declared_so(read):
+    assert list(read("item,Cost ($)\na,5\n")[0]) == ["item", "cost"]
+    assert list(read("item,Cost ($)\na,5\n", {"cost_dollar": "int"})[0]) == ["item", "cost_dollar"]
     assert read("item,Cost ($)\na,5\n", {"cost": "int"})[0]["cost"] == [5]
     assert list(read("Cost (€),Cost ($)\n4,5\n", {"cost": "int"})[0]) == ["cost_euro", "cost_dollar"]
 

@@ -299,3 +299,15 @@ def test_one_changed_row_among_many_renews_only_its_day_and_shares_the_months_fi
     assert before[0] == after[0] and before[1] != after[1] and lake.one("select sum(v) from m.t") == -0.01
     ours, theirs = (lake.snapshot(name).files().paths for name in ("m.t", "m.landed_t"))
     assert Path(*ours).samefile(*theirs)
+
+
+@pytest.mark.parametrize("later", ["item,Cost (€)\ndesk,200\n", "item,Cost (€),Cost ($)\ndesk,200,\n"])
+def test_files_that_mean_different_things_by_one_name_are_refused_until_those_are_named(lake, later):
+    declare(lake, 'file_source("in")')
+    lake.write("in/a.csv", "item,Cost ($)\nlamp,11\n")
+    lake.ok("run")
+    lake.write("in/b.csv", later)
+    assert "name cost_dollar" in lake.fails("run")
+    declare(lake, 'file_source("in", types={"cost_dollar": "int", "cost_euro": "int"})')
+    lake.ok("run")
+    assert lake.rows("select cost_dollar, cost_euro from m.t order by item") == [(None, 200), (11, None)]

@@ -222,8 +222,12 @@ def test_a_home_of_format_2_opens_and_goes_on(lake, aws, tmp_path_factory, stora
     tables = [name for name in [*store.list_tables(), "glue.logs"] if ".landed" not in name]
     rows = dump(command, tables)
     command("run")
-    assert dump(command, tables) == rows
-    assert read_contents(store) == contents and store.folder.read("masking.key") is None
+    # A source's files are now named by their path from the project's folder.
+    assert dump(command, tables) == rows | {
+        "shop.rejected": rows["shop.rejected"].replace("1.csv", "orders/1.csv")
+    }
+    renewed = {name for name, days in read_contents(store).items() if days != contents[name]}
+    assert renewed == {"shop.rejected", "shop.landed_orders"} and store.folder.read("masking.key") is None
     command("status", "--check")
 
     lake.write("prices/A.csv", JANUARY + FEBRUARY)

@@ -130,7 +130,8 @@ class DatabaseReader:
     def _name_columns(self, database: DatabaseSnapshot) -> dict[str, str]:
         """Return, by its name in the table, each column as the database's SQL writes it."""
         (empty, *_) = self._read(database, "*", "1 = 0")
-        return dict(zip(name_keys(empty.column_names), map(database.quote, empty.column_names), strict=True))
+        names = name_keys(empty.column_names, self.source.types)
+        return dict(zip(names, map(database.quote, empty.column_names), strict=True))
 
     def _fetch_keys(self, merger: Merger, database: DatabaseSnapshot, names: dict[str, str]) -> Reply:
         keys = self._read(database, ", ".join(names[one] for one in self.source.key))

@@ -9,7 +9,7 @@ from uuid import uuid4
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Batch, Input, Parser
+from daylake.ingest.formats.contract import Batch, Input, Parser
 from daylake.ingest.formats.pieces import Piece, copy_piece, plan_pieces
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import OwnSource
+from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.records import name_keys, type_table
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.merging import EVERY_ROW, Merger
@@ -93,7 +93,7 @@ class Feed:
         for table in tables:
             batch = parse(table, line := reply.count + 1)
             if source.cursor:
-                given = table.column(name_keys(table.column_names).index(source.cursor))
+                given = table.column(name_keys(table.column_names, source.types).index(source.cursor))
                 reply.follow(given, batch.rows[source.cursor], pc.subtract(batch.lines, line))
             reply.count += len(table)
             yield batch

@@ -184,6 +184,7 @@ class Merger:
         columns = self.source.mark_personal([*own, *places]) if own else ()
         self.transaction.restart(replace(self.transaction.base.table, columns=columns))
         self._require_declared()
+        self._require_one_meaning(parts, keeps_earlier)
 
     def _require_declared(self) -> None:
         names = self.transaction.table.column_names
@@ -192,6 +193,19 @@ class Merger:
             raise DaylakeError(f"{self.name} declares a type for {absent[0]}, but has no such column.")
         if self.source.history and (taken := {"valid_from", "valid_to"}.intersection(names)):
             raise DaylakeError(f"{self.name} has a column {min(taken)}, which its history needs. Rename it.")
+
+    def _require_one_meaning(self, parts: Sequence[Part], keeps_earlier: bool) -> None:
+        """Refuse a name such as `cost` if its files mean different things by it, or split one in two."""
+        earlier = self.transaction.base.ledger.notes.get("shortened", ()) if keeps_earlier else ()
+        pairs = {(bare, signed) for bare, signed in earlier if signed not in self.source.types}
+        self.notes["shortened"] = found = sorted(pairs.union(*(part.shortened for part in parts)))
+        for bare, signed in found:
+            meanings = [other for name, other in found if name == bare]
+            if len(meanings) > 1 or signed in self.transaction.table.column_names:
+                raise DaylakeError(
+                    f"The headings that give {self.name} its column {bare} differ in their signs. "
+                    f"To keep them apart, name {' and '.join(meanings)} in its types."
+                )
 
     def _list_earlier_columns(self) -> list[Sequence[Column]]:
         """A column that has had only nulls is stored as text, and takes the type of its first values."""

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Batch, Input
 from daylake.ingest.declarations import FileSource, OwnSource
+from daylake.ingest.formats.contract import Batch, Input
 from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.json_files import is_json, read_json
 from daylake.ingest.formats.layout import find_layout

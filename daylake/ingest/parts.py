@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Batch
+from daylake.ingest.formats.contract import Batch
 from daylake.ingest.rejects import Reject, require_mostly_valid
 
 SPARE_REJECTS = 10_000
@@ -31,6 +31,8 @@ class Part(NamedTuple):
     """What must be added to the lines of a piece to give those of its file."""
     folder: str = ""
     """The partition that the rows belong to, if the writer sorts them into partitions."""
+    shortened: frozenset[tuple[str, str]] = frozenset()
+    """That of its batches."""
 
 
 def write_parts(task: Task, batches: Sequence[Named], repeated: Sequence[str] = ()) -> list[Part]:
@@ -46,13 +48,13 @@ def write_parts(task: Task, batches: Sequence[Named], repeated: Sequence[str] = 
         names = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), len(batch.rows)), [name])
         rows = batch.rows.append_column(FILE, names).append_column(LINE, batch.lines)
         alike.setdefault(rows.schema, []).append(rows)
-    parts = []
+    parts, shortened = [], frozenset(pair for _, batch in batches for pair in batch.shortened)
     for schema, found in alike.items():
         rows, path = pa.Table.from_batches(found), task.name_file()
         options = {"use_dictionary": [FILE, *repeated], "compression": "none", "write_statistics": False}
         pyarrow.parquet.write_table(rows, path, GROUP_ROWS, store_schema=False, **options)
         stored = schema.set(schema.get_field_index(FILE), pa.field(FILE, pa.string()))
-        parts.append(Part(task.keep(path), stored, len(rows)))
+        parts.append(Part(task.keep(path), stored, len(rows), shortened=shortened))
     return parts
 
 

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Batch
 from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource
+from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.parsers import apply_types, judge_rows
 from daylake.ingest.parts import Parsed, write_parts

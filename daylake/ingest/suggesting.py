@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.contract import Batch, Input
 from daylake.ingest.declarations import file_source
+from daylake.ingest.formats.contract import Batch, Input
 from daylake.ingest.formats.json_files import is_json
 from daylake.ingest.formats.streams import PARQUET, read_start
 from daylake.ingest.formats.values import Spelling

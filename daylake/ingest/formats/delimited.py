@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from daylake.ingest.contract import Batch
-from daylake.ingest.formats.headers import name_headings
+from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.headers import list_shortened, name_headings
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.tidying import is_blank
 from daylake.ingest.formats.typed import name_columns, name_folders, read_typed
@@ -19,6 +19,7 @@ def read_delimited(
     names = name_columns(layout.header, layout.width, wanted)
     # A separator at the end of each line is no column.
     named = len(layout.header) if layout.header[-1].strip() else len(layout.header) - 1
+    shortened = list_shortened(layout.header, names)
     for batch in read_typed(path, layout, names, types, name_folders(folders, names), ends_table):
         spare = [name for name in names[named:] if is_blank(batch.rows[name])]
-        yield replace(batch, rows=batch.rows.drop_columns(spare))
+        yield replace(batch, rows=batch.rows.drop_columns(spare), shortened=shortened)

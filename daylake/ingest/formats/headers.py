@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
@@ -18,26 +19,32 @@ def normalize(heading: str) -> str:
 
 
 def to_snake_case(heading: str) -> str:
-    """Return a heading's column name: `Traded On` is `traded_on`, and `Cost (€)` is `cost_euro`."""
+    """Return a heading's words as a name: `Traded On` is `traded_on`."""
+    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", heading).lower()))
+
+
+def name_with_signs(heading: str) -> str:
+    """Return a name that also has the heading's signs: `Cost (€)` is `cost_euro`."""
     text = unicodedata.normalize("NFKC", heading).strip()
-    return _join_words(_SIGNS.sub(lambda sign: f" {_name_sign(sign[0])} ", text))
-
-
-def _name_sign(sign: str) -> str:
-    return unicodedata.name(sign).removesuffix(" SIGN")
-
-
-def _join_words(text: str) -> str:
-    return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", text).lower()))
+    return to_snake_case(
+        _SIGNS.sub(lambda sign: f" {unicodedata.name(sign[0]).removesuffix(' SIGN')} ", text)
+    )
 
 
 def name_headings(header: Sequence[str], declared: Collection[str]) -> list[str]:
-    """Return the headings in snake case. A declared `cost` is `Cost (€)`, if it can be no other column."""
-    names, words = [*map(to_snake_case, header)], [*map(_join_words, header)]
+    """Return the headings in snake case. A name has signs only if it needs them, or is declared with them."""
+    signed, words = [*map(name_with_signs, header)], [*map(to_snake_case, header)]
+    counts = Counter(words)
     return [
-        bare if bare in declared and name not in declared and words.count(bare) == 1 else name
-        for name, bare in zip(names, words, strict=True)
+        bare if bare and counts[bare] == 1 and name not in declared else name
+        for name, bare in zip(signed, words, strict=True)
     ]
+
+
+def list_shortened(header: Sequence[str], names: Sequence[str]) -> frozenset[tuple[str, str]]:
+    """Return the names that leave out their heading's signs, each with the name that has them."""
+    pairs = zip(names, map(name_with_signs, header), map(to_snake_case, header), strict=False)
+    return frozenset((name, signed) for name, signed, bare in pairs if name == bare != signed)
 
 
 class Synonyms:

@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 
 from daylake.engines.duckdb import query_arrow
 from daylake.errors import BadFileError
-from daylake.ingest.contract import Batch
 from daylake.ingest.formats.cells import Cells, Misfit
+from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.json_values import drop_nulls, extract_keys, holds_all, infer_values, read_cells
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.records import name_keys

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from daylake.ingest.contract import Batch
+from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.records import type_table
 from daylake.ingest.formats.streams import read_parquet
 from daylake.ingest.formats.typed import name_folders

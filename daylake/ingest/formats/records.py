@@ -4,7 +4,7 @@ import base64
 import json
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
@@ -19,9 +19,9 @@ import pyarrow as pa
 
 from daylake.engines.frames import to_arrow
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.contract import Batch
 from daylake.ingest.formats.cells import Cells
-from daylake.ingest.formats.headers import name_headings, to_snake_case
+from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.headers import list_shortened, name_headings, name_with_signs, to_snake_case
 from daylake.ingest.formats.json_values import write_json
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.typed import type_cells
@@ -39,8 +39,7 @@ def type_table(
 
     A struct or a map with no declared type becomes JSON text.
     """
-    wanted = name_headings(rows.column_names, {*types, *spelling.personal})
-    names = name_keys([name or key for name, key in zip(wanted, rows.column_names, strict=True)])
+    names = name_keys(rows.column_names, {*types, *spelling.personal})
     columns = [column.combine_chunks() for column in rows.columns]
     numbers: dict[str, str] = {}
     others: dict[str, str] = {}
@@ -56,15 +55,20 @@ def type_table(
     cells = Cells(columns, pa.array(np.arange(first_line, first_line + len(rows))), [])
     first = type_cells(cells, names, numbers, replace(spelling, decimal_mark="."), Clues(","))
     batch = type_cells(Cells(first.rows.columns, first.lines, []), names, others, spelling, Clues(delimiter))
-    return replace(batch, rejects=[*first.rejects, *batch.rejects])
+    shortened = list_shortened(rows.column_names, names)
+    return replace(batch, rejects=[*first.rejects, *batch.rejects], shortened=shortened)
 
 
-def name_keys(keys: Sequence[str]) -> list[str]:
-    """Return the keys' column names in snake case, and refuse two keys that would share one."""
+def name_keys(keys: Sequence[str], declared: Collection[str] | None = None) -> list[str]:
+    """Return the keys' column names in snake case, and refuse two keys that would share one.
+
+    Without `declared`, a name always has its key's signs, as befits JSON, whose keys differ from row to row.
+    """
+    wanted = [*map(name_with_signs, keys)] if declared is None else name_headings(keys, declared)
     names: dict[str, str] = {}
     for position, key in enumerate(keys, 1):
         spelled = " ".join(unicodedata.name(mark, "") for mark in key.strip())
-        name = to_snake_case(key) or to_snake_case(spelled) or f"column_{position}"
+        name = wanted[position - 1] or to_snake_case(spelled) or f"column_{position}"
         if name in names:
             raise BadFileError(f"two of its columns would both be named {name}; rename one, or leave it out")
         names[name] = key

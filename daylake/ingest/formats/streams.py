@@ -14,12 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
+from daylake.ingest.formats.limits import require_little_text
 
 MAX_LINE_BYTES = 1_000_000
 MAX_COLUMNS = 10_000
 PARQUET_ROWS, PARQUET_BYTES = 250_000, 64_000_000
-MAX_TEXT_BYTES = 400_000_000
-"""The most text that a workbook, or one batch of a Parquet file, may expand to."""
 MAX_EXPANSION, FREE_BYTES = 200, 100_000_000
 """Packed data may expand this many times, once it is past this size."""
 
@@ -112,13 +111,6 @@ def _measure_repeats(column: pa.Array) -> int:
     if not pa.types.is_dictionary(column.type) or column.type.value_type not in _TEXTS:
         return 0
     return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
-
-
-def require_little_text(size: int) -> None:
-    """Refuse a workbook or a Parquet file that would expand to this many bytes at once."""
-    if size > MAX_TEXT_BYTES:
-        limit = f"{MAX_TEXT_BYTES // 10**6} MB"
-        raise BadFileError(f"it expands to more than the limit of {limit}; save it as CSV")
 
 
 def _write_as_text(path: Path) -> BinaryIO:

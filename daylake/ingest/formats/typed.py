@@ -8,9 +8,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from daylake.ingest.contract import Batch
 from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.cells import Cells, read_cells
+from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import Clues

@@ -13,7 +13,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.streams import require_little_text
+from daylake.ingest.formats.limits import require_little_text
 
 MAX_CELLS = 20_000_000
 """In the rectangle from A1 to a sheet's last cell, which the library holds in memory whole."""

@@ -22,6 +22,8 @@ class Batch:
     """The last line that has been read, whatever it held. Only an input that can be cut needs it."""
     readings: Mapping[str, str] = field(default_factory=dict)
     """By column, the decimal mark or date order that was used. The pieces of a file must agree on these."""
+    shortened: frozenset[tuple[str, str]] = frozenset()
+    """Each column whose name leaves out its heading's signs, as in `("cost", "cost_euro")`."""
 
 
 @dataclass(frozen=True)
