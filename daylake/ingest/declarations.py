@@ -108,7 +108,7 @@ class FunctionSource(OwnSource):
         if not inspect.isfunction(function):
             return ""
         code, used = function.__code__, inspect.getclosurevars(function)
-        # The text of an object has its address, so a function that closes over one is never taken for another.
+        # An object's text has its address, so a function that closes over one is never taken for another.
         values = [function.__defaults__, used.nonlocals]
         plain = [
             one for one in [*code.co_consts, *used.globals.values()] if isinstance(one, str | int | tuple)
