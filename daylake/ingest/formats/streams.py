@@ -119,7 +119,9 @@ def _write_as_text(path: Path) -> BinaryIO:
     text = io.BytesIO()
     for rows in read_parquet(path):
         flat = [at for at, field in enumerate(rows.schema) if not pa.types.is_nested(field.type)]
-        pyarrow.csv.write_csv(rows.select(flat), text, pyarrow.csv.WriteOptions(not text.tell()))
+        pyarrow.csv.write_csv(
+            rows.select(flat), text, pyarrow.csv.WriteOptions(include_header=not text.tell())
+        )
         if text.tell() > MAX_EXPANSION * path.stat().st_size:
             require_little_text(text.tell())
     text.seek(0)
