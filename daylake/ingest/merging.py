@@ -176,9 +176,10 @@ class Merger:
         found = [*(self._list_earlier_columns() if keeps_earlier else ()), *_describe(parts)]
         typed = {column.name for group in found for column in group if column.type}
         paths = tuple(part.path for part in [*parts, *(self._retyped or ())])
-        files = [self.pool.here.reach(TableFiles(self.transaction.table, paths))]
+        files = [TableFiles(self.transaction.table, paths)]
         files += [self.transaction.base.files()] if keeps_earlier else []
-        own = [column for column in unite_columns(found, files) if column.name not in PLACES]
+        (united,) = self.pool.map(partial(_unite, found), [files])
+        own = [column for column in united if column.name not in PLACES]
         self.notes["untyped"] = [column.name for column in own if column.name not in typed]
         places = [Column(*pair) for pair in PLACES.items() if self.keeps_history or pair[0] in (FILE, LINE)]
         columns = self.source.mark_personal([*own, *places]) if own else ()
@@ -246,6 +247,10 @@ def is_among(files: Iterable[str], column: str = FILE) -> str:
 
 def _describe(parts: Sequence[Part]) -> list[tuple[Column, ...]]:
     return [describe_schema(schema) for schema in dict.fromkeys(part.schema for part in parts)]
+
+
+def _unite(found: Sequence[Sequence[Column]], task: Task, files: Sequence[TableFiles]) -> tuple[Column, ...]:
+    return unite_columns(found, [*map(task.reach, files)])
 
 
 def _match(names: Sequence[str], one: str, other: str, sign: str = "is not distinct from") -> str:
