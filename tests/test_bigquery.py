@@ -8,6 +8,8 @@ from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 COUNTS = "select (select count(*) from warehouse_access_log), (select sum(page_views) from sessions), (select sum(page_views) from dwh)"
 
 
@@ -29,7 +31,6 @@ def count(fake):
     return fake.database.execute(COUNTS).fetchone()
 
 
-@pytest.mark.slow
 def test_sessions_computed_in_bigquery_give_the_same_tables(lake):
     lake.use_sample_site()
     lake.set(home="duckdb")
@@ -68,7 +69,6 @@ def test_more_days_than_one_job_may_change_go_in_parts(lake, monkeypatch):
         ("query", "hang"),
     ],
 )
-@pytest.mark.slow
 def test_a_failed_or_overdue_job_changes_no_session_and_the_next_run_makes_it_up(lake, built, kind, end):
     before = lake.dump("ikyu")["ikyu.dwh"]
     lake.set(ikyu__bigquery__timeout_seconds=10 if end == "hang" else PATIENCE)
@@ -83,7 +83,6 @@ def test_a_failed_or_overdue_job_changes_no_session_and_the_next_run_makes_it_up
     assert count(built) == (3, 3, 3)
 
 
-@pytest.mark.slow
 def test_throttling_and_lost_answers_double_nothing(lake, built):
     built.faults = ["drop", None, 429, "drop", 503]
     built.ends = {

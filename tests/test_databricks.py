@@ -35,6 +35,8 @@ RANGE = ("run", "stocks", "--from", "2021-01-10", "--to", "2021-02-03")
 MODEL = """
 import daylake
 
+pytestmark = pytest.mark.slow
+
 @daylake.table(key=["ticker"], inputs={{"prices": "stocks.gold"}})
 def tickers(prices):
     return prices[["ticker"]].drop_duplicates().assign({})
@@ -86,7 +88,6 @@ def test_three_existing_jobs_get_whole_months_and_are_recorded(existing, workspa
     ] * 2
 
 
-@pytest.mark.slow
 def test_only_success_is_success_and_a_retry_really_runs_again(existing, workspace):
     for end in BAD_ENDS:
         workspace.states = ["BLOCKED", "WAITING_FOR_RETRY", end]
@@ -96,7 +97,6 @@ def test_only_success_is_success_and_a_retry_really_runs_again(existing, workspa
     ) == [0, 0, 0]
 
 
-@pytest.mark.slow
 def test_lost_connections_and_throttling_start_no_second_run(existing, workspace):
     workspace.faults = {"run-now": ["drop", 429, 500, 502], "runs/get": ["drop", 503, 502]}
     existing.ok(*RANGE)
@@ -172,7 +172,6 @@ def ask(workspace, sql):
     return answer["rows"]
 
 
-@pytest.mark.slow
 def test_the_engine_copies_through_the_volume_and_with_storage_works_in_place(
     lake, workspace, java, aws, monkeypatch
 ):
@@ -269,7 +268,6 @@ def test_a_workspace_without_the_default_catalog_is_told_what_to_set(lake, works
 
 
 @pytest.mark.parametrize("end", ["TERMINATED FAILED", "TERMINATED CANCELED", "TERMINATED SUCCESS", "RUNNING"])
-@pytest.mark.slow
 def test_an_engine_run_with_no_result_leaves_the_tables_as_they_were(lake, workspace, end):
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.build("stocks")
@@ -299,7 +297,6 @@ def test_the_bundle_versions_its_wheel_and_has_only_fields_that_the_jobs_api_kno
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.slow
 def test_a_signal_cancels_the_engines_run_and_stops_the_command(lake, workspace, how):
     workspace.states = ["RUNNING"]
     lake.set(stocks__source=lake.write("A.csv", JANUARY), engine="databricks")

@@ -104,7 +104,6 @@ def test_the_deadline_stops_the_remote_run(named, aws):
 @pytest.mark.parametrize(
     ("how", "runs"), [(signal.SIGINT, ["STOPPED", "SUCCEEDED"]), (signal.SIGKILL, ["SUCCEEDED"])]
 )
-@pytest.mark.slow
 def test_a_cancel_stops_the_remote_run_and_a_crash_re_attaches(named, aws, how, runs):
     aws.job_states = [["RUNNING"], ["SUCCEEDED"]]
     process = named.spawn("dagster", "job", "execute", "-m", "daylake.definitions", "-j", "demo_etl_job")
@@ -127,7 +126,6 @@ def test_the_crawl_that_counts_is_ours_and_not_an_earlier_or_running_one(named, 
     assert [crawl["State"] for crawl in aws.crawls[50:]] == ["COMPLETED", "COMPLETED", "FAILED"]
 
 
-@pytest.mark.slow
 def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in_s3, aws, caplog, java):
     in_s3.set(
         glue__job="ours",
@@ -160,13 +158,14 @@ import sys, boto3.s3.transfer, pyspark, pyarrow.compute, pyarrow.parquet, charse
 pyarrow.scalar(1)  # This imports pandas if there is one.
 before = set(sys.modules)
 import glue_flow.aws.script, daylake.storage.buckets, daylake.ingest.formats.workbooks
+
+pytestmark = pytest.mark.slow
 print(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"pyarrow", "obstore"}))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['daylake', 'glue_flow']\n"
     assert set(LIBRARIES) == {"pyarrow", "charset-normalizer", "obstore", "python-calamine"}
 
 
-@pytest.mark.slow
 def test_the_embedded_converter_works_on_s3_and_registers_within_the_batch_limits(in_s3, aws):
     def partitions():
         return {
@@ -189,7 +188,6 @@ def test_the_embedded_converter_works_on_s3_and_registers_within_the_batch_limit
     assert [column["Name"] for column in found["Columns"]] == ["deviceid", "uuid", "appid", "country", "m"]
 
 
-@pytest.mark.slow
 def test_redshift_gets_partition_columns_new_columns_and_no_doubles(in_s3, aws):
     def rows():
         return aws.redshift.execute("from public.logs order by all").fetchall()
@@ -231,7 +229,6 @@ def read_redshift(aws, names):
     return aws.redshift.execute(f"select {names} from public.logs order by all").fetchall()
 
 
-@pytest.mark.slow
 def test_a_retyped_column_is_replaced_in_redshift_with_no_right_to_create_schemas(loading, aws):
     aws.faults = {"ExecuteStatement": ["ActiveSessionsExceededException"]}
     aws.put("in/csvlog.csv", "k,price,n\ntrue,1.5,01\nno,2.125,02\n,3,03\n")
