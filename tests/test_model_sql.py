@@ -115,12 +115,13 @@ def test_a_header_line_counts_in_any_comment_before_the_sql(header):
         ("unique_key: id", "`-- key:`"),
         ("Primary key: id", "`-- key:`"),
         ("keys: id", "`-- key:`"),
+        ("checks: v > 0", "`-- check:`"),
         ("kye: id", "`-- key:`"),
         ("key id, day", "`-- key: id, day`"),
         ("key = id", "`-- key: id`"),
         ("reads m.t before=3", "`-- reads: m.t before=3`"),
         ("materialized: table", "The lines that it can have"),
-        *((f"{word}: v > 0", "checks nothing") for word in ("audit", "Audits", "audt", "aduit", "check")),
+        *((f"{word}: v > 0", "checks nothing") for word in ("audit", "Audits", "audt", "aduit")),
     ],
 )
 def test_a_header_line_that_looks_meant_is_an_error(line, hint):

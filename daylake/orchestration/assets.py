@@ -110,11 +110,9 @@ def _specify_built(location: Location, table: Table, days: dg.DailyPartitionsDef
         table,
         project.settings.engine if table.sql else "pandas",
         deps=[
-            dg.AssetDep(
-                location.key(source.table), partition_mapping=location.map_partitions(table, source.table)
-            )
-            for source in table.inputs
-            if location.is_asset(project.graph.tables[source.table])
+            dg.AssetDep(location.key(name), partition_mapping=location.map_partitions(table, name))
+            for name in dict.fromkeys(source.table for source in table.inputs)
+            if location.is_asset(project.graph.tables[name])
         ],
         partitions_def=days if table.day else None,
         code_version=write_recipe(table, location.calendars[table.schema].partitions.first),

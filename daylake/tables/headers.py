@@ -9,20 +9,24 @@ from daylake.errors import DaylakeError
 from daylake.tables.declarations import Input
 from daylake.tables.sql import TOKEN
 
+MODEL_WORDS = ("key", "reads", "day", "check", "references")
+"""The lines that a model's header can have."""
 _MEANT_FOR = {
     "key": ("keys", "unique key", "unique keys", "primary key", "primary keys", "unique", "pk"),
     "day": ("partition by", "partitioned by", "time column", "date column", "day column", "event time"),
     "reads": ("lookback",),
+    "references": ("foreign key", "relationships"),
     "": ("materialized", "materialised", "materialization", "incremental strategy"),
 }
 """Words from other tools, under the word that daylake has for them, if any."""
-_FOR_AUDITS = ("audit", "audits", "check", "checks")
+_FOR_AUDITS = ("audit", "audits")
 """The words with which other tools declare audits in a model's header."""
 _NAMES = r'(?!\d)[\w."]+(\s*,\s*[\w."]+)*'
 _VALUES = {
     "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|unchecked))+",
     "severity": "error|warn|warning",
     "table": r"\w+\.\w+",
+    "references": r"\w+\s+\w+\.\w+\.\w+",
     "key": rf"\(?{_NAMES}\)?",
     "day": r'"?(day|date|none|\w+_\w+)"?',
 }
@@ -61,7 +65,7 @@ def read_header(sql: str, words: Collection[str]) -> Header:
         elif colon and "key" in words and _find_close(word, _FOR_AUDITS):
             raise DaylakeError(
                 f"its header has `-- {word}:`, which checks nothing. "
-                "Write the audit as a query for bad rows, in a file of the schema's folder `audits`."
+                "Write `-- check: EXPRESSION`, or a query for bad rows in the schema's folder `audits`."
             )
         elif mended := _add_colon(text, words):
             raise DaylakeError(f"its header has `-- {text}`. Did you mean `-- {mended}`?")
@@ -101,6 +105,12 @@ def _add_colon(text: str, words: Collection[str]) -> str | None:
         if found := re.fullmatch(rf"{word}[\s=]+({_VALUES[word]})(?<!\.)", text):
             return f"{word}: {found[1]}"
     return None
+
+
+def find_line(sql: str, word: str, value: str) -> int:
+    """Return the number of the header's line that has this word and value."""
+    found = re.search(rf"(?i:{word})\s*:[^\S\n]*{re.escape(value)}[\s*/]*?($|\*/)", sql, re.MULTILINE)
+    return sql.count("\n", 0, found.start() if found else 0) + 1
 
 
 def split_names(text: str | None) -> tuple[str, ...]:

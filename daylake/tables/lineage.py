@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope
 
-from daylake.tables.declarations import Origin
+from daylake.tables.declarations import Origin, Table
 from daylake.tables.queries import find_output, name_table
 
 
@@ -75,6 +75,30 @@ def _trace_value(scope: Scope, value: exp.Expr, shown: bool) -> Iterator[tuple[O
         for part in value.iter_expressions():
             is_filter = isinstance(value, exp.Filter) and part is not value.this
             yield from _trace_value(scope, part, shown and not counts and not is_filter)
+
+
+def read_comment(column: exp.Expr) -> str:
+    """Return the comment after one of a query's columns, on one line."""
+    return " ".join(" ".join(column.comments or column.unalias().comments or ()).split())
+
+
+def find_description(scope: Scope | None, position: int | None, tables: Mapping[str, Table]) -> str:
+    """Return the comment after a column, or else the description of the one that it passes on as it is."""
+    if scope and scope.set_operation_scopes:
+        return find_description(scope.set_operation_scopes[0], position, tables)
+    if not scope or position is None or not isinstance(query := scope.expression, exp.Select):
+        return ""
+    if comment := read_comment(query.selects[position]):
+        return comment
+    value = query.selects[position].unalias()
+    # A column of `using` has become a choice between both sides.
+    if isinstance(value, exp.Coalesce) and not value.meta.get("written"):
+        value = value.this
+    source = scope.sources.get(value.table) if isinstance(value, exp.Column) else None
+    if isinstance(source, Scope):
+        return find_description(source, find_output(source, value.name), tables)
+    columns = tables[name_table(source)].columns if source and source.db else ()
+    return next((column.description for column in columns if column.name.lower() == value.name), "")
 
 
 def _find_source(scope: Scope | None, name: str) -> Scope | exp.Table:

@@ -47,6 +47,16 @@ def render(sql: str, parameters: Parameters) -> str:
     return TOKEN.sub(replace, sql).strip().rstrip("; \t\r\n") + "\n"
 
 
+def drop_comment_lines(sql: str) -> str:
+    """Return the query with only those comments that follow SQL on their line. No line changes its number."""
+
+    def replace(token: re.Match[str]) -> str:
+        is_alone = token["comment"] and not sql[sql.rfind("\n", 0, token.start()) + 1 : token.start()].strip()
+        return "\n" * token[0].count("\n") if is_alone else token[0]
+
+    return TOKEN.sub(replace, sql)
+
+
 def list_parameters(table: Table, first_partition: date, days: Window = ALL_DAYS) -> Parameters:
     """A query may use `$first_built` and `$last_built` to skip work for other days.
 

@@ -15,6 +15,7 @@ from daylake.project.models.analyses import Analyses
 from daylake.project.models.audits import AuditFile, declare_audit, find_audited_table, hold_back
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
+from daylake.project.models.header_checks import add_header_checks
 from daylake.project.models.pandas_tables import PandasModel
 from daylake.project.models.source_tables import HISTORY, declare_history, declare_source_table
 from daylake.project.pipelines import Pipeline, Setup, list_tables
@@ -180,7 +181,8 @@ class _Resolver:
             return pandas.declare_as_stored(_find_stored(self.setup, Table(name, "", ())))
         inputs = self._read(self.analyses.list_reads(model.file, declared))
         zone = self._choose_zone(name, inputs)
-        return self.analyses.declare_model(name, model.file, declared, inputs, zone)
+        table = self.analyses.declare_model(name, model.file, declared, inputs, zone)
+        return add_header_checks(table, declared, self.analyses, self._read)
 
     def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
         schema = schema_of(name)

@@ -14,10 +14,10 @@ from daylake.storage.staging import PERIOD
 from daylake.tables import queries
 from daylake.tables.calls import READS_FILE, inspect_query
 from daylake.tables.declarations import DAY_TYPES, Column, Input, Table
-from daylake.tables.headers import read_header, read_windows, split_names
-from daylake.tables.lineage import trace_columns
+from daylake.tables.headers import MODEL_WORDS, read_header, read_windows, split_names
+from daylake.tables.lineage import find_description, read_comment, trace_columns
 from daylake.tables.proof.windows import choose_window, prove_windows
-from daylake.tables.sql import render
+from daylake.tables.sql import drop_comment_lines, render
 
 
 @dataclass
@@ -30,7 +30,7 @@ class SqlFile:
 
     @cached_property
     def query(self) -> exp.Query:
-        return queries.parse_query(self.sql)
+        return queries.parse_query(drop_comment_lines(self.sql))
 
     @cached_property
     def reads(self) -> list[str]:
@@ -64,7 +64,7 @@ def declare_sql_model(
     name: str, model: SqlFile, inputs: Mapping[str, Table], engine: DuckDBEngine, timezone: str | None = None
 ) -> Table:
     """Return the table of a model that runs in `timezone`. The engine has the inputs with known columns."""
-    header = read_header(model.sql, ("key", "reads", "day"))
+    header = read_header(model.sql, MODEL_WORDS)
     windows, day = read_windows(header), header.get("day")
     if unread := sorted(windows.keys() - inputs.keys()):
         raise DaylakeError(f"its header gives a window for {unread[0]}, which its SQL does not read")
@@ -92,14 +92,19 @@ def declare_sql_model(
     key = tuple(find_column(columns, part, "key").name for part in split_names(header.get("key")))
     is_summary = bool(model.query.find(exp.Group, exp.Distinct))
     names = {source: table.column_names for source, table in inputs.items()}
+    comments = {one.alias_or_name.lower(): read_comment(one) for one in model.query.selects}
     # Resolving changes the tree, and parsing the text again is quicker than copying it.
     scope = queries.resolve_columns(vars(model).pop("query"), names)
     if scope and len(queries.list_outputs(scope)) != len(columns):
         scope = None
     traces = trace_columns(scope, len(columns), names)
     columns = [
-        replace(inherit(column, trace.origins, trace.exposed, inputs), required=column.name == day)
-        for column, trace in zip(columns, traces, strict=True)
+        replace(
+            inherit(column, trace.origins, trace.exposed, inputs),
+            description=comments.get(column.name.lower()) or find_description(scope, position, inputs),
+            required=column.name == day,
+        )
+        for position, (column, trace) in enumerate(zip(columns, traces, strict=True))
     ]
     table, read = replace(table, columns=tuple(columns), day=day), whole
     if day:
