@@ -10,7 +10,7 @@ from tests.support.workspace import days
 
 OVER = "over (partition by ticker order by date"
 FAMILY = {
-    "row_wise": "select ticker, date, open * 2 as twice from stocks.silver where open > 3",
+    "row_wise": "select ticker, date, {{ times('open') }} as twice from stocks.silver where open > $floor",
     "by_day": "select date as day, count(*) as tickers, sum(open) as total from stocks.silver group by 1",
     "by_month": """select ticker, date_trunc('month', date)::date as day, max(open) as top
         from stocks.silver group by all""",
@@ -27,8 +27,8 @@ FAMILY = {
     "by_declared_month": """-- reads: stocks.silver month
         select ticker, date_trunc('month', date)::date as day, min(open) as low from stocks.silver group by all""",
     "running": f"select ticker, date, sum(open) {OVER}) as total from stocks.silver",
-    "back": f"""-- reads: stocks.silver before=5
-        select ticker, date, sum(open) {OVER} range interval 5 days preceding) as total from stocks.silver""",
+    "back": f"""-- reads: stocks.silver before=$back
+        select ticker, date, sum(open) {OVER} range interval $back days preceding) as total from stocks.silver""",
     "ahead": f"""-- reads: stocks.silver after=4
         select ticker, date, max(open) {OVER} range between current row and interval 4 days following) as top
         from stocks.silver""",
@@ -43,6 +43,8 @@ FAMILY = {
     "lowest": "select ticker, date from (((from stocks.silver)) order by open, ticker, date limit 3)",
     "highest": "select ticker, date from stocks.silver qualify rank() over (order by open desc) <= 3",
 }
+MACROS = "{% macro times(column) %}\n{{ column }} -- A comment.\n* $factor\n{% endmacro %}"
+BY_HAND = {"{{ times('open') }}": "open * 2", "$floor": "3", "$back": "5"}
 FIRST = date(2024, 1, 22)
 
 
@@ -53,6 +55,8 @@ def run_once(prices):
     connection.executemany("insert into stocks.silver values (?, ?, ?)", [(*k, v) for k, v in prices.items()])
     found = {}
     for name, sql in FAMILY.items():
+        for short, written_out in BY_HAND.items():
+            sql = sql.replace(short, written_out)
         connection.execute(f"create table mine.{name} as\n{sql}")
         rows = connection.execute(f"from mine.{name} order by all").fetchall()
         found[f"mine.{name}"] = [tuple(str(v) if isinstance(v, date) else v for v in row) for row in rows]
@@ -63,6 +67,8 @@ def run_once(prices):
 def test_models_equal_their_sql_run_once(lake, seed):
     rng, prices = random.Random(seed), {}
     lake.set(stocks__source="in")
+    lake.write("daylake.toml", "vars = { factor = 2, floor = 3, back = 5 }")
+    lake.write("macros/times.sql", MACROS)
 
     def pick_day(span):
         return FIRST + timedelta(rng.randrange(span))

@@ -39,7 +39,7 @@ def add(
     if not table or keyword.iskeyword(table) or table == "daylake":
         raise DaylakeError(f"{name} cannot name a source. Give a name such as --name shop.orders.")
     check_name(schema, table)
-    target, found = settings.models / schema / f"{table}.py", find_models(settings.models)
+    target, found = settings.models / schema / f"{table}.py", find_models(settings)
     if os.path.lexists(target) or name in {*found.models, *found.broken, *project.shipped_tables}:
         raise DaylakeError(f"{name} or its file exists already. Give another name with --name.")
     if not is_remote(path):

@@ -99,7 +99,7 @@ class Project:
 
     @cached_property
     def _models(self) -> Models | None:
-        files = find_models(self.settings.models)
+        files = find_models(self.settings)
         return Models(self.setup, self.shipped, files) if files else None
 
     @cached_property

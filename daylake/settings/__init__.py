@@ -86,6 +86,8 @@ class Settings(BaseSettings):
     """Copies of tables in SQL databases, which are kept current. Each has a name, a url and its tables."""
     schemas: dict[str, SchemaSettings] = Field({}, examples=[{"mine": {"timezone": "Asia/Tokyo"}}])
     """For a schema of your models, the time zone of the SQL whose inputs have days in different zones."""
+    vars: dict[str, Any] = Field({}, examples=[{"rate": 0.5, "countries": ["JP", "US"]}])
+    """Values that your models and audits use as `$name`: text, numbers, booleans, dates and lists of them."""
     spark: SparkSettings = SparkSettings()
     databricks: DatabricksSettings = DatabricksSettings()
     alerts: AlertSettings = AlertSettings()

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -15,6 +16,7 @@ from daylake.errors import DaylakeError
 from daylake.settings import PREFIX, Section, Settings
 from daylake.settings.listing import list_settings
 from daylake.settings.sections import RelativePath, resolve_path
+from daylake.settings.variables import read_variables
 
 FILE_NAME = "daylake.toml"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
@@ -48,7 +50,7 @@ def find_places() -> tuple[Path, str | None]:
 
 def _read_file(model: type[Settings], file: Path | None) -> dict[str, Any]:
     try:
-        values = tomllib.loads(file.read_text("utf-8-sig")) if file else {}
+        values = tomllib.loads(file.read_text("utf-8-sig"), parse_float=Decimal) if file else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise DaylakeError(f"{file} is not valid TOML: {error}") from None
     defaults = {name: str(model.model_fields[name].default) for name in ("home", "models")}
@@ -81,11 +83,12 @@ def load_settings(model: type[Settings], file: Path | None) -> Settings:
         if variable.startswith(PREFIX) and name.partition(".")[0] not in model.model_fields:
             raise DaylakeError(f"{variable}: {_explain_unknown(model, name)}")
     try:
-        return model(**_read_file(model, file))
+        settings = model(**(written := _read_file(model, file)))
     except SettingsError as error:
         raise DaylakeError(f"Wrong setting: {error}. The form is {PREFIX}<SECTION>__<KEY>.") from None
     except ValidationError as error:
         raise DaylakeError(" ".join(_explain(model, fault) for fault in error.errors())) from None
+    return settings.model_copy(update={"vars": read_variables(written.get("vars", {}), settings.vars)})
 
 
 def _explain(model: type[Settings], fault: ErrorDetails) -> str:

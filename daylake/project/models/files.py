@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -13,10 +13,13 @@ from daylake.code import fingerprint_files
 from daylake.errors import DaylakeError, QuotingError, explain_exception
 from daylake.ingest.declarations import OwnSource
 from daylake.project.models.decorator import PandasTable
+from daylake.project.models.expanding import Expander
+from daylake.project.models.texts import MAX_FILE_BYTES, list_visible, read_text
+from daylake.settings import Settings
+from daylake.settings.variables import list_variables
 
-AUDITS = "audits"
+AUDITS, TESTS, MACROS = "audits", "tests", "macros"
 PACKAGE = "daylake_models"
-MAX_FILE_BYTES = 1_000_000
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
 _RESERVED = {"information_schema", "memory", "pg_catalog", "sample", "system", "temp"}
 
@@ -56,57 +59,77 @@ class ModelFiles:
         return bool(self.models or self.audits or self.broken)
 
 
-def _list_visible(folder: Path, pattern: str) -> list[Path]:
-    depth = len(folder.parts)
-    visible = (
-        path for path in folder.glob(pattern) if all(part[0] not in "._#~" for part in path.parts[depth:])
-    )
-    return sorted(filter(Path.is_file, visible), key=lambda path: path.parts)
-
-
 def list_model_files(folder: Path) -> list[Path]:
     """A Python file that does not mention daylake is a helper or someone else's, and is never run."""
-    python = [path for path in _list_visible(folder, "*/*.py") if b"daylake" in path.read_bytes()]
-    return [*_list_visible(folder, "**/*.[sS][qQ][lL]"), *python]
+    python = [
+        path
+        for path in list_visible(folder, "*/**/*.py")
+        if not _find_role(path.relative_to(folder).parts) and b"daylake" in path.read_bytes()
+    ]
+    return [*list_visible(folder, "**/*.[sS][qQ][lL]"), *python]
 
 
-def find_models(folder: Path) -> ModelFiles:
-    found = ModelFiles()
+def _find_role(parts: Sequence[str]) -> str | None:
+    """Return `audits` or `tests` for a file in such a folder. A schema's other folders only sort files."""
+    return next((part for part in map(str.lower, parts[1:-1]) if part in (AUDITS, TESTS)), None)
+
+
+def find_models(settings: Settings) -> ModelFiles:
+    """Read the models folder. The SQL that is returned has its variables and macros expanded."""
+    found, folder = ModelFiles(), settings.models
     for path in list_model_files(folder):
         parts = path.parts[len(folder.parts) :]
         file = "/".join([folder.name, *parts])
         schema = _make_name(parts[0] if len(parts) > 1 else folder.name)
-        is_audit = len(parts) == 3 and parts[1] == AUDITS
+        role = _find_role(parts)
         try:
-            _check_place(folder, parts, is_audit)
+            if len(parts) < 2 or role == TESTS:
+                place = f"{folder.name}/<schema>/"
+                raise DaylakeError(f"a model belongs in {place}, and an audit in {place}{AUDITS}/")
+            check_name(parts[0])
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise DaylakeError(f"it is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+            is_python = path.suffix == ".py"
             for name, model in (
-                _read_python(folder, path, file) if path.suffix == ".py" else _read_sql(path, file)
+                _read_python(folder, path, file) if is_python else [(path.stem, Model(file, read_text(path)))]
             ):
-                _add(found, found.audits if is_audit else found.models, schema, name, model)
+                _add(found, found.audits if role else found.models, schema, name, model)
         except DaylakeError as error:
-            name = f"{AUDITS}_{path.stem}" if is_audit else path.stem
             text = None
-            if AUDITS in parts[:-1]:
+            if role == AUDITS or parts[0] == AUDITS:
                 with path.open(encoding="utf-8", errors="replace") as content:
                     text = content.read(MAX_FILE_BYTES)
-            found.broken[f"{schema}.{_make_name(name)}"] = Broken(file, str(error), text)
+            _add_broken(found, schema, role, path.stem, Broken(file, str(error), text))
+    _expand(found, settings)
     return found
+
+
+def _expand(found: ModelFiles, settings: Settings) -> None:
+    expander = Expander(settings.models.parent / MACROS)
+    for kind, role in ((found.models, None), (found.audits, AUDITS)):
+        for name, model in list(kind.items()):
+            if isinstance(sql := model.declared, str) and ("$" in sql or "{" in sql):
+                schema, _, short = name.partition(".")
+                try:
+                    expanded = expander.expand(sql, list_variables(settings, schema), has_header=not role)
+                    kind[name] = replace(model, declared=expanded)
+                except DaylakeError as error:
+                    del kind[name]
+                    _add_broken(found, schema, role, short, Broken(model.file, str(error), role and sql))
+
+
+def _add_broken(found: ModelFiles, schema: str, role: str | None, stem: str, broken: Broken) -> None:
+    name = f"{schema}.{_make_name(f'{role}_{stem}' if role else stem)}"
+    # Each broken audit holds back its own table, so none may take the place of another of its name.
+    while role and (name in found.broken or name.replace(f".{AUDITS}_", ".", 1) in found.audits):
+        name += "_"
+    found.broken[name] = broken
 
 
 def _make_name(text: str) -> str:
     """A name that Dagster accepts, for what is broken because its own is none."""
     name = re.sub(r"[^a-z0-9_]", "_", text.lower())[:80]
     return name if _NAME.fullmatch(name) and name not in _RESERVED else f"misnamed_{name}"
-
-
-def _check_place(folder: Path, parts: Sequence[str], is_audit: bool) -> None:
-    if len(parts) != 2 and not is_audit:
-        raise DaylakeError(
-            f"a model belongs in {folder.name}/<schema>/, and an audit in {folder.name}/<schema>/{AUDITS}/"
-        )
-    check_name(parts[0])
 
 
 def check_name(schema: str, table: str | None = None) -> None:
@@ -121,21 +144,17 @@ def check_name(schema: str, table: str | None = None) -> None:
 
 def _add(found: ModelFiles, kind: dict[str, Model], schema: str, name: str, model: Model) -> None:
     check_name(schema, name)
-    if (other := kind.pop(full := f"{schema}.{name.lower()}", None)) is not None:
-        if kind is found.audits:
-            raise DaylakeError(f"{other.file} declares {full} too")
+    other: Model | Broken | None = kind.get(full := f"{schema}.{name.lower()}")
+    if other and kind is found.audits:
+        raise DaylakeError(f"{other.file} declares {full} too")
+    # What a broken Python file declares is not known.
+    if kind is found.models and full in found.broken and not found.broken[full].file.endswith(".py"):
+        other = found.broken[full]
+    if other:
+        kind.pop(full, None)
         found.broken[full] = Broken(model.file, f"{other.file} declares {full} too")
     else:
         kind[full] = model
-
-
-def _read_sql(path: Path, file: str) -> Iterator[tuple[str, Model]]:
-    content = path.read_bytes()
-    try:
-        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise DaylakeError("it is not UTF-8 text") from None
-    yield path.stem, Model(file, re.sub("\r\n?", "\n", text))
 
 
 def _read_python(folder: Path, path: Path, file: str) -> Iterator[tuple[str, Model]]:
@@ -153,7 +172,8 @@ def _run_python(folder: Path, path: Path) -> tuple[dict[str, Any], str]:
     """As a module of a package that lasts only for the call, so a changed helper is always read again."""
     package = module_from_spec(ModuleSpec(PACKAGE, None, is_package=True))
     package.__path__ = [str(folder)]
-    module = module_from_spec(ModuleSpec(f"{PACKAGE}.{path.parent.name}.{path.stem}", None, origin=str(path)))
+    dotted = ".".join([PACKAGE, *path.relative_to(folder).with_suffix("").parts])
+    module = module_from_spec(ModuleSpec(dotted, None, origin=str(path)))
     module.__file__ = str(path)
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.modules.update({PACKAGE: package, module.__name__: module})
