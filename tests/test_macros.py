@@ -84,8 +84,9 @@ def test_text_is_never_sql(lake):
     assert lake.rows("select unnest(v), unnest(w), n, found from m.a") == [(t, t, 3, True) for t in TEXTS]
 
 
-def test_a_variable_is_neither_a_name_nor_a_position(lake):
-    grouped = "select count(*) as n from range(3) group by $n"
+@pytest.mark.parametrize("key", ["$n", "($n)", "$t, $n"])
+def test_a_variable_is_neither_a_name_nor_a_position(lake, key):
+    grouped = f"select count(*) as n from range(3) group by {key}"
     write(lake, 'vars = { n = 1, t = "s" }', a=grouped, b="with s as (select 1 as v) select * from $t")
     assert "models/m/b.sql" in lake.fails("run")
     assert lake.one("from m.a") == 3

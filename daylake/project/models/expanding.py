@@ -61,7 +61,7 @@ class Expander:
                 raise DaylakeError(f"line {line}: {error}") from None
             parts.append(text)
             line += text.count("\n")
-            previous = previous if part["comment"] else part[0]
+            previous = _follow(previous, part)
         return "".join(parts) + sql[end:]
 
     def _expand_header(self, comment: str, values: Mapping[str, object], line: int) -> str:
@@ -83,9 +83,14 @@ class Expander:
             elif text in ("'", '"') or "\n" in text or output[part.start() : part.end() + 1] == "/*":
                 raise DaylakeError("the macro's SQL has a quote or comment that is not closed on its line")
             parts += [" " * (part.start() > end), text]
-            end, previous = part.end(), previous if part["comment"] else part[0]
+            end, previous = part.end(), _follow(previous, part)
         # A sign at either end must not join its neighbour into a comment.
         return re.sub(r"^(?=[-*/])|(?<=[-*/])$", " ", "".join(parts))
+
+
+def _follow(previous: str, part: re.Match[str]) -> str:
+    """Return the last word or sign once this part is read. Comments and opening brackets do not count."""
+    return previous if part["comment"] or part[0] == "(" else part[0].lower()
 
 
 def _write_variable(name: str, values: Mapping[str, object], previous: str, place: str = "") -> str:
@@ -95,8 +100,8 @@ def _write_variable(name: str, values: Mapping[str, object], previous: str, plac
         close = get_close_matches(name.lower(), [*values, *BUILT_IN], n=1)
         hint = f"did you mean ${close[0]}?" if close else "set it under [vars] in the settings"
         raise DaylakeError(f"{place}${name} is not a variable; {hint}")
-    # In GROUP BY and ORDER BY a bare integer would be a column's position.
-    is_position = type(values[name]) is int and previous.lower() in ("by", ",")
+    # In GROUP BY, ORDER BY and DISTINCT ON a bare integer would be a column's position.
+    is_position = type(values[name]) is int and previous in ("by", ",", "on", "rollup", "cube", "sets")
     return f"({values[name]} + 0)" if is_position else _write_value(values[name])
 
 
