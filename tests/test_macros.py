@@ -267,3 +267,14 @@ def test_audits_of_one_name_each_guard_their_table(lake):
         lake.write(f"models/m/{name}/audits/same.sql", f"from m.{name}")
     assert "declares m.same too" in lake.fails("run")
     assert [name for name, version in lake.versions("m").items() if version is not None] == ["m.free"]
+
+
+@pytest.mark.parametrize("header", ["-- check: {}\n", "/*\n * check: {} */\n"])
+def test_a_check_follows_its_variables(lake, header):
+    check = header.format("{{ dollars('v') }} < $limit and t = $t")
+    sql = f"{check}select\n  {{{{ dollars(30000) }}}} as v,  -- Costs $limit.\n  $t as t"
+    write(lake, f"vars.limit = 4\nvars.t = {render_toml(''.join(TEXTS))}", DOLLARS, a=sql)
+    lake.ok("run")
+    assert lake.project.graph.tables["m.a"].columns[0].description == "Costs $limit."
+    lake.set(vars__limit=3)
+    assert "m.a" in lake.fails("run")
