@@ -20,12 +20,12 @@ test-all: test test-dagster
 # The oldest Dagster that daylake supports, laid over the environment.
 test-dagster: .venv/oldest
 	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest -n 2 --dist worksteal \
-		tests/test_guest.py tests/test_event_log.py tests/test_location.py -k "not bare"
+		tests/test_guest.py tests/test_event_log.py tests/test_location.py tests/test_glue_pipes.py -k "not bare"
 
 .venv/oldest: .venv/installed
 	rm -rf $@
 	$(BIN)/pip install --quiet --no-deps --target $@ setuptools gql==3.5.3 graphql-core==3.2.6 dagster==1.12.0 \
-		$(foreach part,graphql pipes shared webserver,dagster-$(part)==1.12.0) dagster-databricks==0.28.0
+		$(foreach part,graphql pipes shared webserver,dagster-$(part)==1.12.0) dagster-aws==0.28.0 dagster-databricks==0.28.0
 
 lint: install
 	$(BIN)/ruff check .

@@ -52,6 +52,8 @@ class GlueSettings(WaitingSection):
     """The AWS Glue job that converts. Unset, daylake converts in its own process."""
     role: str | None = Field(None, examples=["arn:aws:iam::123456789012:role/glue"])
     """The IAM role for `daylake deploy glue`. With it, the job is daylake's script; without, your own."""
+    pipes: str | None = Field(None, pattern=r"^s3://[^/]+", examples=["s3://bucket/pipes"])
+    """An s3:// prefix through which your own job reports metadata and checks with dagster-pipes."""
     workers: int = Field(2, ge=2)
     """The G.1X workers of the deployed job."""
     crawler: str | None = Field(None, examples=["se2_out1"])
@@ -81,6 +83,11 @@ class GlueSettings(WaitingSection):
         in_s3 = {name: (getattr(self, name) or "").startswith("s3://") for name in ("input", "output")}
         if self.role and not (self.job and all(in_s3.values())):
             raise ValueError("role needs job, and input and output on s3://")
+        if self.pipes and not self.is_own_job:
+            raise ValueError("pipes is for your own job: set job, and no role")
+        folders = tuple(f"{place.rstrip('/')}/" for place in (self.input, self.output) if place)
+        if self.pipes and f"{self.pipes}/".startswith(folders):
+            raise ValueError("pipes must be outside input and output, or its files would be taken for data")
         if (self.redshift.database or (self.database and not self.crawler)) and not (
             self.database and in_s3["output"]
         ):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from daylake.services import Waiter
+from daylake.services import Waiter, run_with_pipes
 from daylake.storage import open_snapshot
 from daylake.tables import Window
 from glue_flow.catalog import crawl, describe_changes
@@ -55,8 +55,14 @@ def _run_job(glue: Places, name: str, output: Output) -> Metadata:
 
     waiter = _open_waiter(glue)
     job = GlueJob(name, None if glue.options.is_own_job else glue.request, waiter.say)
-    try:
+
+    def run() -> Metadata:
         return {"Glue run": waiter.run(job).link}
+
+    if glue.options.pipes:
+        return dict(run_with_pipes("glue", glue.options.pipes, "glue/parquet", job.arguments, run))
+    try:
+        return run()
     finally:
         if job.has_ended and not glue.options.is_own_job:
             output.tidy()

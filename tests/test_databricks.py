@@ -18,8 +18,8 @@ from daylake.services.databricks import client
 from daylake.services.databricks.engine import DatabricksEngine
 from daylake.services.databricks.inputs import split_published
 from daylake.services.databricks.registration import name_views
-from daylake.services.databricks.sessions import PIPES
 from daylake.services.databricks.workspace import Workspace
+from daylake.services.pipes import PIPES
 from daylake.storage.folders import fetch_files
 from daylake.storage.staging import StageRequest
 from daylake.tables.declarations import TableFiles
@@ -246,7 +246,7 @@ def test_files_made_on_the_host_reach_databricks_by_storage_and_an_old_wheel_is_
     lake.set(stocks__source=lake.write("A.csv", JANUARY), storage="s3://lake/team")
     project, file, seen = lake.project, lake.write("made/on/host.parquet", "rows"), []
 
-    def answer_as_the_old_wheel(client, folder, extras, *_):
+    def answer_as_the_old_wheel(service, client, folder, extras, *_):
         (name,) = extras["request"]["inputs"]["rows"]["files"]
         key = f"{extras['folder']}/{name}".removeprefix("s3://lake/")
         seen.append(aws.s3.get_object(Bucket="lake", Key=key)["Body"].read())

@@ -66,6 +66,7 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
     environment = os.environ | {
         "DAGSTER_HOME": str(shutil.copytree(SERVICES, lake.folder / "instance")),
         "DAGSTER_POSTGRES_URL": postgres.replace("postgresql:", "postgresql+psycopg2:"),
+        "DAGSTER_LOGS_BUCKET": "lake",
         "CODE_HOST": "127.0.0.1",
         "CODE_PORT": str(free_port()),
         "UI_PORT": str(free_port()),
@@ -82,6 +83,7 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
         wait_for(lambda: aws.list_keys("team/reports/2021-03-01/index.html"), "the report")
         wait_for(lambda: aws.list_keys("team/tables/mine/top/_delta_log"), "the model")
         wait_for(lambda: server.partitions("stocks.gold") == (56, 0), "the days")
+        wait_for(lambda: any(key.endswith(".err") for key in aws.list_keys("dagster-logs/")), "a step's log")
     assert lake.digest(*SCHEMAS) == expected
     assert len(aws.list_keys("team/reports/2021-03-01/")) == 2
     lake.ok("status", "--check")

@@ -16,7 +16,7 @@ from daylake.project.events import Built, Checked, Event
 from daylake.project.loading import Project
 from daylake.project.plans import Plan
 from daylake.project.status import read_pipeline_status, remark_on_pipeline
-from daylake.services.databricks.sessions import PIPES
+from daylake.services.pipes import PIPES
 from daylake.tables.days import describe
 from daylake.tables.declarations import schema_of
 
@@ -70,11 +70,11 @@ def carry_out(project: Project, planned: Plan) -> Outcome:
     return outcome
 
 
-def _run_with_pipes(*arguments: Any, **named: Any) -> Any:
-    """Only a task on Databricks needs Dagster, for its Pipes."""
-    from daylake.orchestration.databricks import run_without_asset
+def _run_with_pipes(*arguments: Any) -> Any:
+    """Only a step that uses Pipes needs Dagster."""
+    from daylake.orchestration.pipes import run_without_asset
 
-    return run_without_asset(*arguments, **named)
+    return run_without_asset(*arguments)
 
 
 def _count_tables(project: Project, planned: Plan) -> int:

@@ -2,24 +2,20 @@
 
 import io
 import json
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from daylake.orchestration.compat import hide_notices
 
-
-def run_with_pipes(
+def run_task(
+    context: dg.OpExecutionContext,
     client: Any,
     folder: str,
     extras: Mapping[str, Any],
     poll_seconds: float,
     run: Callable[[list[str]], object],
-    context: dg.OpExecutionContext | None = None,
 ) -> Sequence[Any]:
     """Call `run` with the arguments that connect the task, and return the task's messages."""
     # Importing this imports PySpark.
@@ -41,19 +37,6 @@ def run_with_pipes(
 
     injector = Injector(client=client, volume_path=folder)
     reader = Reader(client=client, volume_path=folder, interval=poll_seconds)
-    with dg.open_pipes_session(context or dg.OpExecutionContext.get(), injector, reader, extras) as session:
+    with dg.open_pipes_session(context, injector, reader, extras) as session:
         run([part for pair in session.get_bootstrap_cli_arguments().items() for part in pair])
     return session.get_custom_messages()
-
-
-def run_without_asset(*arguments: Any, **named: Any) -> Sequence[Any]:
-    """Call `run_with_pipes` for the command, outside any run. The task's log becomes its progress."""
-
-    # An op that is called like a function has a context, and leaves errors and signals as they are.
-    @dg.op
-    def databricks_task(context: dg.OpExecutionContext) -> Any:
-        context.log.handlers[:] = logging.getLogger("daylake").handlers
-        return partial(run_with_pipes, context=context)(*arguments, **named)
-
-    with hide_notices(), dg.build_op_context() as context:
-        return list(databricks_task(context))

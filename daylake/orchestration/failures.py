@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import dagster as dg
 
 from daylake.errors import DaylakeError, TransientError
-from daylake.orchestration.databricks import run_with_pipes
+from daylake.orchestration.pipes import run_in_asset
 from daylake.project.loading import Project
-from daylake.services.databricks.sessions import PIPES
+from daylake.services.pipes import PIPES
 
 MAX_RETRIES = 2
 
@@ -25,11 +25,11 @@ def fail(errors: Sequence[DaylakeError]) -> dg.Failure:
 
 @contextmanager
 def run_step(context: dg.AssetExecutionContext | None = None) -> Iterator[None]:
-    """Around each step's work: it may start tasks on Databricks, and a user's mistake shows as its message.
+    """Around each step's work: it may open a Pipes session, and a user's mistake shows as its message.
 
     With a context, a transient fault is retried. A retry policy would also retry a step that was cancelled.
     """
-    PIPES.set(run_with_pipes)
+    PIPES.set(run_in_asset)
     try:
         yield
     except (DaylakeError, _TransientFailure) as error:

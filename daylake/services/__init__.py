@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from daylake.services.databases import parse_url
     from daylake.services.databricks.client import connect_databricks
     from daylake.services.databricks.runs import JobRun
+    from daylake.services.pipes import run_with_pipes
     from daylake.services.remote import RefusedError, RemoteJob, State, Waiter
 else:
     __getattr__ = export_lazily(__name__)

@@ -1,4 +1,4 @@
-# PROJECT=/your/folder POSTGRES_PASSWORD=... docker compose -f deploy/services/compose.yaml up --build
+# PROJECT=/your/folder POSTGRES_PASSWORD=... DAGSTER_LOGS_BUCKET=... docker compose -f deploy/services/compose.yaml up --build
 name: daylake
 
 x-daylake: &daylake
@@ -12,6 +12,13 @@ x-daylake: &daylake
       condition: service_healthy
   environment:
     DAGSTER_POSTGRES_URL: postgresql+psycopg2://dagster:${POSTGRES_PASSWORD:?}@postgres/dagster
+    DAGSTER_LOGS_BUCKET: ${DAGSTER_LOGS_BUCKET:?the S3 bucket for the logs of runs}
+    # Each of these is passed on if the shell has it.
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    AWS_DEFAULT_REGION:
+    AWS_ENDPOINT_URL:
     CODE_HOST: code
     CODE_PORT: "4000"
 

@@ -9,6 +9,18 @@ storage:
     postgres_url:
       env: DAGSTER_POSTGRES_URL
 
+# What each step prints. Without this block it stays on the host that ran the step.
+compute_logs:
+  module: dagster_aws.s3.compute_log_manager
+  class: S3ComputeLogManager
+  config:
+    bucket:
+      env: DAGSTER_LOGS_BUCKET
+    prefix: dagster-logs
+    skip_empty_files: true
+    # A step that is killed leaves what it had printed by the last upload.
+    upload_interval: 30
+
 python_logs:
   python_log_level: INFO
   managed_python_loggers: [daylake]

@@ -12,6 +12,7 @@ from daylake.services import RefusedError, RemoteJob, State, connect_aws, explai
 from glue_flow.request import ARGUMENT, Request, encode_request
 
 TOKEN = "--daylake_attempt"
+MESSAGES = "--dagster-pipes-messages"
 RUNNING = {"STARTING", "RUNNING", "STOPPING", "WAITING"}
 LOG_PAGES = 5
 """The most that one poll copies from each stream, at up to 1 MB a page."""
@@ -23,9 +24,11 @@ class GlueJob(RemoteJob):
     """A job with `MaxRetries` is retried by Glue under new run ids, and the last attempt is what counts."""
 
     def __init__(self, name: str, request: Request | None, say: Callable[[str], None]) -> None:
-        self.name, self.title, self.request, self.say = name, f"the Glue job {name}", request, say
+        self.name, self.title, self.say = name, f"the Glue job {name}", say
         self.glue, self.logs = connect_aws("glue", retries=0), connect_aws("logs", retries=2)
         self.has_ended = self._is_stopping = False
+        self.arguments = {ARGUMENT: encode_request(request)} if request else {}
+        """What a run is started with. One that is found after a crash says here where its messages go."""
         self._positions: dict[tuple[str, str], str] = {}
         self._retries: dict[str, str] = {}
         self._failed_at: dict[str, float] = {}
@@ -37,9 +40,6 @@ class GlueJob(RemoteJob):
             return dict(self.glue.get_job(JobName=self.name)["Job"])
         return {}
 
-    def _write_arguments(self, token: str) -> dict[str, str]:
-        return {TOKEN: token} | ({ARGUMENT: encode_request(self.request)} if self.request else {})
-
     def _list_runs(self) -> list[dict[str, Any]]:
         """The newest come first."""
         return list(self.glue.get_job_runs(JobName=self.name, MaxResults=200)["JobRuns"])
@@ -50,8 +50,10 @@ class GlueJob(RemoteJob):
         with explain_aws(f"start {self.title}", waiting=True):
             for run in self._list_runs():
                 if run.get("Arguments", {}).get(TOKEN) == token:
+                    if MESSAGES in run["Arguments"]:
+                        self.arguments[MESSAGES] = run["Arguments"][MESSAGES]
                     return str(run["Id"])
-            started = self.glue.start_job_run(JobName=self.name, Arguments=self._write_arguments(token))
+            started = self.glue.start_job_run(JobName=self.name, Arguments=self.arguments | {TOKEN: token})
         return str(started["JobRunId"])
 
     def _follow_retry(self, first: str, failed: dict[str, Any]) -> bool:

@@ -58,7 +58,7 @@ class FakeAws:
         self.statement_states, self.statements, self.redshift = None, {}, duckdb.connect()
         self.redshift.execute("create schema public")
         self.may_create_schemas, self.max_retries, self.stream_suffix = True, 0, ""
-        self.runs_scripts, self.job_parameters = True, {}
+        self.runs_scripts, self.job_parameters, self.own_script = True, {}, None
         self.s3 = boto3.client("s3", endpoint_url=moto)
         self.glue = boto3.client("glue", endpoint_url=moto)
         self.logs = boto3.client("logs", endpoint_url=moto)
@@ -118,9 +118,19 @@ class FakeAws:
         if JobName in self.glue.list_jobs()["JobNames"] and self.runs_scripts:
             self.runs[-1]["states"] = ["RUNNING"]
             threading.Thread(target=self._execute, args=[JobName, self.runs[-1]]).start()
+        elif self.own_script:
+            self.execute_own(self.runs[-1])
         else:
             self._log("error", run, "Traceback: the script's last words")
         return {"JobRunId": run["Id"]}
+
+    def execute_own(self, run):
+        """Run a user's script to its end. If it succeeds, the run plays its states."""
+        arguments = [part for pair in run["Arguments"].items() for part in pair]
+        command = [sys.executable, self.own_script, *arguments, "--attempt", str(run["Attempt"])]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            run["states"] = [f"FAILED: {done.stderr.splitlines()[-1]}"]
 
     def _execute(self, name, run):
         """Run the uploaded script on local PySpark, with the uploaded code first on the path."""
@@ -163,6 +173,8 @@ class FakeAws:
             retry = {"Id": f"jr_{len(self.runs)}", "Attempt": run["Attempt"] + 1, "PreviousRunId": RunId}
             states = list(self._advance(self.job_states))
             self.runs.append(run | retry | {"JobRunState": "STARTING", "states": states, "failed_polls": 0})
+            if self.own_script:
+                self.execute_own(self.runs[-1])
         return {"JobRun": {"ErrorMessage": message} | run}
 
     def GetJob(self, JobName):

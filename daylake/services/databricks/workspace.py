@@ -16,7 +16,7 @@ from daylake.errors import DaylakeError
 from daylake.services.databricks.access import uses_storage
 from daylake.services.databricks.client import connect_databricks, explain
 from daylake.services.databricks.runs import JobRun
-from daylake.services.databricks.sessions import find_pipes
+from daylake.services.pipes import run_with_pipes
 from daylake.services.remote import Waiter
 from daylake.settings.services import DatabricksSettings
 from daylake.storage.folder_interface import STAGING
@@ -74,7 +74,10 @@ class Workspace:
                     extras["folder"] = f"{self.store.url}/{scratch}"
                 else:
                     self._upload(folder, inputs)
-                if not (results := find_pipes()(self.client, folder, extras, options.poll_seconds, start)):
+                results = run_with_pipes(
+                    "databricks", self.client, folder, extras, options.poll_seconds, start
+                )
+                if not results:
                     raise DaylakeError(
                         f"The Databricks job {options.job_id} sent no result. Is it the bundle's job?"
                     )
