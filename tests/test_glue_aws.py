@@ -23,6 +23,8 @@ from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE
 from tests.test_glue import APPS, ARTICLE, NINETEEN, PIECE, make_large
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def named(lake, aws):
@@ -158,8 +160,6 @@ import sys, boto3.s3.transfer, pyspark, pyarrow.compute, pyarrow.parquet, charse
 pyarrow.scalar(1)  # This imports pandas if there is one.
 before = set(sys.modules)
 import glue_flow.aws.script, daylake.storage.buckets, daylake.ingest.formats.workbooks
-
-pytestmark = pytest.mark.slow
 print(sorted({name.partition(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"pyarrow", "obstore"}))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['daylake', 'glue_flow']\n"

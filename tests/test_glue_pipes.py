@@ -28,7 +28,7 @@ with open_dagster_pipes(
 ) as pipes:
 """
 REPORT = """
-pipes.log.info("Hello from Glue")
+pipes.log.warning("Hello from Glue")
 pipes.report_asset_materialization({"rows": 19, "notes": {"type": "md", "raw_value": "# Fine"}})
 pipes.report_asset_check("has_rows", True)
 pipes.report_asset_check("is_recent", False, "WARN", {"days": 3})
@@ -48,7 +48,9 @@ def use_script(lake, aws):
 
 def run_in_dagster(lake):
     """Return the result, and the checks that the instance has stored for the run."""
-    home = lake.write("instance/dagster.yaml", (ROOT / "daylake/orchestration/dagster.yaml").read_text()).parent
+    home = lake.write(
+        "instance/dagster.yaml", (ROOT / "daylake/orchestration/dagster.yaml").read_text()
+    ).parent
     instance = dg.DagsterInstance.from_config(str(home))
     job = daylake.load_definitions().resolve_job_def("demo_etl_job")
     result = job.execute_in_process(instance=instance, raise_on_error=False)
@@ -91,9 +93,11 @@ def test_the_docs_script_runs_and_its_arguments_hold_only_places(lake, aws, use_
 def test_a_failed_check_fails_the_command_before_the_crawl_and_not_the_next_run(lake, aws, use_script):
     use_script(FAILURE)
     assert "checks failed: no_nulls {'nulls': 2}" in lake.fails("run", "glue")
-    assert aws.crawls == [] and "no_nulls" in lake.call("status").out
+    assert aws.crawls == [] and "no_nulls" in lake.call("status", "--format", "json").out
+    assert lake.call("status", "--check").code == 1
     use_script("pass")
     lake.ok("run", "glue")
+    lake.ok("status", "--check")
 
 
 @pytest.mark.parametrize("ending", ["", "raise ValueError('boom')"])

@@ -88,7 +88,11 @@ def _report(context: dg.OpExecutionContext, session: dg.PipesSession) -> tuple[d
         if context.has_assets_def:
             # Dagster refuses the result of a check that was not declared, but takes its evaluation.
             check: Any = dg.AssetCheckEvaluation(
-                context.asset_key, str(result.check_name), result.passed, result.metadata, severity=result.severity
+                context.asset_key,
+                str(result.check_name),
+                result.passed,
+                result.metadata,
+                severity=result.severity,
             )
             context.log_event(check)
         label, text = f"check {result.check_name}", f"{result.check_name} {values or ''}".strip()

@@ -10,6 +10,7 @@ from daylake.ingest.sources import Source
 from daylake.ingest.state import Ingested
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
+from daylake.project.steps import read_step
 from daylake.storage.ledger import Ledger
 from daylake.tables.days import DAY, Window, describe
 from daylake.tables.declarations import schema_of
@@ -46,12 +47,13 @@ def find_due_exports(project: Project, pipeline: Pipeline, ask: bool) -> list[Ex
 
 
 def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, Ingested]) -> list[str]:
-    """What is wrong with its sources, models and exports."""
+    """What is wrong with its sources, models and exports, and with its steps if it has no days."""
     sources = [foreseen.get(one.table.name) or read_ingested(project.store, one) for one in pipeline.sources]
     exports = [read_exported(project.store, export).error for export in pipeline.exports]
     refusals = pipeline.flow.list_refusals() if pipeline.flow and pipeline.flow.list_refusals else []
     problems = [problem for ingested in sources for problem in ingested.problems]
-    return [*problems, *refusals, *list_broken(project, pipeline), *filter(None, exports)]
+    steps = [read_step(project.store, name).cause for name in pipeline.step_names if not pipeline.days]
+    return [*problems, *refusals, *list_broken(project, pipeline), *filter(None, [*steps, *exports])]
 
 
 def list_broken(project: Project, pipeline: Pipeline) -> list[str]:
