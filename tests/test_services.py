@@ -9,7 +9,9 @@ import subprocess
 from contextlib import contextmanager, suppress
 from string import Template
 
+import dagster as dg
 import pytest
+import yaml
 
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Booking, Event, at, use_site
@@ -87,6 +89,23 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
     assert lake.digest(*SCHEMAS) == expected
     assert len(aws.list_keys("team/reports/2021-03-01/")) == 2
     lake.ok("status", "--check")
+
+
+@pytest.mark.slow
+def test_what_a_step_printed_outlasts_its_host(lake, aws, capfd):
+    os.environ["DAGSTER_LOGS_BUCKET"] = "lake"
+
+    def open_host(name):
+        logs = yaml.safe_load((SERVICES / "dagster.yaml").read_text())["compute_logs"]
+        logs["config"]["local_dir"] = str(lake.folder / name)
+        return dg.instance_for_test({"compute_logs": logs})
+
+    key = ["run", "compute_logs", "step"]
+    with capfd.disabled(), open_host("gone") as host, host.compute_log_manager.capture_logs(key):
+        print("last words", flush=True)
+    shutil.rmtree(lake.folder / "gone")
+    with open_host("new") as host:
+        assert host.compute_log_manager.get_log_data(key).stdout == b"last words\n"
 
 
 @pytest.mark.slow
