@@ -23,6 +23,12 @@ FAMILY = {
         from stocks.silver""",
     "returned": """select ticker, date from stocks.silver a where exists (
         from stocks.silver b where b.ticker = a.ticker and b.date between a.date - 3 and a.date - 1)""",
+    "seen": "-- kind: view\nselect ticker, date, open + 1 as more from stocks.silver where open < 28",
+    "seen_later": f"""-- kind: view
+        with step as (select ticker, date + 2 as date, more from mine.seen)
+        select ticker, date, sum(more) {OVER} range interval 3 days preceding) as total from step""",
+    "through_views": """with step as (from mine.seen_later)
+        select ticker, date, total - more as gap from step join mine.seen using (ticker, date)""",
     "moved_weeks": "select ticker, day - 9 as day, total from mine.by_week",
     "by_declared_month": """-- reads: stocks.silver month
         select ticker, date_trunc('month', date)::date as day, min(open) as low from stocks.silver group by all""",
@@ -63,6 +69,10 @@ def run_once(prices):
     return found
 
 
+def read_all(lake):
+    return {f"mine.{name}": lake.rows(f"from mine.{name} order by all") for name in FAMILY}
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_models_equal_their_sql_run_once(lake, seed):
     rng, prices = random.Random(seed), {}
@@ -91,8 +101,9 @@ def test_models_equal_their_sql_run_once(lake, seed):
             )
             correct(span, 3)
     lake.ok("run")
-    assert lake.dump("mine") == run_once(prices)
+    assert read_all(lake) == run_once(prices)
     correct(45, 1)
     lake.ok("run")
-    assert lake.dump("mine") == run_once(prices)
+    assert read_all(lake) == run_once(prices)
+    assert not lake.project.graph.tables["mine.through_views"].is_whole
     assert "Nothing to do" in lake.ok("run", "mine", "--dry-run").out.split("mine")[-1]

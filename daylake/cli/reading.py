@@ -33,12 +33,12 @@ def query(
     config: Config = None,
 ) -> None:
     """Run read-only SQL over the tables."""
-    from daylake.project.reading import go_back, list_table_names, open_mentioned
+    from daylake.project.reading import list_table_names, open_mentioned
     from daylake.transform.reading import run_query
 
     project = open_project(context, config, sample)
-    tables = {name: go_back(found, as_of).files() for name, found in open_mentioned(project, sql).items()}
-    with run_query(tables, sql, project.settings.memory_mb, lambda: list_table_names(project)) as cursor:
+    tables, memory_mb = open_mentioned(project, sql, as_of), project.settings.memory_mb
+    with run_query(tables, sql, memory_mb, lambda: [*list_table_names(project), *project.views]) as cursor:
         batches = iter(lambda: cursor.fetchmany(10_000), [])
         output.PRINTERS[style](
             [column[0] for column in cursor.description], (r for rows in batches for r in rows)
@@ -116,6 +116,8 @@ def export(
 
     project = open_project(context, config, sample, writes=True)
     files = find_rows(project, table, first, last, as_of)
+    if files.table.is_view:
+        raise DaylakeError(f"{table} is a view. Export a table that reads it, or use `query --format csv`.")
     if not files.table.columns:
         raise DaylakeError(f"{table} has not been built yet.")
     print(f"Wrote {write_file(files, file.expanduser(), project.settings.memory_mb):,} rows to {file}.")

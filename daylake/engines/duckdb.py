@@ -19,7 +19,7 @@ from daylake.storage.snapshots import PeriodFiles
 from daylake.storage.staging import PERIOD, StageRequest
 from daylake.tables.audits import Results
 from daylake.tables.declarations import Column, TableFiles
-from daylake.tables.sql import cast, identifier, literal, name_type, select_nothing, within
+from daylake.tables.sql import cast, identifier, literal, name_type, render, select_nothing, within
 from daylake.tables.types import respell_type
 
 if TYPE_CHECKING:
@@ -149,10 +149,13 @@ def interrupt_queries() -> None:
 def select_rows(files: TableFiles) -> str:
     """Return the query that reads these files."""
     columns, empty = files.table.columns, select_nothing(files.table)
-    if not files.paths:
+    if not (columns if files.table.is_view else files.paths):
         return empty
     paths = ", ".join(map(literal, fetch_files(files)))
-    if files.hive_keys is None:
+    typed = ", ".join(cast(identifier(column.name), column) for column in columns)
+    if files.table.is_view:
+        query = f"select * from (select {typed} from ({render(files.table.sql or '', {})}))"
+    elif files.hive_keys is None:
         # A file that is shared with another table may have more columns.
         named = ", ".join(map(_read_column, columns))
         query = f"select {named} from read_parquet([{paths}], hive_partitioning = false)"
@@ -165,7 +168,6 @@ def select_rows(files: TableFiles) -> str:
         query = f"select * from read_parquet([{paths}], schema = map {{{schema}}}, hive_partitioning = false)"
     else:
         hive = "hive_partitioning = true, hive_types_autocast = false"
-        typed = ", ".join(cast(identifier(column.name), column) for column in columns)
         # The files that are read may all lack a column that others have.
         rows = f"{empty} union all by name from read_parquet([{paths}], union_by_name = true, {hive})"
         query = f"select {typed} from ({rows})"
@@ -245,6 +247,7 @@ def connect(
     tables: Mapping[str, TableFiles], memory_mb: int, timezone: str | None = None
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection that can read these rows and no other file."""
+    tables = {name: one for files in tables.values() for name, one in files.inputs.items()} | dict(tables)
     # In the home's cache, erasure and upkeep find what a killed query has spilled.
     cache = next((files.cache for files in tables.values() if files.cache), None)
     if cache := cache if cache and os.access(cache.parent, os.W_OK) else None:

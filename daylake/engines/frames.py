@@ -29,8 +29,11 @@ def read_frame(files: TableFiles, memory_mb: int, timezone: str | None = None) -
     table = files.table
     first = table.key or ([table.day] if table.day else [])
     order = ", ".join(map(identifier, first if table.key else [*first, *table.column_names])) or "all"
-    with connect({"wanted": files}, memory_mb, timezone) as connection:
-        return to_frame(connection.sql(f"select * from wanted order by {order}"))
+    with connect({"wanted": files}, memory_mb, table.timezone if table.is_view else timezone) as connection:
+        frame = to_frame(connection.sql(f"select * from wanted order by {order}"))
+    for name in frame.select_dtypes("datetimetz") if table.is_view else ():
+        frame[name] = frame[name].dt.tz_convert(timezone or "UTC")
+    return frame
 
 
 def to_frame(result: duckdb.DuckDBPyRelation) -> "pd.DataFrame":

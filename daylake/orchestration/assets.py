@@ -90,15 +90,16 @@ def _specify(location: Location, table: Table, kind: str, **more: Any) -> dg.Ass
     )
     if trusted := [one for one in table.inputs if table.model_file and not (one.checked or one.proved)]:
         query["unchecked windows"] = "; ".join(f"{one.table}: {one.describe()}" for one in trusted)
-    ending = location.explain_end(table.schema) if location.is_partitioned(table.name) else ""
+    has_days = not table.is_view and location.is_partitioned(table.name)
+    ending = location.explain_end(table.schema) if has_days else ""
     return dg.AssetSpec(
         location.key(table.name),
         description=location.label(ending + table.description),
         group_name=table.schema,
-        kinds={kind, "deltalake"},
+        kinds={kind} if table.is_view else {kind, "deltalake"},
         tags=location.describe_tags(),
         metadata=describe_columns(table) | query,
-        skippable=True,
+        skippable=not table.is_view,
         **more,
     )
 
@@ -113,10 +114,17 @@ def _specify_built(location: Location, table: Table, days: dg.DailyPartitionsDef
             dg.AssetDep(location.key(name), partition_mapping=location.map_partitions(table, name))
             for name in dict.fromkeys(source.table for source in table.inputs)
             if location.is_asset(project.graph.tables[name])
-        ],
+        ]
+        + [dg.AssetDep(location.key(name)) for name in table.through],
         partitions_def=days if table.day else None,
         code_version=write_recipe(table, location.calendars[table.schema].partitions.first),
     )
+
+
+def specify_view(location: Location, view: Table) -> dg.AssetSpec:
+    """Return a view as an asset that nothing materializes. Its readers depend on its tables as well."""
+    tables = [one.table for one in view.inputs if location.is_asset(location.project.graph.tables[one.table])]
+    return _specify(location, view, "view", deps=map(location.key, [*tables, *view.through]))
 
 
 def _apply_one(project: Project, planned: Plan, kind: type[E]) -> E:

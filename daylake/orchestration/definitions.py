@@ -53,7 +53,8 @@ def define_project(location: Location) -> dg.Definitions:
     with compat.hide_notices():
         parts = [define_pipeline(location, pipeline) for pipeline in project.pipelines.values()]
         jobs = [job.name for part in parts for job in part.jobs or ()]
-        shared = dg.Definitions(resources={"lake": location.lake})
+        views = [assets.specify_view(location, view) for view in project.views.values()]
+        shared = dg.Definitions(views, resources={"lake": location.lake})
         if parts:
             alerts = (
                 [define_failure_alert(project, [*jobs, "upkeep"])] if project.settings.alerts.is_on else []

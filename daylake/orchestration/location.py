@@ -45,10 +45,11 @@ class Location:
                 table.shape,
                 table.key,
                 table.inputs,
+                table.through,
                 table.sql,
                 [audit.name for audit in table.audits],
             )
-            for table in project.graph.tables.values()
+            for table in (*project.graph.tables.values(), *project.views.values())
         ]
         days = [
             (self.calendars[name].partitions.first, self.calendars[name].end, self.explain_end(name))

@@ -69,6 +69,7 @@ class _Joined:
     pipelines: Mapping[str, Pipeline]
     graph: Graph
     broken: Mapping[str, Broken]
+    views: Mapping[str, Table]
 
 
 class Project:
@@ -104,7 +105,7 @@ class Project:
 
     @cached_property
     def _joined(self) -> _Joined:
-        pipelines, broken = self._models.join() if self._models else (self.shipped, {})
+        pipelines, broken, views = self._models.join() if self._models else (self.shipped, {}, {})
         tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
         graph = Graph.of(
             self.store,
@@ -116,9 +117,8 @@ class Project:
             graph = replace(graph, find_broken_by=self._models.find_broken_by)
         exports = list_configured(self.setup, graph.tables, broken)
         require_own_targets([*(one for pipeline in pipelines.values() for one in pipeline.exports), *exports])
-        return _Joined(
-            {name: self._add_exports(one, graph, exports) for name, one in pipelines.items()}, graph, broken
-        )
+        pipelines = {name: self._add_exports(one, graph, exports) for name, one in pipelines.items()}
+        return _Joined(pipelines, graph, broken, views)
 
     @property
     def pipelines(self) -> Mapping[str, Pipeline]:
@@ -132,6 +132,11 @@ class Project:
     def broken(self) -> Mapping[str, Broken]:
         """The models that cannot be built, by the name that each would have."""
         return self._joined.broken
+
+    @property
+    def views(self) -> Mapping[str, Table]:
+        """The models that are not stored. The graph has none of them."""
+        return self._joined.views
 
     @cached_property
     def reads(self) -> Mapping[str, Collection[str]]:

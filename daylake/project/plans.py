@@ -50,17 +50,19 @@ class Plan:
 def plan(project: Project, selection: Selection) -> Plan:
     """Plan the named tables, all that they need, and corrections to the built readers of any of those."""
     reads = project.reads
-    tables = {name for name in selection.names if "." in name}
+    tables = {name for name in selection.names if "." in name} - project.views.keys()
     for name in sorted(tables - reads.keys()):
         close = "".join(f" Did you mean {one}?" for one in get_close_matches(name, reads, n=1))
         raise DaylakeError(f"There is no table {name!r}.{close}")
-    words = [name for name in selection.names if name not in tables]
-    schemas = {one.name for one in project.select(words)} if words or not tables else set()
+    words = [name for name in selection.names if "." not in name]
+    schemas = {one.name for one in project.select(words)} if words or not selection.names else set()
     named = tables | _list_in(reads, schemas)
     # A schema brings along the whole of each schema that it reads, and a table only the tables that it reads.
     while more := {schema_of(name) for name in _reach(reads, _list_in(reads, schemas))} - schemas:
         schemas |= more
-    needed = _reach(reads, tables) | _list_in(reads, schemas)
+    views = [one for one in project.views.values() if one.name in selection.names or one.schema in schemas]
+    viewed = {source.table for view in views for source in view.inputs}
+    needed = _reach(reads, tables | viewed) | _list_in(reads, schemas)
     is_forced = selection.force or selection.window is not None
     asked = Goal("all" if selection.window is None else "window", is_forced, is_asked=True)
     goals = {name: asked if name in named else Goal() for name in needed}

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from daylake.project.loading import Project, load_project
 from daylake.storage.snapshots import APPLICATION, Snapshot, open_snapshot
 from daylake.tables.days import parse_window
 from daylake.tables.declarations import Table, TableFiles, schema_of
+from daylake.tables.headers import may_be_view
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,14 +22,31 @@ log = logging.getLogger(__name__)
 
 
 def list_table_names(project: Project) -> list[str]:
-    """It leaves out what is still stored of a model that has been deleted."""
+    """It leaves out what is still stored of a model that has been deleted, or has become a view."""
     broken_python = {schema_of(name) for name, one in project.broken.items() if one.file.endswith(".py")}
-    stored = (
+    stored = {
         name
         for name in project.store.list_tables()
         if name in project.broken or schema_of(name) in broken_python
-    )
-    return sorted({*project.graph.tables, *stored})
+    }
+    folder = project.settings.models.parent
+    broken_views = {name for name, one in project.broken.items() if may_be_view(folder / one.file)}
+    return sorted({*project.graph.tables, *stored.difference(project.views, broken_views)})
+
+
+def _is_known_stored(project: Project, name: str) -> bool:
+    """Return whether this is a shipped table or a built model, as far as that shows without any SQL."""
+    file = project.settings.models / f"{name.replace('.', '/')}.sql"
+    has_file = re.fullmatch(r"\w+\.\w+", name) and file.exists() and not may_be_view(file)
+    return name in project.shipped_tables or bool(has_file and project.store.has_table(name))
+
+
+def _open_view(project: Project, name: str, as_of: Moment) -> TableFiles | None:
+    """Return the view of this name, if there is one, over its tables as they were at that time."""
+    if _is_known_stored(project, name) or not (view := project.views.get(name)):
+        return None
+    inputs = {one.table: go_back(open_table(project, one.table), as_of).files() for one in view.inputs}
+    return TableFiles(view, (), inputs=inputs)
 
 
 def open_table(project: Project, name: str) -> Snapshot:
@@ -35,11 +54,9 @@ def open_table(project: Project, name: str) -> Snapshot:
     name = name.lower()
     if table := project.shipped_tables.get(name):
         return open_snapshot(project.store, table)
-    has_file = (
-        re.fullmatch(r"\w+\.\w+", name)
-        and (project.settings.models / f"{name.replace('.', '/')}.sql").exists()
-    )
-    if not (has_file and project.store.has_table(name)):
+    if not _is_known_stored(project, name):
+        if name in project.views:
+            raise DaylakeError(f"{name} is a view, so nothing is stored of it. `daylake query` reads it.")
         if name in project.graph.tables:
             return open_snapshot(project.store, project.graph.tables[name])
         if name not in (names := list_table_names(project)):
@@ -52,8 +69,8 @@ def open_table(project: Project, name: str) -> Snapshot:
     return open_snapshot(project.store, Table(name, "", ()))
 
 
-def open_mentioned(project: Project, sql: str) -> dict[str, Snapshot]:
-    """The tables that a query may read. Opening only those keeps small queries quick."""
+def open_mentioned(project: Project, sql: str, as_of: Moment) -> dict[str, TableFiles]:
+    """Return the tables and views that a query may read. Opening only those keeps small queries quick."""
     words = set(re.findall(r"\w+", sql.lower()))
     names = {name for name in project.shipped_tables if words >= set(name.split("."))}
     schemas = {path.name.lower() for path in project.settings.models.glob("*")} & words
@@ -66,14 +83,15 @@ def open_mentioned(project: Project, sql: str) -> dict[str, Snapshot]:
     }:
         names = set(list_table_names(project))
     found = {name: open_table(project, name) for name in names}
-    for name in pairs - names:
+    views = {name: view for name in pairs if (view := _open_view(project, name, as_of))}
+    for name in pairs - names - views.keys():
         try:
             found[name] = open_table(project, name)
         except DaylakeError:
             # The word before the dot may be an alias.
             if name in project.broken:
                 raise
-    return found
+    return {name: go_back(snapshot, as_of).files() for name, snapshot in found.items()} | views
 
 
 def go_back(snapshot: Snapshot, as_of: Moment) -> Snapshot:
@@ -110,19 +128,30 @@ def _parse_moment(given: date | str) -> datetime:
 
 
 def find_rows(project: Project, name: str, first: Moment, last: Moment, as_of: Moment) -> TableFiles:
-    snapshot = go_back(open_table(project, name), as_of)
-    if (first or last) and not snapshot.stored.day:
+    """Return these days of a table or view, as they were at that time."""
+    days = (parse_window(first, last),) if first or last else None
+    if view := _open_view(project, name.lower(), as_of):
+        files = replace(view, days=days)
+    else:
+        files = go_back(open_table(project, name), as_of).files(days)
+    if days and not files.table.day:
         raise DaylakeError(f"{name} has no day column, so it cannot be read by days.")
-    return snapshot.files([parse_window(first, last)] if first or last else None)
+    return files
 
 
 def read_table(project: Project, name: str, first: Moment, last: Moment, as_of: Moment) -> "pd.DataFrame":
+    import duckdb
+
+    from daylake.engines.duckdb import explain_error
     from daylake.engines.frames import read_frame
 
     files = find_rows(project, name, first, last, as_of)
     if project.is_sample:
         log.warning("%s is sample data: no source is set.", name)
-    return read_frame(files, project.settings.memory_mb)
+    try:
+        return read_frame(files, project.settings.memory_mb)
+    except duckdb.Error as error:
+        raise DaylakeError(f"{name} could not be read: {explain_error(error)}") from None
 
 
 def read(table: str, first: Moment = None, last: Moment = None, *, as_of: Moment = None) -> "pd.DataFrame":

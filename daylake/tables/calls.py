@@ -44,6 +44,12 @@ def inspect_query(sql: str, inputs: Collection[str], fetch: Fetch) -> bool:
     return any(list(_list_varying(nodes, fetch, ())))
 
 
+def has_instants(sql: str, fetch: Fetch) -> bool:
+    """Return whether any value in the query's plan has a time zone, or else the plan cannot be had."""
+    plan = fetch(f"select json_serialize_plan({literal(sql)}, optimize := false)")[0][0]
+    return "TIME ZONE" in plan or not plan.startswith('{"error":false')
+
+
 def _parse(sql: str, fetch: Fetch) -> list[_Node]:
     """Return all the nodes of a query's tree. A child is left in its parent too."""
     nodes: list[_Node] = []

@@ -130,6 +130,8 @@ class TableFiles:
     """For plain Hive-style files, which may each lack some columns: the columns that their paths hold."""
     cache: Path | None = None
     """Where files in object storage are kept once read."""
+    inputs: Mapping[str, "TableFiles"] = field(default_factory=dict, hash=False)
+    """For a view, which has no files of its own: the rows that its SQL reads."""
 
 
 Compute = Callable[[str, Mapping[str, TableFiles], Path], TableFiles]
@@ -176,6 +178,12 @@ class Table:
     """Each column's origins, if they have been traced already."""
     timezone: str | None = None
     """The time zone of its days, or of the days that it was made from. Its SQL runs in it."""
+    is_view: bool = False
+    """A view is in no graph and no store. Its readers run its SQL as a part of their own."""
+    uses_zone: bool = False
+    """For a view, whether its rows may depend on the time zone in which its SQL runs."""
+    through: tuple[str, ...] = ()
+    """The views that it reads. Their tables are among its inputs."""
 
     @property
     def schema(self) -> str:

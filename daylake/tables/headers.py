@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 
 from daylake.errors import DaylakeError
 from daylake.tables.declarations import Input
 from daylake.tables.sql import TOKEN
 
-MODEL_WORDS = ("key", "reads", "day", "check", "references")
+MODEL_WORDS = ("key", "reads", "day", "check", "references", "kind")
 """The lines that a model's header can have."""
 _MEANT_FOR = {
     "key": ("keys", "unique key", "unique keys", "primary key", "primary keys", "unique", "pk"),
@@ -25,6 +26,7 @@ _NAMES = r'(?!\d)[\w."]+(\s*,\s*[\w."]+)*'
 _VALUES = {
     "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|unchecked))+",
     "severity": "error|warn|warning",
+    "kind": "view|table",
     "table": r"\w+\.\w+",
     "references": r"\w+\s+\w+\.\w+\.\w+",
     "key": rf"\(?{_NAMES}\)?",
@@ -105,6 +107,26 @@ def _add_colon(text: str, words: Collection[str]) -> str | None:
         if found := re.fullmatch(rf"{word}[\s=]+({_VALUES[word]})(?<!\.)", text):
             return f"{word}: {found[1]}"
     return None
+
+
+def read_is_view(header: Header) -> bool:
+    """Return whether a model is a view. Refuse the lines of a view that only a table can honour."""
+    if (kind := header.get("kind")) is None or kind.lower() == "table":
+        return False
+    if kind.lower() != "view":
+        raise DaylakeError(f"its header has `-- kind: {kind}`, but a model's kind is table or view")
+    if unmet := sorted(header.lines.keys() - {"kind", "day"}):
+        raise DaylakeError(
+            f"a view is never built, so it cannot have `-- {unmet[0]}:`; "
+            "move the line to a model that reads it, or remove `-- kind: view`"
+        )
+    return True
+
+
+def may_be_view(file: Path) -> bool:
+    """Return whether a model's file calls it a view, whatever its encoding and even if it is broken."""
+    text = file.read_bytes().replace(b"\0", b"") if file.is_file() else b""
+    return bool(re.search(rb"(?i)[-*\s]kind\s*:\s*view\b", text))
 
 
 def find_line(sql: str, word: str, value: str) -> int:

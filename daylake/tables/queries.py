@@ -9,6 +9,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
 from daylake.errors import DaylakeError
+from daylake.tables.sql import enclose_query, identifier
 
 
 def parse_query(sql: str) -> exp.Query:
@@ -47,6 +48,25 @@ def name_table(table: exp.Table) -> str:
 def list_tables(query: exp.Query) -> list[str]:
     """The tables that it names with their schema."""
     return sorted({name_table(table) for table in query.find_all(exp.Table) if table.db})
+
+
+def inline_views(sql: str, views: Mapping[str, str]) -> str:
+    """Return the query with each view's name replaced by its SQL. The rest of the text stays as it is.
+
+    A view names tables with their schema, so no step of the reader can stand in for one of them.
+    """
+    query, edits = parse_query(sql), []
+    for table in query.find_all(exp.Table):
+        if (name := name_table(table)) in views:
+            alias = "" if table.alias else f" as {identifier(table.name)}"
+            text = enclose_query(views[name]) + alias
+            edits.append((table.args["db"].meta["start"], table.this.meta["end"] + 1, text))
+    for column in query.find_all(exp.Column):
+        if f"{column.db}.{column.table}".lower() in views:
+            raise DaylakeError(f"name a view's column without the schema, as {column.table}.{column.name}")
+    for start, end, text in sorted(edits, reverse=True):
+        sql = sql[:start] + text + sql[end:]
+    return sql
 
 
 def resolve_columns(query: exp.Query, tables: Mapping[str, Sequence[str]]) -> Scope | None:

@@ -57,6 +57,12 @@ def drop_comment_lines(sql: str) -> str:
     return TOKEN.sub(replace, sql)
 
 
+def enclose_query(sql: str) -> str:
+    """Return the query in brackets, without its header but with the comments that describe its columns."""
+    start = next(token.start() for token in TOKEN.finditer(sql) if not token["comment"])
+    return "(" + TOKEN.sub(lambda token: "" if token[0] == ";" else token[0], sql[start:]).rstrip() + "\n)"
+
+
 def list_parameters(table: Table, first_partition: date, days: Window = ALL_DAYS) -> Parameters:
     """A query may use `$first_built` and `$last_built` to skip work for other days.
 

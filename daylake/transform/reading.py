@@ -15,6 +15,7 @@ from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import to_ranges
 from daylake.tables.declarations import TableFiles, choose_timezone
 from daylake.tables.sql import identifier, literal
+from daylake.tables.views import require_zone
 
 LATEST_FILES, LATEST_ROWS = 5, 200_000
 """A preview reads no further file once it has this many, as it may have to download them."""
@@ -28,13 +29,14 @@ def run_query(
     """A cursor on the result of one SELECT. The names are offered when it names no such table."""
     try:
         timezone = choose_timezone(files.table for files in tables.values())
+        require_zone((files.table for files in tables.values()), timezone)
         with connect(tables, memory_mb, timezone) as connection:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise DaylakeError("A query is one SELECT statement: the tables are read-only here.")
             # DuckDB's own list has only the tables of the current schema.
             if re.fullmatch(r"\s*(show|pragma)[\s_]*(show_)?tables\s*;?\s*", sql, re.IGNORECASE):
-                sql = f"select unnest([{', '.join(map(literal, tables))}]) as name order by 1"
+                sql = f"select unnest([{', '.join(map(literal, list_names()))}]) as name order by 1"
             yield connection.execute(sql)
     except duckdb.CatalogException as error:
         raise DaylakeError(

@@ -66,6 +66,16 @@ class Analyses(ExitStack):
         """Return the tables that a query names."""
         return list(self._recall(("reads", sql), lambda: self._parse(file, sql).reads))
 
+    def inline_views(self, sql: str, views: Mapping[str, str]) -> str:
+        """Return a query with the SQL of these views in place of their names."""
+
+        def inline() -> str:
+            from daylake.tables.queries import inline_views
+
+            return inline_views(sql, views)
+
+        return str(self._recall(("views", sql, views), inline))
+
     def declare_model(
         self, name: str, file: str, sql: str, inputs: Mapping[str, Table], timezone: str | None
     ) -> Table:

@@ -57,7 +57,7 @@ def hold_back(name: str, broken: Broken, tables: Mapping[str, Table]) -> list[Ta
     severities = re.findall(r"(?m)^[\s/*-]*severity\s*:\s*(\w*)", text)
     if severities and set(severities) <= {"warn", "warning"}:
         return []
-    built = {table.name: table for table in tables.values() if table.is_built}
+    built = {table.name: table for table in tables.values() if table.is_built and not table.is_view}
     schemas = {table.schema for table in built.values()}
     named = re.findall(r"(?m)^[\s/*-]*table\s*:\s*(\w+)\.(\w+)", text)
     mentioned = named or [pair for pair in re.findall(r"(\w+)\.(\w+)", text) if pair[0] in schemas]

@@ -1,12 +1,12 @@
 """The lines `-- check:` and `-- references:` of a model's header, as blocking audits."""
 
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
 
 from daylake.errors import DaylakeError
 from daylake.project.models.analyses import Analyses
+from daylake.project.models.views import Read, see_through
 from daylake.tables.declarations import Audit, Input, Table
 from daylake.tables.headers import MODEL_WORDS, find_line, read_header
 from daylake.tables.sql import identifier, render, select_nothing, split_tokens
@@ -14,9 +14,7 @@ from daylake.tables.sql import identifier, render, select_nothing, split_tokens
 _NAME = r'(\w+|"[^"]+")'
 
 
-def add_header_checks(
-    table: Table, sql: str, analyses: Analyses, read: Callable[[list[str]], Mapping[str, Table]]
-) -> Table:
+def add_header_checks(table: Table, sql: str, analyses: Analyses, read: Read) -> Table:
     """Return the table with the audits in the header of its `sql`. `read` gives other tables by name."""
     lines, audits = read_header(sql, MODEL_WORDS).lines, dict[str, Audit]()
     for word, text in [(one, text) for one in ("check", "references") for text in lines.get(one, ())]:
@@ -50,13 +48,11 @@ def _check(table: Table, text: str, analyses: Analyses) -> Audit:
     return Audit(_name("check", text), f"`{text}`", query)
 
 
-def _refer(
-    table: Table, text: str, analyses: Analyses, read: Callable[[list[str]], Mapping[str, Table]]
-) -> Audit:
+def _refer(table: Table, text: str, analyses: Analyses, read: Read) -> Audit:
     if not (found := re.fullmatch(rf"{_NAME}\s+(\w+\.\w+)\.{_NAME}", text)):
         raise DaylakeError("it is not of the form `-- references: COLUMN SCHEMA.TABLE.COLUMN`")
     own, name, theirs = found[1].strip('"'), found[2].lower(), found[3].strip('"')
-    others = read([name] if name != table.name else [])
+    named = read([name] if name != table.name else [])
     own_rows, their_rows = (".".join(map(identifier, one.split("."))) for one in (table.name, name))
     query = f"""
         select {table.day_sql} from {own_rows} as own
@@ -64,8 +60,9 @@ def _refer(
             select 1 from {their_rows} as other where other.{identifier(theirs)} = own.{identifier(own)}
         )
     """
-    if all(one.columns for one in (table, *others.values())):
-        for holder, column in ((table, own), (others.get(name, table), theirs)):
+    query, others = see_through(query, named, table.timezone, analyses, read)
+    if all(one.columns for one in (table, *named.values())):
+        for holder, column in ((table, own), (named.get(name, table), theirs)):
             if column.lower() not in map(str.lower, holder.column_names):
                 raise DaylakeError(f"{holder.name} has no {column}, only {', '.join(holder.column_names)}")
         analyses.describe_audit("", query, {table.name: table, **others})

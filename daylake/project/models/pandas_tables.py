@@ -11,6 +11,8 @@ from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import Model
 from daylake.tables.declarations import DAY_TYPES, Column, Input, Origin, Table, TableFiles
+from daylake.tables.sql import split_tokens
+from daylake.tables.views import list_stored_inputs
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class PandasModel:
         read = tuple(one if day and self.inputs[one.table].day else Input.whole(one.table) for one in windows)
         by_day = any(not one.is_whole and self.inputs[one.table].files_by == "day" for one in read)
         lineage = {column.name: self._trace(column.name) for column in columns}
-        is_windowed = any(not one.is_whole for one in read)
+        read, views = list_stored_inputs(read, self.inputs), [v for v in self.inputs.values() if v.is_view]
+        is_steady = any(not one.is_whole for one in read) and not any(view.recomputed for view in views)
         table = Table(
             self.name,
             inspect.getdoc(self.declared.function) or "",
@@ -50,12 +53,13 @@ class PandasModel:
             "day" if by_day else "month",
             inputs=read,
             compute=self._compute,
-            version=self.model.code,
+            version=self.model.code + "".join(repr((split_tokens(v.sql), v.timezone)) for v in views),
             model_file=self.model.file,
-            lineage=lineage,
+            lineage={name: self._trace_views(origins) for name, origins in lineage.items()},
+            through=tuple(view.name for view in views),
             timezone=self.timezone,
             # Python can read the clock, a file or a service, and no check of a window would notice here.
-            recomputed=None if is_windowed else "daily" if read else "always",
+            recomputed=None if is_steady else "daily" if read else "always",
         )
         origins = [self.inputs[name].pick(column)[0] for name, column in lineage.get(day or "", ())]
         if any(one.personal and (one.type in DAY_TYPES or one.name == day) for one in origins):
@@ -67,14 +71,22 @@ class PandasModel:
         origins = [(name, other) for name, table in self.inputs.items() for other in table.column_names]
         return tuple([origin for origin in origins if origin[1] == column] or origins)
 
+    def _trace_views(self, origins: Sequence[Origin]) -> tuple[Origin, ...]:
+        found: list[Origin] = []
+        for name, column in origins:
+            table = self.inputs[name]
+            found += (table.lineage or {})[column] if table.is_view else [(name, column)]
+        return tuple(dict.fromkeys(found))
+
     def _compute(self, sql: str, inputs: Mapping[str, TableFiles], path: Path) -> TableFiles:
         import pyarrow.parquet
 
         from daylake.engines.frames import read_frame
 
         declared = self.declared
+        views = {name: TableFiles(one, (), inputs=inputs) for name, one in self.inputs.items() if one.is_view}
         frames = {
-            name: read_frame(inputs[one.table], self.memory_mb, self.timezone)
+            name: read_frame(views.get(one.table) or inputs[one.table], self.memory_mb, self.timezone)
             for name, one in declared.inputs.items()
         }
         # Days with no input rows have none either. Few functions are written for empty frames.

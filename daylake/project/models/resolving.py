@@ -18,10 +18,12 @@ from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.header_checks import add_header_checks
 from daylake.project.models.pandas_tables import PandasModel
 from daylake.project.models.source_tables import HISTORY, declare_history, declare_source_table
+from daylake.project.models.views import see_through
 from daylake.project.pipelines import Pipeline, Setup, list_tables
 from daylake.storage.snapshots import open_snapshot
 from daylake.tables.audits import list_audits
 from daylake.tables.declarations import Input, Table, choose_timezone, schema_of
+from daylake.tables.headers import may_be_view
 
 
 class Models:
@@ -32,13 +34,14 @@ class Models:
         self._analyses, self._lock = Analyses(setup), threading.Lock()
         self._reads: Mapping[str, set[str]] = {}
 
-    def join(self) -> tuple[dict[str, Pipeline], dict[str, Broken]]:
-        """Return the pipelines with the models in them, and what is broken."""
+    def join(self) -> tuple[dict[str, Pipeline], dict[str, Broken], dict[str, Table]]:
+        """Return the pipelines with the models in them, what is broken, and the views."""
         resolver, setup, pipelines = self._resolve(), self.setup, dict(self.shipped)
         self._reads = resolver.reads
-        schemas: dict[str, list[Table]] = {schema_of(name): [] for name in resolver.broken}
+        schemas: dict[str, list[Table]] = {schema_of(name): [] for name in resolver.broken | resolver.tables}
         for table in resolver.tables.values():
-            schemas.setdefault(table.schema, []).append(table)
+            if not table.is_view:
+                schemas[table.schema].append(table)
         for name, tables in sorted(schemas.items()):
             own = [source for source in resolver.sources.values() if source.table.schema == name]
             last = next((table.name for table in reversed(tables) if table.is_built), None)
@@ -46,7 +49,7 @@ class Models:
             new = Pipeline(name, f"{name}_models", description, setup.is_free, result=last)
             found = pipelines.get(name, new)
             pipelines[name] = replace(found, tables=tables, sources=[*own, *found.sources])
-        return pipelines, resolver.broken
+        return pipelines, resolver.broken, {name: one for name, one in resolver.tables.items() if one.is_view}
 
     def find_broken_by(self, new: Table) -> list[str]:
         """Say why each built model that works with the stored tables would break under these new columns."""
@@ -56,7 +59,9 @@ class Models:
         while more := {name for name, read in self._reads.items() if read & below} - below:
             below |= more
         after = self._resolve(sorted(below), lambda table: new if table.name == new.name else None)
-        if not (suspects := sorted(name for name in below & after.broken.keys() if store.has_table(name))):
+        folder = self.setup.settings.models.parent
+        files = {name: folder / after.broken[name].file for name in sorted(below & after.broken.keys())}
+        if not (suspects := [name for name in files if store.has_table(name) or may_be_view(files[name])]):
             return []
         before = self._resolve(suspects, partial(_find_stored, self.setup))
         return [str(after.broken[name]) for name in suspects if name not in before.broken]
@@ -179,9 +184,14 @@ class _Resolver:
             zone = self._choose_zone(name, inputs)
             pandas = PandasModel(name, model, declared, inputs, self.setup.settings.memory_mb, zone)
             return pandas.declare_as_stored(_find_stored(self.setup, Table(name, "", ())))
-        inputs = self._read(self.analyses.list_reads(model.file, declared))
-        zone = self._choose_zone(name, inputs)
-        table = self.analyses.declare_model(name, model.file, declared, inputs, zone)
+        named = self._read(self.analyses.list_reads(model.file, declared))
+        zone = self._choose_zone(name, named)
+        sql, stored = see_through(declared, named, zone, self.analyses, self._read)
+        table = self.analyses.declare_model(name, model.file, sql, stored, zone)
+        table = replace(table, through=tuple(one.name for one in named.values() if one.is_view))
+        exported = (one.lower() for export in self.setup.settings.exports.values() for one in export.tables)
+        if table.is_view and name in exported:
+            raise DaylakeError("a view cannot be exported; make it a table, or take it out of `exports`")
         return add_header_checks(table, declared, self.analyses, self._read)
 
     def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
@@ -225,13 +235,14 @@ class _Resolver:
     def _add_audits(self, table: Table) -> Table:
         for name, file in self._audits.get(table.name, {}).items():
             with self._blame(_name_audit(name), file.file, file.sql):
-                if not table.is_built:
+                if not table.is_built or table.is_view:
                     raise DaylakeError(f"{table.name} is not built by daylake; audit a model that reads it")
-                others = self._read([other for other in file.reads if other != table.name])
+                named = self._read([other for other in file.reads if other != table.name])
+                sql, others = see_through(file.sql, named, table.timezone, self.analyses, self._read)
                 read = {table.name: table, **others}
                 is_known = all(one.columns for one in read.values())
-                columns = self.analyses.describe_audit(file.file, file.sql, read) if is_known else []
-                audit = declare_audit(name, file, table, columns)
+                columns = self.analyses.describe_audit(file.file, sql, read) if is_known else []
+                audit = declare_audit(name, AuditFile(file.file, sql, list(others)), table, columns)
                 if any(other.name == audit.name for other in list_audits(table)):
                     raise DaylakeError(f"{table.name} has an audit {audit.name} already; rename the file")
                 unread = others.keys() - {source.table for source in table.inputs}

@@ -12,9 +12,9 @@ from daylake.errors import DaylakeError
 from daylake.project.models.columns import DAY_NAMES, find_column, inherit
 from daylake.storage.staging import PERIOD
 from daylake.tables import queries
-from daylake.tables.calls import READS_FILE, inspect_query
+from daylake.tables.calls import READS_FILE, has_instants, inspect_query
 from daylake.tables.declarations import DAY_TYPES, Column, Input, Table
-from daylake.tables.headers import MODEL_WORDS, read_header, read_windows, split_names
+from daylake.tables.headers import MODEL_WORDS, read_header, read_is_view, read_windows, split_names
 from daylake.tables.lineage import find_description, read_comment, trace_columns
 from daylake.tables.proof.windows import choose_window, prove_windows
 from daylake.tables.sql import drop_comment_lines, render
@@ -65,9 +65,12 @@ def declare_sql_model(
 ) -> Table:
     """Return the table of a model that runs in `timezone`. The engine has the inputs with known columns."""
     header = read_header(model.sql, MODEL_WORDS)
-    windows, day = read_windows(header), header.get("day")
+    is_view, windows, day = read_is_view(header), read_windows(header), header.get("day")
     if unread := sorted(windows.keys() - inputs.keys()):
-        raise DaylakeError(f"its header gives a window for {unread[0]}, which its SQL does not read")
+        raise DaylakeError(
+            f"its header gives a window for {unread[0]}, which its SQL does not read as a table. "
+            f"The tables that it reads, through views too, are: {', '.join(inputs) or 'none'}"
+        )
     varies = model.inspect(engine)
     whole = tuple(map(Input.whole, inputs))
     table = Table(
@@ -79,6 +82,7 @@ def declare_sql_model(
         model_file=model.file,
         recomputed="daily" if varies else None,
         timezone=timezone,
+        is_view=is_view,
     )
     if not all(source.columns for source in inputs.values()):
         return replace(
@@ -88,6 +92,9 @@ def declare_sql_model(
             files_by="month",
         )
     columns = model.describe(engine)
+    if is_view:
+        has_times = varies or any("timestamp" in column.type for column in columns)
+        table = replace(table, uses_zone=has_times or has_instants(render(model.sql, {}), engine.fetch))
     day = _find_day(columns, day)
     key = tuple(find_column(columns, part, "key").name for part in split_names(header.get("key")))
     is_summary = bool(model.query.find(exp.Group, exp.Distinct))
