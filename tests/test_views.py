@@ -82,6 +82,16 @@ def test_the_names_in_a_view_keep_their_meaning_in_a_reader(lake):
     assert lake.rows("select odd, label from m.r order by day") == [(3, "m.v"), (5, "m.v")]
 
 
+def test_a_step_of_one_name_in_the_view_and_its_reader_is_proved_apart(lake):
+    lake.write("models/m/v.sql", "-- kind: view\nwith s as (select day + 2 as day, v from m.t) from s")
+    lake.write("models/m/r.sql", "with s as (select day + 1 as day, v from m.v) from s union all from m.v")
+    shadowed = "with s as (select day + 9 as day from m.t) from (with s as (from s) from s)"
+    lake.write("models/m/unclear.sql", shadowed)
+    lake.ok("run")
+    tables = lake.project.graph.tables
+    assert tables["m.r"].inputs[0].describe() == "before=3" and tables["m.unclear"].is_whole
+
+
 @pytest.mark.parametrize("kind", ["table", "view"])
 def test_a_view_with_times_runs_only_in_its_own_zone(lake, kind):
     lake.set(stocks__source="prices", stocks__timezone="Asia/Tokyo")
@@ -155,6 +165,7 @@ def test_new_columns_wait_for_a_view_that_they_would_break(lake):
     assert "keeps its old columns" in lake.fails("run")
 
 
+@pytest.mark.slow
 def test_the_ui_shows_a_view_between_its_input_and_its_reader(lake):
     lake.write("models/m/r.sql", "select day, w from m.v")
     lake.ok("run")

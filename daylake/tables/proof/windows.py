@@ -34,7 +34,8 @@ class _Need(NamedTuple):
 
 
 def prove_windows(query: exp.Expr, table: Table, inputs: Mapping[str, Table]) -> dict[str, Input]:
-    """Return the windows that are proved for a table with a day. Its query is qualified."""
+    """Return the windows that are proved for a table with a day. Its query is qualified, and is changed."""
+    _number_steps(query)
     named = {step.alias: step.this for step in query.find_all(exp.CTE)}
     if not _has_clear_names(query, named):
         return {}
@@ -70,6 +71,23 @@ def choose_window(proved: Input, declared: Input | None) -> Input:
     )
     needed = needed if given.month else needed.in_days
     return proved if given.low <= needed.low and needed.high <= given.high else declared
+
+
+def _number_steps(query: exp.Expr) -> None:
+    """Give each step a name of its own, innermost first, since a view and its reader may use the same ones.
+
+    It stops at a step whose name is read before its end, where the name may mean an outer step.
+    """
+    for number, clause in enumerate(reversed(list(query.find_all(exp.With)))):
+        for place, step in enumerate(clause.expressions):
+            if any(_list_uses(early, step.alias) for early in clause.expressions[: place + 1]):
+                return
+            for named in [*_list_uses(clause.parent or clause, step.alias), step.args["alias"]]:
+                named.set("this", exp.to_identifier(f"{named.name}\0{number}"))
+
+
+def _list_uses(node: exp.Expr, name: str) -> list[exp.Table]:
+    return [table for table in node.find_all(exp.Table) if not table.db and table.name == name]
 
 
 def _has_clear_names(query: exp.Expr, named: steps.Steps) -> bool:
