@@ -28,8 +28,9 @@ def test_a_check_holds_back_only_the_bad_days_and_null_passes(lake):
 def test_a_new_check_covers_the_days_that_were_built(lake):
     lake.write("models/m/o.sql", "from m.t")
     lake.ok("run")
-    lake.write("models/m/o.sql", "-- check: v > 0\nfrom m.t")
-    assert "v > 0" in lake.fails("run")
+    lake.write("daylake.toml", "vars.floor = 0")
+    lake.write("models/m/o.sql", "-- check: v > $floor\nfrom m.t")
+    assert "2024-01-02" in lake.fails("run")
 
 
 def test_a_reference_is_checked_again_when_the_other_table_changes(lake):

@@ -126,7 +126,7 @@ def read_is_view(header: Header) -> bool:
 def may_be_view(file: Path) -> bool:
     """Return whether a model's file calls it a view, whatever its encoding and even if it is broken."""
     text = file.read_bytes().replace(b"\0", b"") if file.is_file() else b""
-    return bool(re.search(rb"(?i)[-*\s]kind\s*:\s*view\b", text))
+    return bool(re.search(rb"(?i)[-*\s]kind\s*:\s*(view\b|\$)", text))
 
 
 def find_line(sql: str, word: str, value: str) -> int:
