@@ -26,7 +26,9 @@ def describe_failure(error: BaseException, function: Callable[..., Any], is_pers
     start = type(error).__name__ + (f" on line {lines[-1]}" if lines else "")
     if is_personal:
         return f"{start}; its text may quote a personal value, and is left out"
-    is_harmless = isinstance(error, DaylakeError) or (isinstance(error, _NAMING) and "://" not in str(error))
+    if isinstance(error, DaylakeError):
+        return str(error)
+    is_harmless = isinstance(error, _NAMING) and "://" not in str(error)
     return f"{start}: {error if is_harmless else redact(str(error))}".removesuffix(": ")
 
 
