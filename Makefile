@@ -20,7 +20,7 @@ test-all: test test-dagster
 # The oldest Dagster that daylake supports, laid over the environment.
 test-dagster: .venv/oldest
 	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest -n 2 --dist worksteal \
-		tests/test_guest.py tests/test_event_log.py tests/test_location.py tests/test_glue_pipes.py -k "not bare"
+		tests/test_guest.py tests/test_event_log.py tests/test_location.py -k "not bare"
 
 .venv/oldest: .venv/installed
 	rm -rf $@

@@ -31,11 +31,11 @@ from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE, ROOT
 
+pytestmark = pytest.mark.slow
+
 RANGE = ("run", "stocks", "--from", "2021-01-10", "--to", "2021-02-03")
 MODEL = """
 import daylake
-
-pytestmark = pytest.mark.slow
 
 @daylake.table(key=["ticker"], inputs={{"prices": "stocks.gold"}})
 def tickers(prices):
