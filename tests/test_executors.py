@@ -70,7 +70,9 @@ def test_own_files_are_replaced_widened_and_forgotten_on_executors(lake, jobs):
     put_frame("c.parquet", day=[date(2024, 3, 1)], n=[0.5], note=["new"])
     assert lake.build("mine") == [] and not list_fetched("landed_items")
     assert lake.rows("select n, note from mine.items order by day") == [(5, None), (3, None), (0.5, "new")]
-    assert lake.rows("select file, line, reason from mine.rejected") == [("b.parquet", 2, "has no day")]
+    assert lake.rows("select file, line, reason from mine.rejected") == [
+        ("s3://lake/in/b.parquet", 2, "has no day")
+    ]
     lake.ok("forget", "mine", "--file", "b.parquet")
     assert lake.one("select sum(n) from mine.items") == 5.5
 

@@ -144,7 +144,7 @@ def serve(lake, *command, cwd=None):
     finally:
         process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(120)
+            process.wait(30)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         if sys.exc_info()[0]:
