@@ -24,6 +24,8 @@ from tests.support.prices import JANUARY
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT
 
+pytestmark = pytest.mark.slow
+
 RUNS = ["00000000-0000-4000-8000-000000000001", "00000000-0000-4000-8000-000000000002"]
 SILVER = dg.AssetKey(["stocks", "silver"])
 STOCK = "telemetry: {enabled: false}\npython_logs: {python_log_level: INFO}\n"
@@ -90,7 +92,6 @@ def test_it_stores_the_same_rows_as_the_stock_class(lake, outcome):
         assert found[table] == expected[table], table
 
 
-@pytest.mark.slow
 def test_several_processes_write_at_once_under_a_live_daemon_and_stock_dagster_reads_it(lake):
     home = find_dagster_home(lake.project)
     os.environ.update(DAGSTER_HOME=str(home), PYTHONPATH=str(ROOT))

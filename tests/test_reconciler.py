@@ -19,6 +19,8 @@ from tests.support.site import Event, at, use_site
 from tests.support.webserver import serve, wait_for
 from tests.test_guest import THEIRS
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_DAGSTER = """
 import sys
 from daylake.cli.main import main
@@ -56,14 +58,12 @@ def list_red(instance, name):
     return sorted(day for day, status in found.items() if status and status.name == "FAILED")
 
 
-@pytest.mark.slow
 def test_the_command_imports_no_dagster_for_any_pipeline(lake):
     lake.execute("python", "-c", WITHOUT_DAGSTER, "run", "--sample")
     assert lake.ok("query", "--sample", "from reports.hotel_daily limit 1").out.count("2017-12")
     assert not list(lake.home.rglob("dagster"))
 
 
-@pytest.mark.slow
 def test_erase_forget_and_upkeep_import_no_dagster_where_there_is_no_instance(lake):
     use_site(lake, [Event(at("03-01 10:00"), "v", "u1")])
     lake.set(stocks__source=lake.write("in/A.csv", JANUARY).parent)
@@ -185,7 +185,6 @@ def test_history_takes_under_two_kilobytes_for_each_table_and_day(lake, is_run):
     assert 500 < (measure() - before) / (3 * 1826) < 2000
 
 
-@pytest.mark.slow
 def test_under_a_real_daemon_the_commands_work_shows_and_wakes_a_users_asset_for_the_changed_days(lake):
     lake.write("theirs.py", THEIRS)
     lake.write("daylake.toml", 'stocks = { source = "A.csv", end = 2021-01-06 }')

@@ -19,6 +19,8 @@ from tests.support.site import TOTALS, Booking, Event, at, read_tables, referenc
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT, days
 
+pytestmark = pytest.mark.slow
+
 TOKYO = ZoneInfo("Asia/Tokyo")
 
 
@@ -89,7 +91,6 @@ def failing_commit(after):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.slow
 def test_after_any_changes_partial_runs_and_failures_the_planner_settles_on_the_right_tables(lake, seed):
     chance = random.Random(seed)
     world = World(lake, chance)
@@ -140,7 +141,6 @@ def test_a_dry_run_and_status_see_a_source_change_and_commit_nothing(lake):
     ],
     ids=["audit", "error"],
 )
-@pytest.mark.slow
 def test_a_day_that_fails_holds_up_no_other_and_is_built_once_mended(lake, monkeypatch, broken):
     use_site(lake, [Event(at(f"03-{day:02} 10:00"), "v") for day in range(1, 21)])
     with monkeypatch.context() as patch:
@@ -178,7 +178,6 @@ def test_the_schedule_alone_takes_in_new_and_late_data(lake):
     assert [row[1:3] for row in lake.rows(GOLD)] == [("2021-01-04", 99), ("2021-02-01", 9), ("2021-06-01", 1)]
 
 
-@pytest.mark.slow
 def test_the_sensor_sees_a_change_and_a_deletion_on_a_database_server(lake, postgres):
     bookings = [Booking(name, "u1", at(f"03-0{day} 10:00")) for day, name in enumerate("ab", 1)]
     lake.set(ikyu__database=postgres, ikyu__logs="none", ikyu__end="2021-03-31")
@@ -271,7 +270,6 @@ def test_a_new_instance_learns_the_built_days_and_never_the_samples(lake):
     assert (len(Daemon(lake).days("stocks.gold")), len(sample.days("stocks.gold"))) == (3, 362)
 
 
-@pytest.mark.slow
 def test_the_real_daemon_follows_late_logs_and_old_cancellations_with_nobodys_help(lake):
     events = [
         Event(at("03-01 23:40"), "v", "u1"),

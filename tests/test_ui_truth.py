@@ -18,6 +18,8 @@ from tests.support.site import Event, at, use_site
 from tests.support.webserver import FINISHED, serve, wait_for
 from tests.support.workspace import days
 
+pytestmark = pytest.mark.slow
+
 JOB = "monthly_highest_stock_price"
 MODEL = """
 import pathlib, time, daylake
@@ -46,7 +48,6 @@ def compare(lake, server, *flags):
     return ours, theirs
 
 
-@pytest.mark.slow
 def test_after_each_event_the_ui_agrees_with_the_status(lake):
     def agree(step, **expected):
         def agrees():
