@@ -1,3 +1,3 @@
-from daylake.cli.main import run_program
+from daylake.cli.main import main
 
-run_program()
+main()

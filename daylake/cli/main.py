@@ -1,11 +1,8 @@
 """The `daylake` command. Each command imports what it needs, so that `--help` and `query` start fast."""
 
-import atexit
 import io
-import os
 import sqlite3
 import sys
-from contextlib import suppress
 
 import typer
 
@@ -55,23 +52,3 @@ def main() -> None:
     except (DaylakeError, OSError, sqlite3.OperationalError) as error:
         terminal.print_error(str(error))
         sys.exit(1)
-
-
-def run_program() -> None:
-    """`main`, without the fifth of a second in which Python would take apart all that it has imported."""
-    status: list[int] = []
-
-    # Registered first, so it runs after every other exit handler.
-    @atexit.register
-    def leave() -> None:
-        with suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-            if status:
-                os._exit(status[0])
-
-    try:
-        main()
-    except SystemExit as stop:
-        status += [stop.code] if isinstance(stop.code, int) else []
-        raise
