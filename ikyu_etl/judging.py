@@ -1,12 +1,14 @@
 """The parser of an extract's rows, which masks, types and judges them before any reaches the disk."""
 
 import re
+import time
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake import DaylakeError
+from daylake import DaylakeError, Setup
+from daylake.engines import open_duckdb
 from daylake.ingest import (
     EARLIEST_TIME,
     Batch,
@@ -22,6 +24,7 @@ from daylake.ingest import (
     write_text,
 )
 from daylake.tables import identifier, literal, render
+from ikyu_etl.erasure_list import read_erased
 from ikyu_etl.extracts import Extract
 from ikyu_etl.landed import LANDED_USERS
 from ikyu_etl.masking import Masker
@@ -34,21 +37,24 @@ _LINE = "daylake_line"
 class RowJudge:
     """Turns the rows of one extract into those of its landed table, and rejects the bad ones."""
 
-    def __init__(self, extract: Extract, options: IkyuSettings, masker: Masker) -> None:
+    def __init__(self, extract: Extract, setup: Setup, options: IkyuSettings, masker: Masker) -> None:
         self.extract, self.landed, self.options, self.masker = extract, extract.landed, options, masker
-        self.has_seen_future = False
+        self.store, self.memory_mb = setup.store, setup.settings.memory_mb
 
-    def parse(self, connection: duckdb.DuckDBPyConnection, rows: pa.Table, first_line: int) -> Batch:
+    def parse(self, rows: pa.Table) -> Batch:
         """Return the valid rows and the rejects. The rows of erased users are neither."""
-        columns = self._select_texts(rows) | {_LINE: pa.arange(first_line, first_line + len(rows))}
-        connection.register("batch", self._prepare(connection, columns))
-        judged = connection.sql(self._write_query()).to_arrow_table()
+        self.masker.erased = read_erased(self.store)
+        columns = self._select_texts(rows) | {_LINE: pa.arange(0, len(rows))}
+        # This engine has no folder to spill into, so rows that are not yet judged stay in memory.
+        with open_duckdb(self.memory_mb, None) as engine:
+            engine.connection.register("batch", self._prepare(engine.connection, columns))
+            judged = engine.connection.sql(self._write_query()).to_arrow_table()
         bad, valid = (judged.filter(test(judged["reason"])) for test in (pc.is_valid, pc.is_null))
         rejects = [*map(Reject, bad[_LINE].to_pylist(), bad["reason"].to_pylist())]
-        self.has_seen_future |= any(reason.endswith("future") for _, reason in rejects)
+        again_at = time.time() + 3600 if any(reason.endswith("future") for _, reason in rejects) else None
         names = self.landed.column_names
         typed = pa.record_batch({name: valid[name].combine_chunks() for name in names})
-        return Batch(typed, valid[_LINE].combine_chunks(), rejects)
+        return Batch(typed, valid[_LINE].combine_chunks(), rejects, again_at=again_at)
 
     def _select_texts(self, rows: pa.Table) -> dict[str, pa.Array]:
         extract, rows = self.extract, rows.rename_columns([*map(str.lower, rows.column_names)])

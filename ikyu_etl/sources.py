@@ -3,11 +3,12 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from daylake import DaylakeError, Setup, Source, Table
+from daylake import DaylakeError, Setup, Source, Table, sql_source
 from daylake.ingest import Reader
 from daylake.project import Person
 from daylake.storage import list_old_spellings, lock
@@ -19,6 +20,9 @@ from ikyu_etl.settings import IkyuSettings, Queries
 
 if TYPE_CHECKING:
     from ikyu_etl.masking import Masker
+
+ALL_TIME = {"everything": 1, "start": datetime(1900, 1, 1), "end": datetime(9000, 1, 4)}
+"""The parameters that a user's query may name."""
 
 
 def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
@@ -66,7 +70,8 @@ def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
-    from ikyu_etl.extract_source import ExtractSource
+    from daylake.ingest import DatabaseReader
+    from ikyu_etl.judging import RowJudge
 
     url, masker = options.database_url, _open_masker(setup, options)
     if url is None:
@@ -74,7 +79,20 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
             sample.locate(_generate_sample(setup.store.root))[0],
             options.model_copy(update={"queries": Queries()}),
         )
-    return ExtractSource(extract, url, options, masker)
+    source = sql_source(
+        url,
+        extract.load_query(options.queries),
+        key=extract.landed.key,
+        # SQLite may hold times in several forms, which it cannot compare.
+        cursor=None if url.startswith("sqlite") else "updated_at",
+        trust_cursor=False,
+        parameters=ALL_TIME,
+        parse=RowJudge(extract, setup, options, masker).parse,
+        snapshot="ikyu",
+        timeout_seconds=options.timeout_seconds,
+    )
+    parsing = [options.timezone, sorted(options.statuses.items()), extract.landed.column_names]
+    return DatabaseReader(extract.name, source, repr(parsing), "ikyu.database", owner="log")
 
 
 def _open_logs(setup: Setup, options: IkyuSettings) -> Reader:

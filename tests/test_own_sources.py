@@ -174,3 +174,44 @@ def test_a_database_error_does_not_quote_a_personal_value(lake, postgres):
     declare(lake, f'sql_source("{postgres}", "{query}", personal="name")')
     error = lake.fails("run")
     assert "InvalidTextRepresentation" in error and "Quillfeather" not in error
+
+
+def write_people(lake, *emails):
+    with closing(sqlite3.connect(lake.folder / "shop.db")) as database, database:
+        database.execute("create table people (id integer, email text)")
+        database.executemany("insert into people values (?, ?)", enumerate(emails, 1))
+
+
+MASKED = """
+import daylake
+import pyarrow as pa
+import pyarrow.compute as pc
+
+def keep_domains(rows):
+    is_valid = pc.match_substring(rows["email"], "@").combine_chunks()
+    places = pa.arange(0, len(rows))
+    domains = pc.replace_substring_regex(rows["email"], ".*@", "")
+    kept = pa.record_batch({"id": rows["id"].combine_chunks(), "domain": domains.combine_chunks()})
+    rejects = [daylake.Reject(at, "has no domain") for at in places.filter(pc.invert(is_valid)).to_pylist()]
+    return daylake.Batch(kept.filter(is_valid), places.filter(is_valid), rejects)
+
+query = "select * from people where id > :after"
+people = daylake.sql_source("sqlite:///shop.db", query, parameters={"after": 1}, parse=keep_domains)
+"""
+
+
+def test_a_query_takes_parameters_and_is_masked_before_it_lands(lake):
+    write_people(lake, "a@one.example", "secret@two.example", "nobody", "b@three.example")
+    lake.write("models/m/sources.py", MASKED)
+    lake.ok("run")
+    assert lake.rows("from m.people order by id") == [(2, "two.example"), (4, "three.example")]
+    assert lake.rows("select line, reason from m.rejected") == [(2, "has no domain")]
+    assert not find_leaks(lake.home, ["secret@"])
+
+
+def test_a_query_whose_parse_fails_lands_nothing_and_quotes_no_row(lake):
+    write_people(lake, "a@one.example", "secret@two.example")
+    lake.write("models/m/sources.py", MASKED.replace("places = ", 'places = int(rows["email"][0].as_py()) or '))
+    error = lake.fails("run")
+    assert "parse failed" in error
+    assert "secret" not in error

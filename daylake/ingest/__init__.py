@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.ingest.database import DatabaseSnapshot, open_database
     from daylake.ingest.database_feed import DatabaseReader
     from daylake.ingest.database_values import write_text
     from daylake.ingest.download import download_all, redact_url
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
         name_arrow_type,
     )
     from daylake.ingest.listing import SourceFile, group_by_size, list_files
-    from daylake.ingest.merging import Merger
     from daylake.ingest.parts import Parsed, Part, Writer, write_parts
     from daylake.ingest.rejects import (
         REJECTS,

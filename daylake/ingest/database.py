@@ -15,7 +15,6 @@ from daylake.ingest.listing import SourceFile
 from daylake.services.databases import connect, explain_failure, find_sqlite_file
 
 BATCH_ROWS = 20_000
-TIMEOUT_SECONDS = 900
 _POSTGRES_OUTPUT = (
     "client_encoding = utf8",
     "datestyle = iso",
@@ -113,7 +112,7 @@ class DatabaseSnapshot:
 
 @contextmanager
 def open_database(
-    url: sa.URL, setting: str, seconds: int = TIMEOUT_SECONDS, is_personal: bool = False
+    url: sa.URL, setting: str, seconds: int = 900, is_personal: bool = False
 ) -> Iterator[DatabaseSnapshot]:
     """Open a snapshot of the database. `seconds` limits each wait for the server."""
     if url.drivername == "postgresql+psycopg2":

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from daylake.engines.duckdb import DuckDBEngine
+from daylake.errors import AuditError, DaylakeError
 from daylake.ingest.database import DatabaseSnapshot, open_database, stamp_sqlite
 from daylake.ingest.declarations import PLACES, SqlSource
 from daylake.ingest.feeds import Feed, Reply, dump_cursor, load_cursor
@@ -19,7 +20,7 @@ from daylake.ingest.rejects import require_few_deletions
 from daylake.ingest.sources import Landing, Rejects, Request
 from daylake.services.databases import parse_url
 from daylake.storage.transaction import Transaction
-from daylake.tables.sql import identifier
+from daylake.tables.sql import identifier, literal
 
 PLACE = "database"
 _SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|\+00:00)?)?")
@@ -28,26 +29,27 @@ _SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+(Z|\+00:00)?)?")
 class DatabaseReader:
     """Lands a `sql_source`: all its rows, or with a cursor only those that have changed."""
 
-    parameters: Mapping[str, object] = {}
-    """The values that the query may name as `:name`."""
+    def __init__(self, name: str, source: SqlSource, code: str, setting: str = "", owner: str = "") -> None:
+        """`code` stands for all that the source's `parse` depends on. Errors call the URL `setting`.
 
-    def __init__(self, name: str, source: SqlSource, url: str, setting: str = "", *parsing: str) -> None:
-        """Sources whose URL is from one `setting` share a snapshot. `parsing` is what a parser depends on."""
+        `owner` is the column that tells whose a rejected row is, where that is not `source`.
+        """
         self.name, self.source, self.setting = name, source, setting or f"url of {name}"
-        self.url, self.feed = parse_url(url, self.setting), Feed(source, f"The query of {name}")
-        rules = [str(self.url), source.query, source.typing, source.history, *parsing]
-        self.rules = hashlib.sha256(repr(rules).encode()).hexdigest()[:12]
+        self.url, self.owner = parse_url(source.url, self.setting), owner
+        self.feed = Feed(source, f"The query of {name}", source.parse)
+        rules = [str(self.url), source.query, source.typing, source.history, source.parameters]
+        self.rules = hashlib.sha256(repr([*rules, source.parse and code]).encode()).hexdigest()[:12]
 
-    def open(self) -> AbstractContextManager[DatabaseSnapshot]:
-        """Open a snapshot of the database."""
-        return open_database(self.url, self.setting, is_personal=bool(self.source.personal))
+    def _open(self) -> AbstractContextManager[DatabaseSnapshot]:
+        is_personal = bool(self.source.personal or self.source.parse)
+        return open_database(self.url, self.setting, self.source.timeout_seconds, is_personal)
 
     def probe(self) -> str:
         """Most changes show in the count, or in the cursor or `updated_at`. The schedule finds the rest."""
         declared, query = " ".join([self.rules, *self.source.personal]), self.source.query
         if stamp := stamp_sqlite(self.url, self.setting):
             return f"{declared} {stamp}"
-        with self.open() as database:
+        with self._open() as database:
             if not database.can_narrow(query):
                 return declared
             cursor = self._name_columns(database).get(self.source.cursor or "updated_at")
@@ -58,34 +60,52 @@ class DatabaseReader:
         notes, stamp = transaction.base.ledger.notes, stamp_sqlite(self.url, self.setting)
         merger = Merger(self.name, self.source, transaction, engine, None, request.accepts_deletions)
         is_known = notes.get("rules") == self.rules and not merger.is_outdated
-        reconciles = request.reconciles or request.is_forced
+        is_trusted = self.source.trusts_cursor or request.is_quick
+        reconciles = request.reconciles or request.is_forced or not is_trusted
         if is_known and stamp and stamp == notes["stamp"] and (notes["is_whole"] or not reconciles):
             self.source.require_personal(self.name, transaction.table.column_names)
             return Landing(counts={"rows read": 0})
-        database = request.shared.get((self.url, self.setting), self.open)
+        database = request.shared.get((self.url, self.source.snapshot or self.name), self._open)
         landing = self._update(merger, database, request) if is_known and not reconciles else None
         landing = landing or self._replace(merger, database, request)
-        own = {"rules": self.rules, "origin": self.source.origin, "stamp": stamp}
-        cause = "the database" if transaction.find_changed() else ""
-        return replace(landing, notes={**(landing.notes or {}), **own}, cause=cause)
+        # Rows that were rejected for lying in the future are read again, even if nothing changes.
+        own = {"rules": None if landing.again_at else self.rules, "origin": self.source.origin, "stamp": stamp}
+        landing = replace(landing, notes={**(landing.notes or {}), **own})
+        if not transaction.find_changed():
+            return landing
+        if transaction.table.key:
+            self._require_unique(transaction, engine)
+        return replace(landing, cause=f"the database's {self.name.rpartition('.')[2]}")
 
-    def replace_rejects(self, merger: Merger) -> Rejects:
-        """Return the change that puts a whole reading's rejected rows in place of the earlier ones."""
-        return merger.replace_rejects("true")
+    def _require_unique(self, transaction: Transaction, engine: DuckDBEngine) -> None:
+        try:
+            transaction.audit_whole(engine, {}, {}, None)
+        except AuditError as error:
+            key = ", ".join(transaction.table.key)
+            raise DaylakeError(f"{self.feed.what} has rows with the same {key}. {error}") from None
 
     def _read(
         self, database: DatabaseSnapshot, columns: str = "*", condition: str | None = None, **more: object
     ) -> Generator[pa.Table, None, None]:
-        return database.read(self.name, self.source.query, columns, condition, {**self.parameters, **more})
+        return database.read(self.name, self.source.query, columns, condition, {**self.source.parameters, **more})
 
     def _replace(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing:
         with closing(self._read(database)) as tables:
             reply = self.feed.fetch(merger.pool.here, PLACE, tables)
         keeps_columns = not reply.rows and merger.transaction.base.ledger.notes.get("rules") == self.rules
         self.feed.replace_all(merger, reply, keeps_columns, request.accepts_deletions)
-        merger.reject({PLACE: reply.rejects})
         notes = merger.notes | {"cursor": dump_cursor(reply.highest), "rows": reply.count, "is_whole": True}
-        return Landing(notes, self.replace_rejects(merger), counts={"rows read": reply.count})
+        rejects = self._replace_rejects(merger, reply)
+        return Landing(notes, rejects, counts={"rows read": reply.count}, again_at=reply.again_at)
+
+    def _replace_rejects(self, merger: Merger, reply: Reply) -> Rejects:
+        merger.reject({PLACE: reply.rejects})
+        if not self.owner:
+            return merger.replace_rejects("true")
+        # These reasons name their rows, and so give an order that does not vary as a query's may.
+        place = literal(f"{PLACE}:{self.name}")
+        columns = f"{place} as file, {place} as {self.owner}, row_number() over (order by reason) as line"
+        return Rejects(f"{self.owner} <> {place}", f"select {columns}, reason from {merger.bind_rejects()}")
 
     def _update(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing | None:
         """Stage the rows at or past the cursor, and the deletions. None if these do not explain the count."""

@@ -18,6 +18,8 @@ from daylake.tables.types import check_declared
 FILE, LINE, READ, GONE = "daylake_file", "daylake_line", "daylake_read", "daylake_gone"
 PLACES = {FILE: "string", LINE: "long", READ: "timestamp", GONE: "timestamp"}
 """The columns of a landed table that say where a row came from, and for a history when it came and went."""
+STANDS = f"{GONE} is null"
+"""The condition that a row of a history has not been replaced."""
 Names = Sequence[str] | str
 
 
@@ -82,6 +84,11 @@ class SqlSource(OwnSource):
 
     url: str
     query: str
+    parameters: Mapping[str, object]
+    parse: Callable[..., Any] | None
+    trusts_cursor: bool
+    snapshot: str
+    timeout_seconds: int
 
     def __repr__(self) -> str:
         return f"SqlSource({self.query!r})"
@@ -169,15 +176,23 @@ def sql_source(
     cursor: str | None = None,
     latest: str | None = None,
     history: bool = False,
+    parameters: Mapping[str, object] | None = None,
+    parse: Callable[..., Any] | None = None,
+    trust_cursor: bool = True,
+    snapshot: str = "",
+    timeout_seconds: int = 900,
     personal: Names = (),
     description: str = "",
 ) -> SqlSource:
     """A table of the rows that a query on a SQLAlchemy URL gives now.
 
     With a `cursor`, a run fetches only the rows at or past the highest value that this column has had.
+    Without `trust_cursor` only a sensor does, and any other run reads every row. The query may name
+    `parameters` as `:name`. Sources with the same URL and `snapshot` name see the database at one moment.
+    `parse` takes some rows as an Arrow table before they reach the disk, and returns their `Batch`.
     """
     common = _check_common(day, key, types, personal, description, latest, cursor, history)
-    return SqlSource(*common, str(url), query)
+    return SqlSource(*common, str(url), query, parameters or {}, parse, trust_cursor, snapshot, timeout_seconds)
 
 
 def source(

@@ -1,7 +1,10 @@
 """Erasing a person from the rows of a user's source that only daylake still has."""
 
+from dataclasses import replace
+
 from daylake.engines.duckdb import open_duckdb
-from daylake.ingest.declarations import GONE, FunctionSource, OwnSource
+from daylake.ingest.declarations import GONE, STANDS, FunctionSource, OwnSource
+from daylake.ingest.merging import Merger
 from daylake.ingest.state import Scrub
 from daylake.storage.store import Store
 from daylake.storage.transaction import open_transaction
@@ -29,13 +32,11 @@ def erase_versions(store: Store, source: OwnSource, landed: Table, person: str, 
         theirs = " or ".join(f"{identifier(name)}::varchar = {literal(person)}" for name in source.personal)
         key = ", ".join(map(identifier, source.key))
         goes = f"({key}) in (select {key} from landed where {theirs})"
-        goes += "" if is_only_copy else f" and {GONE} is not null"
+        goes += "" if is_only_copy else f" and not {STANDS}"
         ((count,),) = engine.fetch(f"select count(*) from landed where {goes}")
         if count:
             store.write_state(landed.name, Scrub())
             transaction.stage(engine, f"from landed where not ({goes})", None)
-            current = f"filter ({GONE} is null)" if GONE in names else ""
-            counts = f"select count(*) {current}, count(distinct ({key})) {current} from staged"
-            notes["current"], notes["standing"] = engine.fetch(counts)[0]
-            transaction.publish(notes=notes, cause="a person was erased")
+            merger = Merger(landed.name, replace(source, history=False), transaction, engine)
+            transaction.publish(notes=notes | merger.count_standing(), cause="a person was erased")
         return int(count)

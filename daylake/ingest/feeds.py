@@ -1,7 +1,7 @@
 """What databases and functions have in common: a reply of rows, and a cursor that says how far they went."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,7 +18,9 @@ from daylake.ingest.formats.values import Spelling
 from daylake.ingest.merging import EVERY_ROW, Merger
 from daylake.ingest.parsers import judge_rows
 from daylake.ingest.parts import Parsed, Writer, spool, write_parts
-from daylake.ingest.rejects import require_few_deletions, require_mostly_valid
+from daylake.ingest.redaction import describe_failure
+from daylake.ingest.rejects import Reject, require_few_deletions, require_mostly_valid
+from daylake.tables.sql import identifier
 
 _KINDS: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
@@ -50,6 +52,7 @@ class Reply(Parsed):
     """The highest value of the cursor among them, as the source gave it."""
     rank: Any = None
     """That value with its column's type, which is what orders it."""
+    again_at: float | None = None
 
     def follow(self, given: pa.ChunkedArray, typed: pa.Array, places: pa.Array) -> None:
         """Raise `highest`. A time in the future does not count, since it would hide every later row."""
@@ -69,8 +72,8 @@ class Feed:
     source: OwnSource
     what: str
     """How messages name it, such as `The query of shop.orders`."""
-    parse: Callable[[pa.Table, int], Batch] | None = None
-    """A pipeline's own typing and judging. It takes some rows and the number of the first."""
+    parse: Callable[[pa.Table], Batch] | None = None
+    """The source's own typing, which counts the rows that it is given from 0."""
 
     @property
     def spelling(self) -> Spelling:
@@ -89,9 +92,10 @@ class Feed:
         return reply
 
     def _parse(self, tables: Iterable[pa.Table], reply: Reply) -> Iterator[Batch]:
-        source, parse = self.source, self.parse or self._type
+        source = self.source
         for table in tables:
-            batch = parse(table, line := reply.count + 1)
+            batch = judge_rows(self._type(table, line := reply.count + 1), source, self.spelling)
+            reply.again_at = reply.again_at or batch.again_at
             if source.cursor:
                 given = table.column(name_keys(table.column_names, source.types).index(source.cursor))
                 reply.follow(given, batch.rows[source.cursor], pc.subtract(batch.lines, line))
@@ -99,9 +103,17 @@ class Feed:
             yield batch
 
     def _type(self, rows: pa.Table, line: int) -> Batch:
-        return judge_rows(
-            type_table(rows, self.source.types, self.spelling, line), self.source, self.spelling
-        )
+        if not self.parse:
+            return type_table(rows, self.source.types, self.spelling, line)
+        try:
+            batch = self.parse(rows)
+        except DaylakeError:
+            raise
+        except Exception as error:
+            cause = describe_failure(error, self.parse, bool(self.source.personal))
+            raise BadFileError(f"parse failed on it: {cause}") from None
+        rejects = [Reject(place + line, reason) for place, reason in batch.rejects]
+        return replace(batch, lines=pc.add(batch.lines, line), rejects=rejects)
 
     def replace_all(self, merger: Merger, reply: Reply, keeps_columns: bool, accepts_deletions: bool) -> None:
         """Stage the reply as the whole table, unless too many rows would go unasked."""
@@ -114,7 +126,7 @@ class Feed:
             deleted = held - reply.rows
             if key and set(key) <= set(base.stored.column_names):
                 merger.inputs["stored"] = base.files()
-                texts = ", ".join(f'cast("{name}" as varchar)' for name in key)
+                texts = ", ".join(f"cast({identifier(name)} as varchar)" for name in key)
                 current = merger.current if merger.had_history else "true"
                 gone = f"select {texts} from stored where {current} except select {texts} from incoming"
                 deleted = merger.count(f"({gone}) as gone")

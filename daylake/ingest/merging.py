@@ -17,7 +17,7 @@ from daylake.engines.frames import UNKNOWN, describe_schema, unite_columns
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
-from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, OwnSource
+from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, STANDS, OwnSource
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import group_by_size
 from daylake.ingest.parts import Part
@@ -67,14 +67,14 @@ class Merger:
     @property
     def current(self) -> str:
         """The condition that a landed row has not been replaced."""
-        return f"{GONE} is null" if self.keeps_history else "true"
+        return STANDS if self.keeps_history else "true"
 
     def retype(self, spelling: Spelling, replaced: Collection[str] = (), prefix: str = "") -> None:
         """Apply the declaration to the landed rows. Only a history needs those of the `replaced` files."""
         if not self.is_outdated or not self.transaction.base.ledger.rows:
             return
         self.local.bind("stored", self.transaction.base.files())
-        current = f"{GONE} is null" if self.had_history and not self.keeps_history else "true"
+        current = STANDS if self.had_history and not self.keeps_history else "true"
         skipped = () if self.had_history and self.keeps_history else replaced
         rows = f"select * replace ({literal(prefix)} || {FILE} as {FILE}) from stored where {current}"
         rows = f"from ({rows}) where not {is_among(skipped)}"
@@ -125,12 +125,16 @@ class Merger:
             rows = self._select_with_history(leaving, renamed or {}, forgotten)
         transaction.stage(self.engine, rows, days, inputs=self.inputs)
         if self.keeps_history or self.source.latest:
-            self.inputs = {"landed": transaction.files()}
-            current, key = f"landed where {self.current}", ", ".join(map(identifier, self.source.key))
-            self.notes["current"] = standing = self.count(current)
-            if self.source.latest:
-                standing = self.count(f"(select distinct {key} from {current}) as standing")
-            self.notes["standing"] = standing
+            self.notes |= self.count_standing()
+
+    def count_standing(self) -> dict[str, int]:
+        """Return how many of the staged rows have not been replaced, and how many of those stand."""
+        self.inputs = {"landed": self.transaction.files()}
+        current, key = f"landed where {self.current}", ", ".join(map(identifier, self.source.key))
+        standing = count = self.count(current)
+        if self.source.latest:
+            standing = self.count(f"(select distinct {key} from {current}) as standing")
+        return {"current": count, "standing": standing}
 
     def reject(self, rejects: Mapping[str, Any]) -> None:
         """Add rejected rows, by the name of their input."""
@@ -157,7 +161,7 @@ class Merger:
         new = ", ".join(f"incoming.{identifier(name)}" for name in [*names, FILE, LINE])
         return f"""
             with marked as (
-                select *, ({leaving}) and {GONE} is null as daylake_leaves
+                select *, ({leaving}) and {STANDS} as daylake_leaves
                 from earlier where {FILE} <> {literal(forgotten)}
             ),
             known as (select {own}, min({READ}) as {READ} from marked where daylake_leaves group by {own})

@@ -24,6 +24,8 @@ class Batch:
     """By column, the decimal mark or date order that was used. The pieces of a file must agree on these."""
     shortened: frozenset[tuple[str, str]] = frozenset()
     """Each column whose name leaves out its heading's signs, as in `("cost", "cost_euro")`."""
+    again_at: float | None = None
+    """When a row that was rejected for lying in the future may be valid, so that the input is read again."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, FileSource, OwnSource, SqlSource
+from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, STANDS, FileSource, OwnSource, SqlSource
 from daylake.project.models.files import Model
 from daylake.tables.declarations import Column, Input, Table
 from daylake.tables.sql import identifier
@@ -15,7 +15,7 @@ def declare_source_table(name: str, model: Model, declared: OwnSource, landed: T
     """Return the table of the rows that stand."""
     columns = _list_columns(declared, landed)
     selected = ", ".join(identifier(column.name) for column in columns) or "*"
-    rows = _quote(landed) + (f" where {GONE} is null" if GONE in landed.column_names else "")
+    rows = _quote(landed) + (f" where {STANDS}" if GONE in landed.column_names else "")
     if declared.latest in landed.column_names:
         key, latest = ", ".join(map(identifier, declared.key)), identifier(declared.latest)
         order = f"{latest} desc nulls last, {FILE} desc, {LINE} desc"

@@ -38,7 +38,7 @@ def declare_source(
         if isinstance(declared, SqlSource):
             from daylake.ingest.database_feed import DatabaseReader
 
-            return DatabaseReader(name, declared, resolve_path(declared.url, folder))
+            return DatabaseReader(name, replace(declared, url=resolve_path(declared.url, folder)), model.code)
         if isinstance(declared, FunctionSource):
             from daylake.ingest.function_reader import FunctionReader
 
