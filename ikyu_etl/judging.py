@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import cached_property
 
 import duckdb
 import pyarrow as pa
@@ -41,14 +42,18 @@ class RowJudge:
         self.extract, self.landed, self.options, self.masker = extract, extract.landed, options, masker
         self.store, self.memory_mb = setup.store, setup.settings.memory_mb
 
+    @cached_property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        """It has no folder to spill into, so rows that are not yet judged stay in memory."""
+        self._opened = open_duckdb(self.memory_mb, None)
+        return self._opened.__enter__().connection
+
     def parse(self, rows: pa.Table) -> Batch:
         """Return the valid rows and the rejects. The rows of erased users are neither."""
         self.masker.erased = read_erased(self.store)
         columns = self._select_texts(rows) | {_LINE: pa.arange(0, len(rows))}
-        # This engine has no folder to spill into, so rows that are not yet judged stay in memory.
-        with open_duckdb(self.memory_mb, None) as engine:
-            engine.connection.register("batch", self._prepare(engine.connection, columns))
-            judged = engine.connection.sql(self._write_query()).to_arrow_table()
+        self._connection.register("batch", self._prepare(self._connection, columns))
+        judged = self._connection.sql(self._write_query()).to_arrow_table()
         bad, valid = (judged.filter(test(judged["reason"])) for test in (pc.is_valid, pc.is_null))
         rejects = [*map(Reject, bad[_LINE].to_pylist(), bad["reason"].to_pylist())]
         again_at = time.time() + 3600 if any(reason.endswith("future") for _, reason in rejects) else None

@@ -5,9 +5,10 @@ import random
 import pytest
 from pyarrow.parquet import ParquetFile
 
+from daylake.engines import pool
 from daylake.ingest import ingestion, tracker
 from daylake.project import landing
-from ikyu_etl.logs import briefs, events, lines
+from ikyu_etl.logs import briefs, events, inspection, lines
 from tests.support.release import unpack_release
 from tests.support.site import KEY, Event, at, key
 from tests.support.workspace import PATIENCE
@@ -276,6 +277,16 @@ def test_a_large_log_is_parsed_in_pieces_that_keep_its_line_numbers(lake, logs, 
     text = "".join(Event(at("03-01 10:00"), "v", path=f"/{n}").line() for n in range(1, 61))
     assert logs("line, page", log=text) == [(n, f"/{n}") for n in range(1, 61)]
     assert len(lake.snapshot("ikyu.landed_events").files().paths) > 2
+
+
+def test_worker_processes_land_what_threads_do(lake, logs, monkeypatch):
+    monkeypatch.setattr(briefs, "TASK_BYTES", 100)
+    monkeypatch.setattr(pool, "PROCESS_BYTES", 1)
+    monkeypatch.setattr(pool, "ThreadPoolExecutor", None)
+    monkeypatch.setattr(inspection, "share_out", lambda changes, size: [changes])
+    monkeypatch.setattr(pool.Pool, "open", lambda *given: pool.Pool(pool.Task.here(*given), workers=2))
+    assert logs(one=A + "{broken\n" + B, two=C + D, three=E) == "abcde"
+    assert lake.rows("select file, line from ikyu.rejected") == [("one", 2)]
 
 
 def send(event_id, time, page):

@@ -211,7 +211,9 @@ def test_a_query_takes_parameters_and_is_masked_before_it_lands(lake):
 
 def test_a_query_whose_parse_fails_lands_nothing_and_quotes_no_row(lake):
     write_people(lake, "a@one.example", "secret@two.example")
-    lake.write("models/m/sources.py", MASKED.replace("places = ", 'places = int(rows["email"][0].as_py()) or '))
+    lake.write(
+        "models/m/sources.py", MASKED.replace("places = ", 'places = int(rows["email"][0].as_py()) or ')
+    )
     error = lake.fails("run")
     assert "parse failed" in error
     assert "secret" not in error

@@ -1,15 +1,18 @@
-"""The one way to spread work: over this host's cores, or over a cluster's executors."""
+"""The one way to spread work: over threads, over worker processes, or over a cluster's executors."""
 
 import os
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from daylake.engines.tasks import Task
+from daylake.errors import TransientError
 from daylake.storage.staging import Cluster
 from daylake.storage.store import Store
 from daylake.storage.transaction import Transaction
@@ -17,6 +20,8 @@ from daylake.storage.transaction import Transaction
 T = TypeVar("T")
 R = TypeVar("R")
 WORKERS = min(4, os.cpu_count() or 1)
+PROCESS_BYTES = 500_000_000
+"""Less work than this stays on threads, since each worker process takes a second to start."""
 
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
 """Calls a function for each item on other machines, and returns the results in order."""
@@ -38,11 +43,11 @@ class Pool:
         spread = partial(cluster.spread, what=transaction.table.name) if cluster else None
         return cls(Task.here(transaction, cluster), spread)
 
-    def map(self, work: Callable[[Task, T], R], pieces: Sequence[T]) -> list[R]:
-        """Return the result for each piece, in order.
+    def map(self, work: Callable[[Task, T], R], pieces: Sequence[T], size: int = 0) -> list[R]:
+        """Return the result for each piece, in order. `size` is the bytes that the pieces will have parsed.
 
-        On a cluster the function and the pieces are pickled, and a piece may be done twice. So the function
-        must change nothing but its own files.
+        For worker processes and clusters the function and the pieces are pickled, and a cluster may do a
+        piece twice. So the function must change nothing but its own files.
         """
         if self.spread and pieces:
             return list(
@@ -50,8 +55,36 @@ class Pool:
             )
         if min(self.workers, len(pieces)) < 2:
             return [work(self.here, piece) for piece in pieces]
+        if size >= PROCESS_BYTES:
+            return self._map_on_processes(work, pieces)
         with ThreadPoolExecutor(self.workers) as threads:
             return list(threads.map(partial(work, self.here), pieces))
+
+    def _map_on_processes(self, work: Callable[[Task, T], R], pieces: Sequence[T]) -> list[R]:
+        # Unlike the standard library's workers, these do not run the user's main script again.
+        import loky
+
+        store = Store(self.here.store.root, self.here.store.url)
+        processes = loky.ProcessPoolExecutor(
+            self.workers, initializer=end_with_parent, initargs=[os.getpid()]
+        )
+        try:
+            return list(processes.map(partial(work, replace(self.here, store=store)), pieces))
+        except loky.BrokenProcessPool:
+            raise TransientError("A worker process died, perhaps for lack of memory.") from None
+        finally:
+            processes.shutdown(kill_workers=True)
+
+
+def end_with_parent(parent: int) -> None:
+    """In a worker process, start a thread that ends it once the process that started it has gone."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run_elsewhere(url: str, outbox: str | None, work: Callable[[Task, T], R], piece: T) -> R:

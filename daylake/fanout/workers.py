@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import sys
-import threading
 import time
 import traceback
 from collections import deque
@@ -17,6 +16,7 @@ from queue import SimpleQueue
 import cloudpickle
 import pebble
 
+from daylake.engines.pool import end_with_parent
 from daylake.fanout import values
 from daylake.fanout.declaration import FanOut, Item, Step
 from daylake.fanout.store import Entry, FanOutStore
@@ -41,15 +41,9 @@ class _Worker:
 _worker: _Worker | Fault
 
 
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _start(path: Path, code: str, steps: bytes, output: Path) -> None:
+def _start(parent: int, path: Path, code: str, steps: bytes, output: Path) -> None:
     global _worker
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent(parent)
     try:
         functions = cloudpickle.loads(steps)
         _worker = _Worker(FanOutStore(path, code, len(functions)), functions, output)
@@ -90,7 +84,7 @@ def run_ids(
     if not entries:
         return
     workers = min(fan.workers, len(entries))
-    arguments = [store.path, store.code, _pack(fan.steps), fan.home / fan.name]
+    arguments = [os.getpid(), store.path, store.code, _pack(fan.steps), fan.home / fan.name]
     # Forking is unsafe here: the engines and gRPC have threads running.
     pool = pebble.ProcessPool(
         workers, initializer=_start, initargs=arguments, context=multiprocessing.get_context("spawn")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from daylake.ingest.driver import PIECE_BYTES, Driver
     from daylake.ingest.formats.casts import cast_all
     from daylake.ingest.formats.cells import Cells, Misfit, read_cells
-    from daylake.ingest.formats.contract import Batch, Input
+    from daylake.ingest.formats.contract import Batch, Input, Stretch
     from daylake.ingest.formats.dates import choose_order, find_unordered, parse_dates
     from daylake.ingest.formats.headers import Synonyms, name_headings, normalize, to_snake_case
     from daylake.ingest.formats.ids import clean_ids

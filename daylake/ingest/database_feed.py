@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
@@ -69,7 +69,11 @@ class DatabaseReader:
         landing = self._update(merger, database, request) if is_known and not reconciles else None
         landing = landing or self._replace(merger, database, request)
         # Rows that were rejected for lying in the future are read again, even if nothing changes.
-        own = {"rules": None if landing.again_at else self.rules, "origin": self.source.origin, "stamp": stamp}
+        own = {
+            "rules": None if landing.again_at else self.rules,
+            "origin": self.source.origin,
+            "stamp": stamp,
+        }
         landing = replace(landing, notes={**(landing.notes or {}), **own})
         if not transaction.find_changed():
             return landing
@@ -87,7 +91,9 @@ class DatabaseReader:
     def _read(
         self, database: DatabaseSnapshot, columns: str = "*", condition: str | None = None, **more: object
     ) -> Generator[pa.Table, None, None]:
-        return database.read(self.name, self.source.query, columns, condition, {**self.source.parameters, **more})
+        return database.read(
+            self.name, self.source.query, columns, condition, {**self.source.parameters, **more}
+        )
 
     def _replace(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing:
         with closing(self._read(database)) as tables:

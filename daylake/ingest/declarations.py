@@ -192,7 +192,9 @@ def sql_source(
     `parse` takes some rows as an Arrow table before they reach the disk, and returns their `Batch`.
     """
     common = _check_common(day, key, types, personal, description, latest, cursor, history)
-    return SqlSource(*common, str(url), query, parameters or {}, parse, trust_cursor, snapshot, timeout_seconds)
+    return SqlSource(
+        *common, str(url), query, parameters or {}, parse, trust_cursor, snapshot, timeout_seconds
+    )
 
 
 def source(

@@ -9,7 +9,7 @@ from uuid import uuid4
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
-from daylake.ingest.formats.contract import Batch, Input, Parser
+from daylake.ingest.formats.contract import Batch, Input, Parser, Stretch
 from daylake.ingest.formats.pieces import Piece, copy_piece, plan_pieces
 from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
@@ -18,9 +18,10 @@ from daylake.ingest.rejects import require_mostly_valid
 from daylake.ingest.tracker import Change, Tracker
 
 PIECE_BYTES, SMALL_BYTES = 128_000_000, 1_500_000
+STRETCH_TASK_BYTES = 16_000_000
 UNREADABLE = (BadFileError, PermissionError, FileNotFoundError)
 
-Extent = tuple[SourceFile, Piece | None]
+Extent = tuple[SourceFile, Piece | Stretch | None]
 """One piece of a file, or all of it."""
 Outcome = Parsed | str
 """What was read, or why it was refused."""
@@ -74,6 +75,11 @@ class Driver:
             read[change] = outcome
         return read
 
+    def append(self, pool: Pool, stretches: Sequence[tuple[SourceFile, Stretch]]) -> list[Outcome]:
+        """Return each stretch's outcome. Tasks are smaller where there would be too few for all cores."""
+        total = sum(map(_measure, stretches))
+        return self._spread(pool, stretches, min(self.piece_bytes, max(STRETCH_TASK_BYTES, total // 8)))
+
     def read(
         self, pool: Pool, files: Sequence[SourceFile], list_again: Callable[[], Iterable[SourceFile]] = list
     ) -> list[Outcome]:
@@ -112,25 +118,20 @@ class Driver:
                 return pieces or [None]
         return [None]
 
-    def _spread(self, pool: Pool, extents: Sequence[Extent]) -> list[Outcome]:
-        limit = (REMOTE_TASK_BYTES if pool.spread else LOCAL_TASK_BYTES) if self.writer.mixes_files else 0
-        groups = share_out(extents, lambda extent: limit if extent[1] else extent[0].size, limit)
-        return [outcome for group in pool.map(self._read_group, groups) for outcome in group]
+    def _spread(self, pool: Pool, extents: Sequence[Extent], limit: int = 0) -> list[Outcome]:
+        if self.writer.mixes_files and not limit:
+            limit = REMOTE_TASK_BYTES if pool.spread else LOCAL_TASK_BYTES
+        groups = share_out(extents, _measure, limit)
+        size = sum(_measure(one) for one in extents if isinstance(one[1], Stretch))
+        return [outcome for group in pool.map(self._read_group, groups, size) for outcome in group]
 
     def _read_group(self, task: Task, extents: Sequence[Extent]) -> list[Outcome]:
         outcomes, shared, sharers = list[Outcome](), list[Named](), list[Parsed]()
-        ready = self._parse_together(task, [file for file, piece in extents if not piece])
-        for file, piece in extents:
+        ready = self._parse_together(task, extents)
+        for place, (file, piece) in enumerate(extents):
             try:
-                with ExitStack() as stack:
-                    start, batches = 0, ready.get(file.name)
-                    if batches is None:
-                        given = stack.enter_context(_open(task, file, piece))
-                        start, batches = given.layout.header_end if given.layout else 0, self.parse(given)
-                    rest = spool(task, self.writer, file.name, batches, parsed := Parsed(start, start))
-                if not piece:
-                    require_mostly_valid(parsed.rejects, parsed.rows)
-                if piece or not self.writer.mixes_files:
+                parsed, rest = self._read_one(task, file, piece, ready.get(place))
+                if isinstance(piece, Piece) or not self.writer.mixes_files:
                     parsed.parts += self.writer.write(task, rest)
                 else:
                     shared += rest
@@ -142,20 +143,51 @@ class Driver:
             max(sharers, key=lambda one: one.rows > 0).parts += self.writer.write(task, shared)
         return outcomes
 
-    def _parse_together(self, task: Task, files: Sequence[SourceFile]) -> Mapping[str, Iterable[Batch]]:
+    def _read_one(
+        self, task: Task, file: SourceFile, piece: Piece | Stretch | None, ready: Iterable[Batch] | None
+    ) -> tuple[Parsed, list[Named]]:
+        """Return what the extent gives, and its last batches, which are not written yet."""
+        parsed = Parsed(may_be_bad=isinstance(piece, Stretch))
+        if ready is None:
+            with _open(task, file, piece) as given:
+                parsed.header_end = parsed.last_line = given.layout.header_end if given.layout else 0
+                rest = spool(task, self.writer, file.name, self.parse(given), parsed)
+        else:
+            rest = [(file.name, batch) for batch in ready]
+            for _, batch in rest:
+                parsed.add(batch)
+        if not piece:
+            require_mostly_valid(parsed.rejects, parsed.rows)
+        return parsed, rest
+
+    def _parse_together(self, task: Task, extents: Sequence[Extent]) -> dict[int, Iterable[Batch]]:
+        """Return the batches of the small extents, by their places."""
         # Reading each file alone names any fault.
         with ExitStack() as stack, suppress(*UNREADABLE):
-            if self.parse_together and len(small := [f for f in files if f.size < SMALL_BYTES]) > 1:
-                inputs = [stack.enter_context(_open(task, file, None)) for file in small]
-                return self.parse_together(inputs, task.scratch)
+            small = {one[0].name: at for at, one in enumerate(extents) if _measure(one) < SMALL_BYTES}
+            if self.parse_together and len(small) > 1:
+                inputs = [stack.enter_context(_open(task, *extents[at])) for at in small.values()]
+                return {
+                    small[name]: found for name, found in self.parse_together(inputs, task.scratch).items()
+                }
         return {}
 
 
+def _measure(extent: Extent) -> int:
+    """Return its bytes. A piece of a delimited file always counts as a whole task."""
+    file, piece = extent
+    if isinstance(piece, Stretch):
+        return piece.end - piece.start
+    return PIECE_BYTES if piece else file.size
+
+
 @contextmanager
-def _open(task: Task, file: SourceFile, piece: Piece | None) -> Iterator[Input]:
+def _open(task: Task, file: SourceFile, piece: Piece | Stretch | None) -> Iterator[Input]:
     if piece is None:
         with file.borrow() as path:
             yield Input(file.name, path)
+    elif isinstance(piece, Stretch):
+        yield Input(file.name, file.fetch_part(piece.start, piece.end), context=piece.context)
     else:
         with file.open() as stream:
             layout = copy_piece(stream, piece, path := task.scratch / uuid4().hex)

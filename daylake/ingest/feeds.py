@@ -52,7 +52,6 @@ class Reply(Parsed):
     """The highest value of the cursor among them, as the source gave it."""
     rank: Any = None
     """That value with its column's type, which is what orders it."""
-    again_at: float | None = None
 
     def follow(self, given: pa.ChunkedArray, typed: pa.Array, places: pa.Array) -> None:
         """Raise `highest`. A time in the future does not count, since it would hide every later row."""
@@ -82,7 +81,7 @@ class Feed:
 
     def fetch(self, task: Task, name: str, tables: Iterable[pa.Table], may_be_bad: bool = False) -> Reply:
         """Take in the whole reply. Nothing is staged, so a failure part way loses nothing."""
-        reply = Reply()
+        reply = Reply(may_be_bad=may_be_bad)
         try:
             reply.parts += write_parts(task, spool(task, Writer(), name, self._parse(tables, reply), reply))
             if not may_be_bad:
@@ -95,7 +94,6 @@ class Feed:
         source = self.source
         for table in tables:
             batch = judge_rows(self._type(table, line := reply.count + 1), source, self.spelling)
-            reply.again_at = reply.again_at or batch.again_at
             if source.cursor:
                 given = table.column(name_keys(table.column_names, source.types).index(source.cursor))
                 reply.follow(given, batch.rows[source.cursor], pc.subtract(batch.lines, line))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -33,6 +33,8 @@ class Part(NamedTuple):
     """The partition that the rows belong to, if the writer sorts them into partitions."""
     shortened: frozenset[tuple[str, str]] = frozenset()
     """That of its batches."""
+    facts: Sequence[Any] = ()
+    """What a source's own writer says of it."""
 
 
 def write_parts(task: Task, batches: Sequence[Named], repeated: Sequence[str] = ()) -> list[Part]:
@@ -85,6 +87,10 @@ class Parsed:
     """The most by which bad rows can have outnumbered the others, at any point."""
     columns: set[str] = field(default_factory=set)
     readings: Mapping[str, str] = field(default_factory=dict)
+    again_at: float | None = None
+    """The earliest of its batches'."""
+    may_be_bad: bool = False
+    """Whether it is only a part of something, so that its share of bad rows says nothing."""
 
     def add(self, batch: Batch) -> None:
         """Count the batch, and raise if the input has turned out to be mostly bad."""
@@ -97,7 +103,9 @@ class Parsed:
                 setting = "decimal_mark" if reading in (".", ",") else "date_order"
                 raise BadFileError(f"its column {name} is not written in one way throughout; set {setting}")
         self.readings = {**self.readings, **batch.readings}
-        require_mostly_valid(self.rejects, self.rows + SPARE_REJECTS)
+        self.again_at = min(filter(None, [self.again_at, batch.again_at]), default=None)
+        if not self.may_be_bad:
+            require_mostly_valid(self.rejects, self.rows + SPARE_REJECTS)
 
 
 def spool(task: Task, writer: Writer, name: str, batches: Iterable[Batch], parsed: Parsed) -> list[Named]:

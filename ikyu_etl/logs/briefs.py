@@ -25,6 +25,7 @@ class Brief:
     options: IkyuSettings
     half: bytes
     folder: str
+    erased: frozenset[str] = frozenset()
 
     @classmethod
     def write(cls, pool: Pool, options: IkyuSettings, masker: Masker) -> "Brief":
@@ -36,7 +37,9 @@ class Brief:
 
     def open_masker(self) -> Masker:
         """Put the key together again."""
-        return Masker(_combine(self.half, open_folder(self.folder).read("half") or b""))
+        masker = Masker(_combine(self.half, open_folder(self.folder).read("half") or b""))
+        masker.erased = self.erased
+        return masker
 
 
 def _combine(one: bytes, other: bytes) -> bytes:

@@ -1,17 +1,21 @@
 """Turning log lines into masked events and rejections. Raw text lives only in memory."""
 
 import json
+import math
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.ingest import EARLIEST_TIME, clean_ids, find_latest_time, local_days, read_times
+from daylake.ingest import EARLIEST_TIME, Batch, Reject, clean_ids, find_latest_time, local_days, read_times
 from ikyu_etl.landed import LANDED_EVENTS
 from ikyu_etl.logs import kinds, texts
 from ikyu_etl.logs.fields import HEADINGS, find_client, keep_addresses
@@ -27,16 +31,10 @@ FIRST_WEB_YEAR = 1990
 PERSONAL = [column.name for column in LANDED_EVENTS.columns if column.personal]
 
 
-@dataclass(frozen=True)
-class Parsed:
-    """A batch of lines as events and rejects."""
+class Exposed(NamedTuple):
+    """A batch's fact: the keys of the visitors who have shown themselves to be someone who was erased."""
 
-    events: pa.Table
-    """A row for every line, with no day on the rejected ones. `is_zoned` marks times with an offset."""
-    rejects: pa.Table
-    """With `file`, `log`, `line`, `time` and a reason that quotes nothing."""
-    exposed: Collection[str]
-    """The keys of the visitors who have shown themselves to be someone who was erased."""
+    keys: Collection[str]
 
 
 @dataclass(frozen=True)
@@ -67,8 +65,13 @@ def convert(values: pa.DictionaryArray, change: Callable[[pa.Array], pa.Array]) 
     return values if changed.equals(values.dictionary) else changed.dictionary_encode().take(values.indices)
 
 
-def parse(connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, rules: Rules) -> Parsed:
-    """Return the events and rejects. The lines have `text`, `file`, `log`, `line` and `checksum`."""
+def parse(
+    connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, rules: Rules
+) -> dict[str, Batch]:
+    """Return each file's events and rejects. The lines have `text`, `file`, `log`, `line` and `checksum`.
+
+    Among the events' columns, `is_zoned` marks the times that had an offset.
+    """
     if isinstance(form, Delimited):
         lines = form.join(connection, lines)
     zone, earliest = rules.options.timezone, find_earliest_time(rules.options)
@@ -110,14 +113,36 @@ def parse(connection: duckdb.DuckDBPyConnection, lines: pa.Table, form: Format, 
         "has no path": pc.is_null(events["page"]),
     }
     reasons = pc.case_when(pc.make_struct(*faults.values()), *faults)
-    rejects = (
-        lines.select(["file", "log", "line"]).append_column("reason", reasons).append_column("time", instants)
-    )
     theirs = events["visitor_key"].filter(erased.take(fields["user_id"].indices)).drop_null()
-    events = judge(events, masker.find_erased(events["visitor_key"].dictionary))
-    events["day"] = pc.if_else(pc.is_null(reasons), events["day"], pa.scalar(None, pa.date32()))
+    events = judge(events, masker.find_erased(events["visitor_key"].dictionary)) | {"is_zoned": is_zoned}
+    rows = pa.record_batch({name: _join(values) for name, values in events.items()})
     exposed = set(theirs.dictionary_decode().to_pylist())
-    return Parsed(pa.table(events | {"is_zoned": is_zoned}), rejects.filter(pc.is_valid(reasons)), exposed)
+    return _sort_out(rows, _join(lines["file"]), reasons, [Exposed(exposed)] if exposed else [])
+
+
+def _sort_out(
+    rows: pa.RecordBatch, files: pa.Array, reasons: pa.Array, facts: list[Exposed]
+) -> dict[str, Batch]:
+    """Return each file's batch. A file's rows stand together, and those with a reason are rejected."""
+    rejects, again = defaultdict[str, list[Reject]](list), dict[str, float]()
+    is_bad, names = pc.is_valid(reasons), files.dictionary.take(pc.unique(files.indices)).to_pylist()
+    if is_bad.true_count:
+        bad = (one.filter(is_bad).to_pylist() for one in (files, rows["line"], reasons))
+        micros = rows["time"].cast(pa.int64()).filter(is_bad).to_pylist()
+        for file, line, reason, at in zip(*bad, micros, strict=True):
+            rejects[file].append(Reject(line, sys.intern(reason)))
+            if reason == FUTURE:
+                again[file] = min(at / 1e6, again.get(file, math.inf))
+        rows, files = rows.filter(pc.invert(is_bad)), files.filter(pc.invert(is_bad))
+    found = pc.value_counts(files.indices)
+    counts = dict(
+        zip(files.dictionary.take(found.field(0)).to_pylist(), found.field(1).to_pylist(), strict=True)
+    )
+    batches, start = {}, 0
+    for name in names:
+        own, start = rows.slice(start, counts.get(name, 0)), start + counts.get(name, 0)
+        batches[name] = Batch(own, own["line"], rejects[name], again_at=again.get(name), facts=facts)
+    return batches
 
 
 def judge(events: Fields, erased_visitors: pa.Array) -> Fields:

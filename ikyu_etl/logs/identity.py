@@ -25,8 +25,8 @@ class Register:
     def __init__(self, notes: LogNotes, present: Collection[str], load: Callable[[Log], Checksums]) -> None:
         self._notes, self._load, self.logs = notes, load, dict(notes.logs)
         self.files = {name: file.log for name, file in notes.files.items() if name in present}
-        self.ranges: dict[str, tuple[Found, LineRange]] = {}
-        """By log, the file and the lines that are to be read into it."""
+        self.ranges: dict[str, LineRange] = {}
+        """By log, the lines that are to be read into it."""
         self.edited: set[str] = set()
         """The logs of which a known line has changed."""
         self._by_first: dict[str, list[str]] = {}
@@ -50,15 +50,12 @@ class Register:
                 start = 0
             if start is None or log.is_forgotten:
                 continue
-            start = max(
-                min(start, self.ranges[name][1].start) if name in self.ranges else start, log.forgotten
-            )
+            start = max(min(start, self.ranges[name].start) if name in self.ranges else start, log.forgotten)
             if start == log.forgotten:
                 self.logs[name] = log.empty(start)
             position = max((at for at in one.positions if at.line <= start), default=START)
             known = one.known if one.known and one.known[0] >= position.line else None
-            file, size, stop = one.change.file, one.change.record.size, one.log.lines or None
-            self.ranges[name] = (one, LineRange(file, one.shape, name, start, size, position, stop, known))
+            self.ranges[name] = LineRange(one, one.shape, name, start, position, one.log.lines or None, known)
 
     def _is_whole(self, found: Log, log: Log) -> bool:
         return bool(found.lines) and np.array_equal(self._load(found), self._load(log))

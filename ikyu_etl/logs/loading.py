@@ -1,24 +1,26 @@
-"""Parsing new lines on the pool, into Parquet files by day. The host gets counts, and no accepted line."""
+"""Handing new lines to the driver, and writing their events into Parquet files by day."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
 from daylake.engines import Pool, Task
-from ikyu_etl.erasure_list import read_erased
+from daylake.ingest import Batch, Driver, Part, Writer, tabulate_rejects
 from ikyu_etl.landed import LANDED_EVENTS
-from ikyu_etl.logs import briefs, events
+from ikyu_etl.logs import briefs
 from ikyu_etl.logs.checksums import ChecksumFiles
-from ikyu_etl.logs.inspection import Found, record_scans
-from ikyu_etl.logs.ranges import LineRange, Noticed, parse_ranges
+from ikyu_etl.logs.events import Exposed
+from ikyu_etl.logs.inspection import record_scans
+from ikyu_etl.logs.ranges import LineRange, LogParser
 
+T = TypeVar("T")
 log = logging.getLogger("daylake.ikyu")
 
 
@@ -39,61 +41,69 @@ class Tally(NamedTuple):
 class Loaded:
     """What parsing some ranges of lines has given."""
 
-    files: list[tuple[date, str, int]] = field(default_factory=list)
-    """Each file's day, path and number of rows."""
-    tallies: list[Tally] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    """Each has the events of one day, which is its folder."""
     rejects: list[pa.Table] = field(default_factory=list)
-    exposed: list[str] = field(default_factory=list)
-    scanned: list[Found] = field(default_factory=list)
-    """The files that had not been scanned before."""
-    refused: list[tuple[str, str]] = field(default_factory=list)
+    again_at: dict[str, float] = field(default_factory=dict)
+    """By file, the time of its first line from the future."""
+    refused: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[tuple[date, str, int]]:
+        """Each file of events, as its day, path and number of rows."""
+        return [(date.fromisoformat(part.folder), part.path, part.rows) for part in self.parts if part.rows]
+
+    def list_facts(self, kind: type[T]) -> list[T]:
+        """Return the writer's facts of one kind."""
+        return [fact for part in self.parts for fact in part.facts if isinstance(fact, kind)]
 
 
-def load(pool: Pool, brief: briefs.Brief, ranges: Sequence[tuple[Found, LineRange]]) -> Loaded:
-    """Parse the ranges, each of which comes with its file."""
-    pieces = [(one, piece) for one, whole in ranges for piece in whole.cut(one.positions, briefs.TASK_BYTES)]
-    groups = briefs.share_out(pieces, lambda pair: pair[1].end - pair[1].position.offset)
-    loaded = Loaded()
-    for part in pool.map(partial(_load, brief), groups):
-        for name, items in vars(part).items():
-            vars(loaded)[name] += items
+def load(pool: Pool, brief: briefs.Brief, ranges: Iterable[LineRange]) -> Loaded:
+    """Run the logs' parser and writer over the ranges."""
+    parser, loaded = LogParser(brief), Loaded()
+    driver = Driver(parser, Writer(_write, held_bytes=0), None, briefs.TASK_BYTES, parser.parse_together)
+    stretches = [(one.found.change.file, piece) for one in ranges for piece in one.cut(briefs.TASK_BYTES)]
+    for (file, stretch), outcome in zip(stretches, driver.append(pool, stretches), strict=True):
+        if isinstance(outcome, str):
+            loaded.refused[file.name] = outcome
+            continue
+        loaded.parts += outcome.parts
+        if outcome.rejects:
+            rejects = tabulate_rejects(file.name, outcome.rejects)
+            loaded.rejects.append(rejects.append_column("log", pa.repeat(stretch.context.log, len(rejects))))
+        if outcome.again_at:
+            loaded.again_at[file.name] = min(outcome.again_at, loaded.again_at.get(file.name, math.inf))
     return loaded
 
 
-def _load(brief: briefs.Brief, task: Task, pieces: Sequence[tuple[Found, LineRange]]) -> Loaded:
-    masker, loaded, noticed = brief.open_masker(), Loaded(), Noticed()
-    masker.erased = read_erased(task.store)
-    for parsed in parse_ranges([piece for _, piece in pieces], events.Rules(masker, brief.options), noticed):
-        loaded.rejects.append(parsed.rejects)
-        loaded.exposed += parsed.exposed
-        _write(task, parsed.events, loaded)
-        log.info("ikyu: reading %s", pieces[0][0].name)
-    scans = [(one, None, noticed.scans[one.name]) for one, _ in pieces if one.name in noticed.scans]
-    loaded.scanned, loaded.refused = (
-        record_scans(scans, ChecksumFiles(task.store)),
-        [*noticed.refused.items()],
+def _write(task: Task, batches: Sequence[tuple[str, Batch]]) -> list[Part]:
+    """Write the events into a file for each day. A first part, with no file, has all other facts."""
+    facts = [fact for _, batch in batches for fact in batch.facts]
+    scans = [(fact[0], None, fact[1]) for fact in facts if not isinstance(fact, Exposed)]
+    exposed = [fact for fact in facts if isinstance(fact, Exposed)]
+    parts = [Part("", pa.schema([]), 0, facts=[*exposed, *record_scans(scans, ChecksumFiles(task.store))])]
+    if found := [pa.table(batch.rows) for _, batch in batches if len(batch.rows)]:
+        log.info("ikyu: reading %s", batches[0][0])
+        events, start = pa.concat_tables(found).combine_chunks(), 0
+        days = pc.value_counts(events["day"]).to_pylist()
+        events = events.take(pc.sort_indices(events["day"])) if len(days) > 1 else events
+        for day, rows in sorted((one["values"], one["counts"]) for one in days):
+            parts.append(_write_day(task, str(day), events[start : start + rows]))
+            start += rows
+    return parts
+
+
+def _write_day(task: Task, day: str, rows: pa.Table) -> Part:
+    coded = [column.name for column in rows.schema if pa.types.is_dictionary(column.type)]
+    pyarrow.parquet.write_table(
+        pa.table({name: _drop_unused(rows[name].chunk(0)) for name in LANDED_EVENTS.column_names}),
+        path := task.name_file(),
+        compression="zstd" if task.outbox else "snappy",
+        use_dictionary=[*coded, "day", "status"],
+        write_statistics=["day", "time"],
+        store_schema=False,
     )
-    return loaded
-
-
-def _write(task: Task, events: pa.Table, loaded: Loaded) -> None:
-    # Sorting by day brings each day's rows together, and the rejected ones, which have none, to the end.
-    order = pc.sort_indices(events["day"])[: len(events) - events["day"].null_count]
-    events, start = events.combine_chunks().take(order), 0
-    for found in events["day"].value_counts().to_pylist():
-        day, rows, path = found["values"], events[start : start + found["counts"]], task.name_file()
-        coded = [column.name for column in rows.schema if pa.types.is_dictionary(column.type)]
-        pyarrow.parquet.write_table(
-            pa.table({name: _drop_unused(rows[name].chunk(0)) for name in LANDED_EVENTS.column_names}),
-            path,
-            compression="zstd" if task.outbox else "snappy",
-            use_dictionary=[*coded, "day", "status"],
-            write_statistics=["day", "time"],
-            store_schema=False,
-        )
-        loaded.files.append((day, task.keep(path), len(rows)))
-        loaded.tallies += _tally(str(day), rows)
-        start += len(rows)
+    return Part(task.keep(path), pa.schema([]), len(rows), folder=day, facts=_tally(day, rows))
 
 
 def _tally(day: str, rows: pa.Table) -> list[Tally]:

@@ -1,8 +1,10 @@
 """The parser of access logs: ranges of lines go in, and batches of events and rejects come out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,25 +12,25 @@ import pyarrow.compute as pc
 
 from daylake import BadFileError
 from daylake.engines import open_duckdb
-from daylake.ingest import SourceFile
+from daylake.ingest import Batch, Input, Stretch
 from ikyu_etl.logs import events
+from ikyu_etl.logs.briefs import Brief
 from ikyu_etl.logs.formats import Delimited, Format, Shape
-from ikyu_etl.logs.lines import BLOCK_BYTES, START, Position, Scan, read_blocks
+from ikyu_etl.logs.inspection import Found
+from ikyu_etl.logs.lines import START, Position, Scan, read_blocks
 
 PARSER_MB = 1000
-PARSE_BYTES = 32_000_000
+PARSE_BYTES, TOGETHER_BYTES = 32_000_000, 48_000_000
 
 
 @dataclass(frozen=True)
 class LineRange:
     """The lines of one file that are to be read into one log."""
 
-    file: SourceFile
+    found: Found
     shape: Shape
     log: str
     start: int
-    end: int
-    """The offset at which its bytes end."""
     position: Position = START
     """At or before `start`."""
     stop: int | None = None
@@ -36,58 +38,75 @@ class LineRange:
     known: tuple[int, int] | None = None
     """A line's index and checksum, which show that the file is still what was scanned."""
 
-    def cut(self, positions: Sequence[Position], size: int) -> Iterator["LineRange"]:
-        """Yield pieces of about this size. A table stays whole, since its rows may take several lines."""
+    def cut(self, size: int) -> Iterator[Stretch]:
+        """Yield stretches of about this size. A table stays whole, since its rows may take several lines."""
         marks = [self.position]
-        for position in () if isinstance(self.shape.format, Delimited) else positions[:-1]:
+        for position in () if isinstance(self.shape.format, Delimited) else self.found.positions[:-1]:
             if position.offset - marks[-1].offset >= size:
                 marks.append(position)
         for first, following in pairwise(marks):
             known = (following.line - 1, following.checksum)
-            yield replace(self, position=first, stop=following.line, known=known, end=following.offset)
-        yield replace(self, position=marks[-1])
+            piece = replace(self, position=first, stop=following.line, known=known)
+            yield Stretch(first.offset, following.offset, piece)
+        yield Stretch(marks[-1].offset, self.found.change.record.size, replace(self, position=marks[-1]))
 
 
-@dataclass
-class Noticed:
-    """What reading shows of whole files, by their names."""
+@dataclass(frozen=True)
+class LogParser:
+    """Turns inputs into masked events and rejects. The context of each is its `LineRange`."""
 
-    refused: dict[str, str] = field(default_factory=dict)
-    scans: dict[str, Scan] = field(default_factory=dict)
-    """Those of the files that had none."""
+    brief: Brief
 
-
-def parse_ranges(
-    ranges: Sequence[LineRange], rules: events.Rules, noticed: Noticed
-) -> Iterator[events.Parsed]:
-    """Yield the events and the rejects. Small files of one format share a batch, so that they cost little."""
-    by_format: dict[Format, list[LineRange]] = {}
-    for line_range in ranges:
-        by_format.setdefault(line_range.shape.format, []).append(line_range)
-    # This engine sees raw lines, so it has nowhere to spill.
-    with open_duckdb(PARSER_MB, None, threads=1) as engine:
-        for form, group in by_format.items():
-            for parts in _gather(group, noticed):
-                lines = pa.concat_tables(parts)
-                # Copying small parts into one costs less than handing each to the engine.
-                lines = lines.combine_chunks() if len(parts) > 2 * PARSE_BYTES / BLOCK_BYTES else lines
-                yield events.parse(engine.connection, lines, form, rules)
-
-
-def _gather(ranges: Sequence[LineRange], noticed: Noticed) -> Iterator[list[pa.Table]]:
-    parts, size = list[pa.Table](), 0
-    for line_range in ranges:
-        try:
-            for part in _number(line_range, noticed.scans):
+    def __call__(self, given: Input) -> Iterator[Batch]:
+        scan, parts, size = Scan(), list[pa.Table](), 0
+        with self._open() as parse:
+            for part in _number(given, scan):
                 parts.append(part)
                 size += part["text"].nbytes + 100 * len(part)
                 if size >= PARSE_BYTES:
-                    yield parts
+                    yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
                     parts, size = [], 0
-        except (BadFileError, OSError) as error:
-            noticed.refused[line_range.file.name] = str(error)
-    if parts:
-        yield parts
+            if parts:
+                yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
+        yield from _report(given, scan)
+
+    def parse_together(self, inputs: Sequence[Input], scratch: Path) -> dict[str, list[Batch]]:
+        """Parse small files of one format as one, so that they cost little. Packed ones may be large."""
+        found, by_format = dict[str, list[Batch]](), dict[Format, list[pa.Table]]()
+        size = 0
+        for given in inputs:
+            scan, parts = Scan(), list[pa.Table]()
+            with suppress(BadFileError, OSError):
+                for part in _number(given, scan):
+                    if (size := size + part["text"].nbytes) > TOGETHER_BYTES:
+                        break
+                    parts.append(part)
+                else:
+                    by_format.setdefault(given.context.shape.format, []).extend(parts)
+                    found[given.name] = _report(given, scan)
+            if size > TOGETHER_BYTES:
+                break
+        with self._open() as parse:
+            for form, parts in by_format.items():
+                # Copying small parts into one costs less than handing each to the engine.
+                batches = parse(pa.concat_tables(parts).combine_chunks(), form) if parts else {}
+                for name, batch in batches.items():
+                    found[name].insert(0, batch)
+        return found
+
+    @contextmanager
+    def _open(self) -> Iterator[Callable[[pa.Table, Format], dict[str, Batch]]]:
+        rules = events.Rules(self.brief.open_masker(), self.brief.options)
+        # This engine sees raw lines, so it has nowhere to spill.
+        with open_duckdb(PARSER_MB, None, threads=1) as engine:
+            yield lambda lines, form: events.parse(engine.connection, lines, form, rules)
+
+
+def _report(given: Input, scan: Scan) -> list[Batch]:
+    """Return a batch with no rows that hands the scan to the writer, unless the file had one already."""
+    nothing = pa.array([], pa.int64())
+    facts = [(given.context.found, scan)]
+    return [] if given.context.stop else [Batch(pa.record_batch({"line": nothing}), nothing, facts=facts)]
 
 
 def _repeat(text: str, times: int) -> pa.Array:
@@ -96,11 +115,11 @@ def _repeat(text: str, times: int) -> pa.Array:
     )
 
 
-def _number(line_range: LineRange, scans: dict[str, Scan]) -> Iterator[pa.Table]:
-    file, shape, stop, known = line_range.file, line_range.shape, line_range.stop, line_range.known
-    start, seen, end = max(line_range.start, shape.header_lines), Scan(), 0
-    path = file.fetch_part(line_range.position.offset, line_range.end)
-    for block in read_blocks(path, shape, line_range.position):
+def _number(given: Input, seen: Scan) -> Iterator[pa.Table]:
+    line_range: LineRange = given.context
+    shape, stop, known = line_range.shape, line_range.stop, line_range.known
+    start, end = max(line_range.start, shape.header_lines), 0
+    for block in read_blocks(given.path, shape, line_range.position):
         index, end = block.index, block.index + len(block.ends)
         if known and index <= known[0] < end and block.checksums[known[0] - index] == known[1]:
             known = None
@@ -110,7 +129,7 @@ def _number(line_range: LineRange, scans: dict[str, Scan]) -> Iterator[pa.Table]
             lines = pa.table(
                 {
                     "text": block.decode(shape.encoding),
-                    "file": _repeat(file.name, end - index),
+                    "file": _repeat(given.name, end - index),
                     "log": _repeat(line_range.log, end - index),
                     "line": np.arange(index + 1, end + 1),
                     "checksum": block.checksums,
@@ -122,8 +141,6 @@ def _number(line_range: LineRange, scans: dict[str, Scan]) -> Iterator[pa.Table]
             break
     if known or end < (stop or 0):
         raise BadFileError("it changed while it was being read; the next run reads it again")
-    if stop is None:
-        scans[file.name] = seen
 
 
 def _drop_blank(lines: pa.Table, shape: Shape) -> Iterator[pa.Table]:

@@ -13,7 +13,7 @@ from daylake.engines import DuckDBEngine, Pool, Task
 from daylake.storage import PERIOD, Engine, PeriodFiles, StageRequest, Transaction
 from daylake.tables import ALL_DAYS, DAY, TableFiles, Window, literal, render, select_nothing, to_ranges
 from ikyu_etl.landed import LANDED_EVENTS
-from ikyu_etl.logs.loading import Loaded
+from ikyu_etl.logs.loading import Loaded, Tally
 from ikyu_etl.logs.notes import Log
 from ikyu_etl.logs.overlaps import find_overlaps, list_days, write_hours
 from ikyu_etl.tables import read_sql
@@ -62,10 +62,10 @@ def stage_events(
     loaded: Loaded,
 ) -> Sequence[Repeats]:
     """Stage the loaded files. One task first writes again the days that lose rows."""
-    base, revised = transaction.base, _Revised((), (), (), {})
+    base, revised, fresh = transaction.base, _Revised((), (), (), {}), loaded.files
 
     def gather(windows: Sequence[Window]) -> dict[str, TableFiles]:
-        paths = tuple(path for day, path, _ in loaded.files if any(day in window for window in windows))
+        paths = tuple(path for day, path, _ in fresh if any(day in window for window in windows))
         known = base.files(None if ALL_DAYS in windows else windows)
         return {"known": known, "fresh": pool.here.reach(TableFiles(LANDED_EVENTS, paths))}
 
@@ -78,14 +78,14 @@ def stage_events(
     windows = [Window(date.fromisoformat(a) - 2 * DAY, date.fromisoformat(b) + 2 * DAY) for a, b in shortened]
     queries, hours = list[str](), dict[str, TableFiles]()
     staying = {name: log for name, log in logs.items() if revision.kept[name]}
-    if spans := find_overlaps(staying, loaded.tallies):
+    if spans := find_overlaps(staying, tallies := loaded.list_facts(Tally)):
         hours = {"hours": write_hours(pool.here, spans)}
         # Most logs that overlap are no copies. A cluster makes sure, as one executor would take them out.
         tests = ["coincidences", "repeats"] if pool.spread and not shortened else ["coincidences"]
         if revision.rezoning or all(find_days(test, gather(list_days(spans)) | hours) for test in tests):
             windows += list_days(spans)
             queries.append(read_sql("repeats"))
-    if any(tally.ids for tally in loaded.tallies) and (days := find_days("resent", gather([ALL_DAYS]))):
+    if any(tally.ids for tally in tallies) and (days := find_days("resent", gather([ALL_DAYS]))):
         windows += to_ranges(days)
         queries.append(f"select log, line, day, original from ({read_sql('resent')}) where place > 1")
     if windows or revision.rezoning:
@@ -94,7 +94,7 @@ def stage_events(
     if revised.stored_days:
         transaction.stage(engine, select_nothing(LANDED_EVENTS), revised.stored_days, audited=False)
     files = {day: dict(found) for day, found in revised.files.items()}
-    for day, path, rows in loaded.files:
+    for day, path, rows in fresh:
         if day not in revised.fresh_days:
             files.setdefault(str(day), {})[path] = rows
     if files:

@@ -3,13 +3,14 @@
 import json
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from daylake import DaylakeError, Setup
 from daylake.engines import DuckDBEngine, Pool
-from daylake.ingest import INSTANT, Landing, Rejects, Request, Tracker, Unwanted, list_files, name_some
+from daylake.ingest import Landing, Rejects, Request, Tracker, Unwanted, list_files, name_some
 from daylake.storage import Transaction, open_snapshot
 from daylake.transform import find_cluster
 from ikyu_etl.erasure_list import add_erased, read_erased, seal
@@ -20,16 +21,14 @@ from ikyu_etl.logs.checksums import ChecksumFiles
 from ikyu_etl.logs.counts import KEEP_REJECTS, add_counts, count_bad_lines
 from ikyu_etl.logs.identity import Register
 from ikyu_etl.logs.inspection import Found, inspect
-from ikyu_etl.logs.loading import Loaded, load
+from ikyu_etl.logs.loading import Loaded, Tally, load
 from ikyu_etl.logs.notes import LogFile, LogNotes, read_notes
 from ikyu_etl.logs.revising import Revision, register_kept, stage_events, write_rezoning
 from ikyu_etl.logs.texts import describe_masking
 from ikyu_etl.masking import Masker
 from ikyu_etl.settings import IkyuSettings
 
-_NO_REJECTS = pa.schema(
-    {"file": pa.string(), "log": pa.string(), "line": pa.int64(), "reason": pa.string(), "time": INSTANT}
-)
+_NO_REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "log": pa.string()})
 
 
 class LogReader:
@@ -107,29 +106,28 @@ class LogReader:
         """Return the new notes, or None if it must be done again without what was refused or erased."""
         register, erased = self._register(notes, tracker, found), read_erased(self.store)
         logs, ranges = register.logs, register.ranges
-        kept = {
-            name: ranges[name][1].start if name in ranges else log.lines for name, log in notes.logs.items()
-        }
+        kept = {name: ranges[name].start if name in ranges else log.lines for name, log in notes.logs.items()}
         revision = Revision(kept, self._write_rezoning(notes, kept))
-        loaded = load(pool, brief, [*ranges.values()])
-        if exposed := {key for key in loaded.exposed if seal(key) not in erased}:
+        loaded = load(pool, replace(brief, erased=erased), ranges.values())
+        visitors = {key for one in loaded.list_facts(events.Exposed) for key in one.keys}
+        if exposed := {key for key in visitors if seal(key) not in erased}:
             add_erased(self.store, *exposed)
             return None
         if loaded.refused:
             tracker.refused.update(loaded.refused)
             return None
-        logs |= {register.files[one.name]: one.log for one in loaded.scanned if one.log}
+        scanned = loaded.list_facts(Found)
+        logs |= {register.files[one.name]: one.log for one in scanned if one.log}
         repeats = stage_events(transaction, self.cluster or engine, pool, notes.logs, revision, loaded)
-        add_counts(logs, loaded.tallies, repeats)
+        add_counts(logs, loaded.list_facts(Tally), repeats)
         register_kept(engine, kept)
         engine.bind("old", open_snapshot(self.store, REJECTED).files())
-        rejects = [part.cast(_NO_REJECTS) for part in loaded.rejects]
-        engine.connection.register("rejects", pa.concat_tables([_NO_REJECTS.empty_table(), *rejects]))
-        if refused := count_bad_lines(engine, logs, {one.name: name for name, (one, _) in ranges.items()}):
+        engine.connection.register("rejects", pa.concat_tables([_NO_REJECTS.empty_table(), *loaded.rejects]))
+        if refused := count_bad_lines(engine, logs, {one.found.name: name for name, one in ranges.items()}):
             tracker.refused |= refused
             return None
-        found = [*{one.name: one for one in [*found, *loaded.scanned]}.values()]
-        _accept(engine, tracker, found)
+        found = [*{one.name: one for one in [*found, *scanned]}.values()]
+        _accept(tracker, found, loaded.again_at)
         positions = {name: file.position for name, file in notes.files.items()}
         positions |= {one.name: one.positions[-1] if one.positions else () for one in found}
         files = {name: LogFile(log, positions[name]) for name, log in register.files.items()}
@@ -153,13 +151,8 @@ class LogReader:
         return write_rezoning(zone, self.options.timezone, [*local])
 
 
-def _accept(engine: DuckDBEngine, tracker: Tracker, found: Sequence[Found]) -> None:
+def _accept(tracker: Tracker, found: Sequence[Found], early: Mapping[str, float]) -> None:
     """A file is due again once the first of its lines from the future is no longer so."""
-    early = dict(
-        engine.fetch(
-            f"select file, epoch(min(time)) from rejects where reason = '{events.FUTURE}' group by 1"
-        )
-    )
     for one in found:
         was = None if one.change.is_due else tracker.records.get(one.name)
         lines = one.log.lines - one.shape.header_lines if one.log and one.shape else 0

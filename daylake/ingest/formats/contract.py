@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -26,6 +27,18 @@ class Batch:
     """Each column whose name leaves out its heading's signs, as in `("cost", "cost_euro")`."""
     again_at: float | None = None
     """When a row that was rejected for lying in the future may be valid, so that the input is read again."""
+    facts: Sequence[Any] = ()
+    """Whatever else the parser has found out, for the source's own writer."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some bytes of a file that grows. Their rows are added to those that it has given before."""
+
+    start: int
+    end: int
+    context: Any
+    """What the parser must know to begin there."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,8 @@ class Input:
     """For a piece, which has no header to tell it."""
     ends_table: bool = True
     """Whether it holds the end of the file, where a footer may be."""
+    context: Any = None
+    """That of its stretch, if only one is to be read."""
 
 
 Parser = Callable[[Input], Iterable[Batch]]

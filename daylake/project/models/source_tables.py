@@ -3,7 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, STANDS, FileSource, OwnSource, SqlSource
+from daylake.ingest.declarations import (
+    FILE,
+    GONE,
+    LINE,
+    PLACES,
+    READ,
+    STANDS,
+    FileSource,
+    OwnSource,
+    SqlSource,
+)
 from daylake.project.models.files import Model
 from daylake.tables.declarations import Column, Input, Table
 from daylake.tables.sql import identifier
