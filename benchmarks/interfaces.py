@@ -15,7 +15,7 @@ from tests.support.webserver import serve
 from tests.support.workspace import OFFLINE, Workspace
 
 QUERY = "select day, sum(revenue) from ikyu.daily group by day order by day"
-FILES = "glob.glob('.daylake/**/ikyu/daily/period=*/*.parquet', recursive=True)"
+FILES = "glob.glob('.daylake/**/ikyu/daily/*period=*/*.parquet', recursive=True)"
 
 
 def python(folder: Path, code: str, env: dict[str, object] | None = None) -> Cost:

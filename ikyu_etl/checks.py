@@ -4,23 +4,24 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from daylake import Check, Table, Verdict
+from daylake import Check, Verdict
 from daylake.tables import read_findings, within
 from daylake.transform import LakeState, assess, judge_findings
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
-from ikyu_etl.tables import BOOKINGS, DWH, SESSIONS
+
+BOOKINGS, SESSIONS, DWH = "ikyu.bookings", "ikyu.sessions", "ikyu.dwh"
 
 
 def declare_checks(memory_mb: int) -> list[Check]:
     return [
         Check(
-            BOOKINGS.name,
+            BOOKINGS,
             "known_users",
             "Every booking's user is in the users table. Bookings that fail keep their revenue.",
             partial(_check_users, memory_mb),
         ),
         Check(
-            DWH.name,
+            DWH,
             "reconciles_with_sources",
             "Over all days, revenue and bookings equal the source's confirmed bookings, "
             "and the sessions' page views equal the logs'.",
@@ -30,10 +31,10 @@ def declare_checks(memory_mb: int) -> list[Check]:
     ]
 
 
-def _fetch(memory_mb: int, state: LakeState, sql: str, *tables: Table) -> list[tuple[Any, ...]]:
+def _fetch(memory_mb: int, state: LakeState, sql: str, *tables: str) -> list[tuple[Any, ...]]:
     from daylake.engines import connect
 
-    with connect({table.name: state.files(table.name) for table in tables}, memory_mb) as connection:
+    with connect({name: state.files(name) for name in tables}, memory_mb) as connection:
         return connection.execute(sql).fetchall()
 
 
@@ -42,24 +43,24 @@ def _check_users(memory_mb: int, state: LakeState) -> Verdict:
         select day, count(*) from ikyu.bookings anti join ikyu.landed_users using (user_key)
         where user_key is not null group by day
     """
-    found = read_findings(_fetch(memory_mb, state, sql, BOOKINGS, LANDED_USERS))
-    return judge_findings(BOOKINGS.name, "known_users", found)
+    found = read_findings(_fetch(memory_mb, state, sql, BOOKINGS, LANDED_USERS.name))
+    return judge_findings(BOOKINGS, "known_users", found)
 
 
 def _check_totals(memory_mb: int, state: LakeState) -> Verdict:
-    days, dwh = state.calendars["ikyu"].partitions, state.ledger(DWH.name)
+    days, dwh = state.calendars["ikyu"].partitions, state.ledger(DWH)
     sql = f"""
         select count(*), coalesce(sum(total_price), 0) from ikyu.landed_bookings
         where status = 'confirmed' and {within("day", [days])}
     """
-    ((bookings, revenue),) = _fetch(memory_mb, state, sql, LANDED_BOOKINGS)
-    if not all(state.is_readable(table.name) for table in (LANDED_EVENTS, SESSIONS)):
+    ((bookings, revenue),) = _fetch(memory_mb, state, sql, LANDED_BOOKINGS.name)
+    if not all(map(state.is_readable, (LANDED_EVENTS.name, SESSIONS))):
         return Verdict(True, "The tables are yet to be built with today's columns.")
     views = sum(
         state.ledger(LANDED_EVENTS.name).total(name, days) for name in ("page views", "pages by robots")
     )
     pairs = {
-        "page_views": (state.ledger(SESSIONS.name).total("page_views", days), Decimal(views)),
+        "page_views": (state.ledger(SESSIONS).total("page_views", days), Decimal(views)),
         "bookings": (dwh.total("bookings", days), Decimal(bookings)),
         "revenue": (dwh.total("revenue", days), Decimal(revenue)),
     }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from daylake import Column, DaylakeError, Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_HOTELS, LANDED_USERS, MONEY
+from ikyu_etl.queries import read_sql
 from ikyu_etl.settings import Queries
-from ikyu_etl.tables import read_sql
 
 # Hotels and users with no time of creation are older than any first day.
 _CREATED = "coalesce(created_at_day, date '1900-01-01')"

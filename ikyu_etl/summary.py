@@ -4,17 +4,17 @@ from typing import Any
 
 from daylake.tables import ALL_DAYS
 from daylake.transform import LakeState, describe_rows
-from ikyu_etl.landed import LANDED_EVENTS, REJECTED
+from ikyu_etl.landed import LANDED, LANDED_EVENTS, REJECTED
 from ikyu_etl.logs.notes import read_notes
-from ikyu_etl.tables import ACCESS_LOG, BOOKINGS, DAILY, HOTELS, USERS
 
+ACCESS_LOG = "ikyu.access_log"
 CHART_DAYS = 365
 
 
 def account_for_rows(state: LakeState) -> str:
-    loaded = (HOTELS, BOOKINGS, USERS, ACCESS_LOG)
-    published = sum(state.ledger(table.name).rows for table in loaded)
-    landed = sum(state.ledger(table.inputs[0].table).rows for table in loaded)
+    loaded = ("ikyu.hotels", "ikyu.bookings", "ikyu.users", ACCESS_LOG)
+    published = sum(state.ledger(name).rows for name in loaded if name in state.graph.tables)
+    landed = sum(state.ledger(table.name).rows for table in LANDED)
     notes, copies = read_notes(state.ledger(LANDED_EVENTS.name).notes), dict[str, list[int]]()
     for name, file in notes.files.items():
         lines = max(0, notes.tracked[name].rows - notes.logs[file.log].forgotten)
@@ -25,9 +25,9 @@ def account_for_rows(state: LakeState) -> str:
 
 
 def describe_requests(state: LakeState) -> list[str]:
-    if not state.ledger(ACCESS_LOG.name).rows or state.snapshot(ACCESS_LOG.name).is_reshaped:
+    if not state.ledger(ACCESS_LOG).rows or state.snapshot(ACCESS_LOG).is_reshaped:
         return []
-    ledger = state.ledger(ACCESS_LOG.name)
+    ledger = state.ledger(ACCESS_LOG)
     counts = {
         name: int(ledger.total(name, ALL_DAYS)) for name in ("page views", "files", "errors", "by robots")
     }
@@ -43,7 +43,7 @@ def draw_days(state: LakeState, memory_mb: int) -> dict[str, Any]:
         select coalesce(channel, 'no session'), day, sessions, revenue::double from daily
         where day > (select max(day) from daily) - {CHART_DAYS} order by all
     """
-    with connect({"daily": state.files(DAILY.name)}, memory_mb) as connection:
+    with connect({"daily": state.files("ikyu.daily")}, memory_mb) as connection:
         rows = connection.sql(query).fetchall()
     charts = {}
     for at, name in enumerate(("sessions", "revenue") if rows else ()):

@@ -2,6 +2,7 @@
 
 from datetime import date
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from daylake import Days, Pipeline, Plugin, Setup, Source
@@ -10,7 +11,7 @@ from daylake.tables import Window
 from daylake.transform import LakeState, Status, describe_rows
 from stock_pipeline import existing_jobs, sample
 from stock_pipeline.settings import StockSettings
-from stock_pipeline.tables import BRONZE, GOLD, LANDED, REJECTED, SILVER
+from stock_pipeline.tables import LANDED, REJECTED
 
 JOB = "monthly_highest_stock_price"
 DESCRIPTION = "Loads daily prices, cleans them, and finds each month's highest open."
@@ -29,12 +30,12 @@ def declare(setup: Setup) -> Pipeline:
         JOB,
         DESCRIPTION,
         setup.is_free,
-        tables=[BRONZE, SILVER, GOLD],
+        models=Path(__file__).with_name("models"),
         sources=[
             Source(LANDED, REJECTED, partial(_open_prices, setup, options), hides_changes=options.is_url)
         ],
         days=Days(options, sample.DAYS if setup.is_sample else None),
-        result=GOLD.name,
+        result="stocks.gold",
         watched=LANDED.name,
         report=_account_for_rows,
         illustrate=partial(_illustrate, setup.settings.memory_mb),
@@ -48,7 +49,7 @@ def _open_prices(setup: Setup, options: StockSettings) -> Reader:
 
 
 def _account_for_rows(state: LakeState) -> Status:
-    published, rejected = (state.ledger(table.name).rows for table in (BRONZE, REJECTED))
+    published, rejected = (state.ledger(name).rows for name in ("stocks.bronze", REJECTED.name))
     standings = state.ledger(LANDED.name).notes.get("standings", {})
     waiting = standings.get("kept", 0) + standings.get("disputed", 0) - published
     duplicates = standings.get("duplicate", 0) + state.ledger(LANDED.name).notes.get("duplicates", 0)
@@ -56,11 +57,11 @@ def _account_for_rows(state: LakeState) -> Status:
 
 
 def _illustrate(memory_mb: int, state: LakeState, table: str) -> dict[str, Any]:
-    if table != GOLD.name:
+    if table != "stocks.gold":
         return {}
     from stock_pipeline.chart import draw_highest_opens
 
-    chart = draw_highest_opens(state.files(GOLD.name), memory_mb)
+    chart = draw_highest_opens(state.files(table), memory_mb)
     return {"chart": chart} if chart else {}
 
 

@@ -8,13 +8,18 @@ from datetime import date
 from functools import partial
 from typing import ClassVar
 
-from daylake import Flow, Setup, Step, Table
+from daylake import Flow, Setup, Step
 from daylake.services import Waiter
 from daylake.storage import lock
 from daylake.tables import Window, month_of, to_ranges
 from daylake.transform import Calendar, DueRun, LakeState, Status, TableStatus, lay_out, read_clock
 from stock_pipeline.settings import StockSettings
-from stock_pipeline.tables import BRONZE, GOLD, SILVER
+
+STEPS = {
+    "bronze": "Each ticker's daily prices as your first job loads them.",
+    "silver": "The prices as your second job cleans them.",
+    "gold": "Each month's highest open, as your third job finds it.",
+}
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,13 @@ class Done:
 class ExistingJobs:
     def __init__(self, setup: Setup, options: StockSettings) -> None:
         self.setup, self.options = setup, options
-        self.jobs = dict(zip((BRONZE, SILVER, GOLD), options.databricks_jobs, strict=True))
+        self.jobs = dict(zip(STEPS, options.databricks_jobs, strict=True))
 
     def declare_flow(self) -> Flow:
-        steps = [
-            Step(table.name.partition(".")[2], table.description, "databricks", partial(self._run, table))
-            for table in self.jobs
-        ]
+        steps = [Step(name, text, "databricks", partial(self._run, name)) for name, text in STEPS.items()]
         return Flow(steps, self._find_due, self._explain)
 
-    def _read_done(self, table: Table) -> frozenset[date]:
+    def _read_done(self, table: str) -> frozenset[date]:
         return (self.setup.store.read_state(Done, self.jobs[table]) or Done()).days
 
     def _find_due(self, calendar: Calendar) -> list[DueRun]:
@@ -51,11 +53,12 @@ class ExistingJobs:
             {one: self._read_done(one) for one in self.jobs},
         )
         tables = [
-            TableStatus(table.name, None, len(found), len(days - found)) for table, found in done.items()
+            TableStatus(f"stocks.{table}", None, len(found), len(days - found))
+            for table, found in done.items()
         ]
         return Status(tables, ["The rows are in Databricks."])
 
-    def _run(self, table: Table, asked: Window) -> dict[str, str]:
+    def _run(self, table: str, asked: Window) -> dict[str, str]:
         """The window is widened to whole months, or a month's highest open would be that of a part."""
         from daylake.services import JobRun, connect_databricks
 

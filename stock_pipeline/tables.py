@@ -1,11 +1,8 @@
-"""The stock tables.
-
-No build checks their windows, which would cost a full rebuild. The test suite runs that check instead.
-"""
+"""The tables that the price reader writes. Bronze, silver and gold are in `models/`."""
 
 from pathlib import Path
 
-from daylake import Audit, Column, Input, Table
+from daylake import Column, Table
 from daylake.tables import declare_rejected
 
 
@@ -36,52 +33,6 @@ LANDED = Table(
     ),
     day="date",
     files_by="month",
-)
-
-BRONZE = Table(
-    "stocks.bronze",
-    "Each ticker's daily prices as loaded from the source, with the file and line of each row.",
-    PRICE_COLUMNS,
-    day="date",
-    key=("ticker", "date"),
-    files_by="month",
-    sql=read_sql("bronze"),
-    views=("ticker", "bronze_{}_data"),
-    inputs=(Input(LANDED.name, checked=False),),
-    audits=(
-        Audit(
-            "open_within_range",
-            "The open lies between the day's low and high. Rows that fail are kept.",
-            "select date from staged where open < low or open > high",
-            blocking=False,
-        ),
-    ),
-)
-
-SILVER = Table(
-    "stocks.silver",
-    "The clean daily prices and volume of each ticker.",
-    BRONZE.pick("ticker", "date", "open", "volume", "high", "low", "close", "adjusted_close"),
-    day="date",
-    key=("ticker", "date"),
-    files_by="month",
-    sql=read_sql("silver"),
-    views=("ticker", "silver_{}_data"),
-    inputs=(Input(BRONZE.name, checked=False),),
-)
-
-GOLD = Table(
-    "stocks.gold",
-    "The day of each ticker's highest open in each calendar month. Ties are all kept. "
-    "Building any day builds its whole month.",
-    SILVER.pick("ticker", "date", "open", "volume"),
-    day="date",
-    key=("ticker", "date"),
-    files_by="month",
-    sql=read_sql("gold"),
-    views=("ticker", "gold_{}_data"),
-    inputs=(Input(SILVER.name, month=True, checked=False),),
-    builds_months=True,
 )
 
 REJECTED = declare_rejected("stocks")

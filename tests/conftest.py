@@ -1,5 +1,7 @@
 import os
+import re
 import shutil
+from unittest import mock
 from uuid import uuid4
 
 import psycopg
@@ -7,6 +9,7 @@ import pytest
 from dagster._core.storage.defs_state.base import set_defs_state_storage
 from hypothesis import HealthCheck, settings
 
+from daylake.project.models.analyses import Analyses
 from tests.support.aws import serve_moto, use_aws
 from tests.support.mariadb import serve_mariadb
 from tests.support.postgres import find_postgres, serve_postgres
@@ -26,6 +29,21 @@ os.environ.update(
 )
 # Spark's jobs here are short, and the full JIT compiler would cost more than it saves.
 os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _analyse_shipped_models_once():
+    """Every test has a new home, which would otherwise spend a second on the pipelines' models."""
+    recall, found = Analyses._recall, {}
+
+    def share(self, causes, find):
+        key = ascii(causes)
+        if not re.search(r"\b(ikyu|stocks)\.", key):
+            return recall(self, causes, find)
+        return recall(self, causes, lambda: found[key] if key in found else found.setdefault(key, find()))
+
+    with mock.patch.object(Analyses, "_recall", share):
+        yield
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_two_workers_on_unsteady_s3_give_duckdbs_tables_though_one_is_killed(lak
             "the sessions",
         )
         commands = subprocess.check_output(["ps", "-e", "-ww", "-o", "args"], text=True)
-        fetched = [path.name for path in Path("on spark").glob("cache/**/access_log/period=*")]
+        fetched = [path.name for path in Path("on spark").glob("cache/**/access_log/*period=*")]
         cluster.kill_worker()
         said = run.communicate(timeout=PATIENCE)[0]
         assert run.returncode == 0, said
@@ -111,7 +111,7 @@ def test_spark_connect_builds_the_stock_tables_and_deltas_reader_reads_every_tab
     from pyspark.sql.connect.session import SparkSession
 
     def read(name):
-        return spark.read.format("delta").load(lake.snapshot(name).url).drop("period")
+        return spark.read.format("delta").load(lake.snapshot(name).url).drop("daylake_period")
 
     def stream():
         rows = spark.readStream.format("delta").load(lake.snapshot("ikyu.landed_events").url)

@@ -23,7 +23,7 @@ from daylake.services.pipes import PIPES
 from daylake.storage.folders import fetch_files
 from daylake.storage.staging import StageRequest
 from daylake.tables.declarations import TableFiles
-from stock_pipeline.tables import GOLD
+from stock_pipeline.tables import LANDED
 from tests.support.dagster import materialize, open_instance
 from tests.support.databricks import SECRET, TOKEN, use_databricks
 from tests.support.leaks import find_leaks
@@ -253,7 +253,7 @@ def test_files_made_on_the_host_reach_databricks_by_storage_and_an_old_wheel_is_
         return [{"files": {}, "results": {}}]
 
     engine = DatabricksEngine(Workspace(project.settings.databricks, project.store))
-    request = StageRequest(GOLD, None, {"rows": TableFiles(GOLD, (str(file),))})
+    request = StageRequest(LANDED, None, {"rows": TableFiles(LANDED, (str(file),))})
     context = contextvars.copy_context()
     context.run(PIPES.set, answer_as_the_old_wheel)
     with pytest.raises(DaylakeError, match="bundle deploy` again"):

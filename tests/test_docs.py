@@ -72,7 +72,8 @@ def test_the_airflow_page_names_every_asset(lake):
 
 
 def test_a_pipeline_in_another_package_needs_only_public_names(lake):
-    lake.write("rates.py", *find_blocks("docs/pipelines.md", "python"))
+    lake.write("rates/__init__.py", *find_blocks("docs/pipelines.md", "python"))
+    lake.write("rates/models/rates/highest.sql", *find_blocks("docs/pipelines.md", "sql"))
     lake.write("rates-1.dist-info/METADATA", "Name: rates\nVersion: 1\n")
     lake.write("rates-1.dist-info/entry_points.txt", "[daylake.pipelines]\nrates = rates:PLUGIN\n")
     lake.write("rates.json", '[{"day": "2024-03-01", "rate": 1.5}, {"day": "2024-03-02", "rate": 1.25}]')
@@ -81,7 +82,7 @@ def test_a_pipeline_in_another_package_needs_only_public_names(lake):
 
 
 def test_the_sources_page_lands_files_a_query_an_api_and_a_format_of_its_own(lake):
-    sources, calendar = find_blocks("docs/sources.md", "python")
+    sources, _, calendar = find_blocks("docs/sources.md", "python")
     lake.write("events/a.jsonl", '{"id": 1, "at": "2024-05-06T08:00:00Z", "version": 1}')
     with closing(sqlite3.connect("shop.db")) as shop:
         shop.executescript("create table plans as select 1 as id, '2024-05-06 08:00:00' as updated_at")

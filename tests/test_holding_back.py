@@ -1,14 +1,12 @@
 """What is broken, or cannot be checked, holds its table back."""
 
-import dataclasses
 import random
 from datetime import UTC, timedelta
 
 import pytest
 
+from daylake import Input
 from daylake.transform import graph
-from ikyu_etl import definitions as ikyu
-from stock_pipeline import definitions as stocks
 from tests.support.leaks import find_leaks
 from tests.support.site import Booking, Event, at, use_site
 
@@ -110,19 +108,11 @@ def test_a_window_that_is_too_short_is_caught_at_any_size(lake):
     assert lake.one("select count(*) from m.returns where customer = -1") == 1
 
 
-def check_windows(table):
-    return dataclasses.replace(
-        table, inputs=tuple(dataclasses.replace(i, checked=True) for i in table.inputs)
-    )
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_shipped_windows_pass_the_check(lake, monkeypatch, seed):
     rng, start = random.Random(seed), at("03-01 00:00")
-    monkeypatch.setattr(ikyu, "BUILT", [*map(check_windows, ikyu.BUILT)])
-    for name in ("BRONZE", "SILVER", "GOLD"):
-        monkeypatch.setattr(stocks, name, check_windows(getattr(stocks, name)))
+    monkeypatch.setattr(Input, "is_checked", property(lambda window: not window.is_whole))
     # One visitor never rests for four days, and the others come around midnight.
     events = [Event(start + timedelta(minutes=20 * n), "restless", "u1") for n in range(300)]
     times = [start + timedelta(days=rng.randrange(1, 8), minutes=rng.randrange(-60, 60)) for _ in range(200)]

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daylake.orchestration.definitions import load_code_location
-from ikyu_etl import tables
+from tests.support.shipped import FILES, copy_model
 from tests.support.site import TOTALS, Booking, Event, at, read_tables, reference, use_site
 from tests.support.webserver import serve
 from tests.support.workspace import Workspace, days
@@ -203,15 +203,19 @@ def test_unknown_hotels_and_users_keep_their_revenue_and_warn(lake):
 @pytest.mark.parametrize(
     ("table", "sound", "broken"),
     [
-        (tables.SESSIONS, "count(*) as page_views", "count(distinct time) as page_views"),
-        (tables.SESSION_FACTS, "+ $gap_micros", ""),
-        (tables.SESSION_FACTS, "where status = 'confirmed'", ""),
-        (tables.SESSION_FACTS, "else sessions.page_views end", "else 1 end"),
-        (tables.DWH, "select *", "select * replace (revenue + 0.01 as revenue)"),
+        ("ikyu.sessions", "count(*) as page_views", "count(distinct time) as page_views"),
+        (
+            "ikyu.session_facts",
+            "{{ attributed() }}",
+            "select * replace (null::varchar as session_id) from ({{ attributed() }})",
+        ),
+        ("ikyu.session_facts", "where status = 'confirmed'", ""),
+        ("ikyu.session_facts", "else sessions.page_views end", "else 1 end"),
+        ("ikyu.dwh", "select *", "select * replace ((revenue + 0.01)::decimal(18, 4) as revenue)"),
     ],
     ids=range(5),
 )
-def test_audits_block_a_transform_that_loses_or_moves_anything(lake, table, sound, broken, monkeypatch):
+def test_audits_block_a_transform_that_loses_or_moves_anything(lake, table, sound, broken):
     bookings = [
         Booking("a", "u1", at("03-02 00:10")),
         Booking("b", "u1", at("03-01 09:00"), status="cancelled"),
@@ -219,16 +223,15 @@ def test_audits_block_a_transform_that_loses_or_moves_anything(lake, table, soun
     use_site(lake, [Event(at("03-01 23:50"), "v", "u1")] * 2, bookings)
     lake.build("ikyu")
     before = lake.dump("ikyu")
-    monkeypatch.setitem(vars(table), "sql", table.sql.replace(sound, broken))
+    copy_model(lake, table, sound, broken)
     (problem,) = lake.build("ikyu", days("2021-03-01", "2021-03-02"))
-    assert f"{table.name} was not published: the audit" in problem and "2021-03-01" in problem
+    assert f"{table} was not published: the audit" in problem and "2021-03-01" in problem
     assert lake.dump("ikyu") == before
 
 
-def test_totals_that_differ_from_the_sources_fail_the_run(lake, monkeypatch):
+def test_totals_that_differ_from_the_sources_fail_the_run(lake):
     use_site(lake, bookings=[Booking("a", "u1", at("03-01 10:00"), 5)])
-    doubled = "select * replace (total_price * 2 as total_price) from ikyu.landed_bookings"
-    monkeypatch.setitem(tables.BOOKINGS.__dict__, "sql", doubled)
+    copy_model(lake, "ikyu.bookings", "select *", "select * replace (total_price * 2 as total_price)")
     assert "revenue: 10.0000 in the DWH, 5.0000 in the sources" in lake.fails("run", "ikyu")
 
 
@@ -243,7 +246,9 @@ def test_a_backfill_of_some_days_from_the_ui_is_right_in_an_empty_home(lake):
     use_site(lake, events, bookings)
     os.environ["DAYLAKE_IKYU__END"] = "2021-03-12"
     with serve(lake, "daylake", "dev") as server:
-        backfill = server.backfill([table.name for table in tables.BUILT], days("2021-03-05", "2021-03-06"))
+        backfill = server.backfill(
+            [name for name in FILES if name.startswith("ikyu")], days("2021-03-05", "2021-03-06")
+        )
         assert server.finish_backfill(backfill) == "COMPLETED_SUCCESS"
     built = [row for row in read_tables(lake)[1] if "2021-03-05" <= row[0] <= "2021-03-06"]
     assert built == [

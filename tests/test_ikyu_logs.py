@@ -209,7 +209,7 @@ def test_another_time_zone_moves_events_even_of_files_that_have_gone(lake, logs)
 def test_a_landed_file_holds_no_key_that_its_rows_lack(lake, logs):
     """Erasing rewrites only the days on which a person has rows."""
     logs(a="".join(Event(at(f"03-0{n} 10:00"), f"v{n}").line() for n in (1, 2, 3)))
-    files = list(lake.home.glob("tables/ikyu/landed_events/period=*/*.parquet"))
+    files = list(lake.home.glob("tables/ikyu/landed_events/*period=*/*.parquet"))
     for path in files:
         stored = ParquetFile(path, read_dictionary=["visitor_key"]).read()["visitor_key"].chunk(0)
         assert stored.dictionary.to_pylist() == stored.to_pylist()

@@ -3,17 +3,12 @@ import sys
 
 import dagster as dg
 import pytest
-import sqlglot
 
-from ikyu_etl.tables import BUILT
-from stock_pipeline.tables import BRONZE, SILVER
-from stock_pipeline.tables import GOLD as GOLD_TABLE
 from tests.support.dagster import materialize
 from tests.support.prices import ASSETS, GOLD, JANUARY, highest_opens, read_clean
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT, days
 
-TABLES = [BRONZE, SILVER, GOLD_TABLE, *BUILT]
 JOB = "monthly_highest_stock_price"
 
 
@@ -25,20 +20,16 @@ def sample_gold(lake, *months):
     ]
 
 
-@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.name)
-def test_declared_inputs_are_the_tables_that_the_sql_reads(table):
-    query = sqlglot.parse_one(table.sql, dialect="duckdb")
-    read = {f"{found.db}.{found.name}" for found in query.find_all(sqlglot.exp.Table) if found.db}
-    assert read == {source.table for source in table.inputs}
-
-
-def test_loading_opens_nothing_and_imports_no_engine(lake):
+def test_loading_opens_nothing_and_imports_no_engine_for_models_that_it_knows(lake):
     lake.set(stocks__source="nowhere")
     heavy = "{'duckdb', 'deltalake', 'pyarrow', 'pandas', 'pyspark', 'boto3', 'sqlglot'}"
     code = f"import sys, daylake.definitions as d; d.defs.get_repository_def().load_all_definitions(); print({heavy} & set(sys.modules))"
+    subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert not lake.home.exists()
+    lake.fails("run")
+    lake.ok("status")
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (result.stdout, result.stderr) == ("set()\n", "")
-    assert not lake.home.exists()
 
 
 def test_one_day_reports_its_month_with_rows_lineage_preview_chart_and_checks(lake):

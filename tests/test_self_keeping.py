@@ -11,10 +11,10 @@ from daylake.orchestration import automation, materializing
 from daylake.orchestration.definitions import load_code_location
 from daylake.storage import commits
 from daylake.transform.freshness import describe_gap
-from ikyu_etl import tables
 from tests.support.dagster import Daemon, key, materialize
 from tests.support.http import serve_http
 from tests.support.prices import FEBRUARY, GOLD, HEADER, JANUARY
+from tests.support.shipped import copy_model
 from tests.support.site import TOTALS, Booking, Event, at, read_tables, reference, use_site, write_database
 from tests.support.webserver import serve, wait_for
 from tests.support.workspace import ROOT, days
@@ -136,18 +136,18 @@ def test_a_dry_run_and_status_see_a_source_change_and_commit_nothing(lake):
 @pytest.mark.parametrize(
     "broken",
     [
-        "select * replace (revenue + (day = '2021-03-10')::int as revenue) from ikyu.session_facts",
+        "select * replace ((revenue + (day = '2021-03-10')::int)::decimal(18, 4) as revenue) from ikyu.session_facts",
         "select * replace (if(day = '2021-03-10', session_id::int::varchar, hotel_id) as hotel_id) from ikyu.session_facts",
     ],
     ids=["audit", "error"],
 )
-def test_a_day_that_fails_holds_up_no_other_and_is_built_once_mended(lake, monkeypatch, broken):
+def test_a_day_that_fails_holds_up_no_other_and_is_built_once_mended(lake, broken):
     use_site(lake, [Event(at(f"03-{day:02} 10:00"), "v") for day in range(1, 21)])
-    with monkeypatch.context() as patch:
-        patch.setitem(tables.DWH.__dict__, "sql", broken)
-        assert "2021-03-10" in lake.fails("run", "ikyu")
-        assert lake.rows("select count(*), count(*) filter (day = '2021-03-10') from ikyu.dwh") == [(19, 0)]
-        assert "ikyu.dwh failed on 2021-03-10" in lake.ok("status", "ikyu").out
+    copy = copy_model(lake, "ikyu.dwh", "select * from ikyu.session_facts", broken)
+    assert "2021-03-10" in lake.fails("run", "ikyu")
+    assert lake.rows("select count(*), count(*) filter (day = '2021-03-10') from ikyu.dwh") == [(19, 0)]
+    assert "ikyu.dwh failed on 2021-03-10" in lake.ok("status", "ikyu").out
+    copy.unlink()
     assert (
         "ikyu.dwh: 2021-03-01 to 2021-03-09, 2021-03-11 to 2021-03-20: its SQL or a setting changed"
         in lake.ok("run", "ikyu", "--dry-run").out

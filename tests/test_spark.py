@@ -12,7 +12,7 @@ from daylake.engines import spark, spark_task
 from daylake.settings.services import SparkSettings
 from daylake.storage.staging import StageRequest
 from daylake.tables.declarations import TableFiles
-from stock_pipeline.tables import GOLD
+from stock_pipeline.tables import LANDED
 from tests.support.prices import JANUARY
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import free_port, wait_for
@@ -26,7 +26,7 @@ def test_requests_side_by_side_never_read_each_others_views(monkeypatch):
         return {"files": {}, "results": {"read": [["2021-01-01", *views["incoming"]["files"]]]}}
 
     def stage(path):
-        request = StageRequest(GOLD, None, {"incoming": TableFiles(GOLD, (path,))})
+        request = StageRequest(LANDED, None, {"incoming": TableFiles(LANDED, (path,))})
         return spark.SparkEngine(SparkSettings(), "/lake").stage(request, "/staged")[1]["read"][0][1]
 
     session = {}

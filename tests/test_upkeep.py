@@ -11,7 +11,6 @@ import pytest
 from daylake.project import leftovers
 from daylake.storage import maintenance
 from ikyu_etl.landed import LANDED_EVENTS
-from stock_pipeline.tables import GOLD as GOLD_TABLE
 from tests.support.leaks import find_leaks
 from tests.support.prices import GOLD, JANUARY
 from tests.support.site import Event, at, key, use_site
@@ -38,8 +37,8 @@ def test_old_versions_go_and_the_table_stays(lake):
         lake.write("A.csv", JANUARY.replace("10.5", str(price)))
         lake.build("stocks")
     folder = lake.home / "tables" / "stocks" / "gold"
-    assert maintenance.vacuum(lake.project.store, GOLD_TABLE, keep_hours=0) == 3
-    assert (len(list(folder.rglob("period=*/*"))), len(list(folder.glob("_ledger/*")))) == (1, 1)
+    assert maintenance.vacuum(lake.project.store, lake.snapshot("stocks.gold").table, keep_hours=0) == 3
+    assert (len(list(folder.rglob("*period=*/*"))), len(list(folder.glob("_ledger/*")))) == (1, 1)
     assert lake.rows(GOLD) == [("A", "2021-01-04", 23, 100)]
 
 

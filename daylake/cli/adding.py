@@ -40,7 +40,7 @@ def add(
         raise DaylakeError(f"{name} cannot name a source. Give a name such as --name shop.orders.")
     check_name(schema, table)
     target, found = settings.models / schema / f"{table}.py", find_models(settings)
-    if os.path.lexists(target) or name in {*found.models, *found.broken, *project.shipped_tables}:
+    if os.path.lexists(target) or found.declares(name) or name in project.shipped_names:
         raise DaylakeError(f"{name} or its file exists already. Give another name with --name.")
     if not is_remote(path):
         path = str(Path(path).expanduser().absolute())

@@ -119,6 +119,11 @@ class Source:
     glance: Callable[[], object] | None = None
     """Gives all that a reading depends on besides the landed table, without loading the reader."""
 
+    @property
+    def finds_columns(self) -> bool:
+        """Whether its columns show only when it is read, as with `file_source`."""
+        return not self.table.columns
+
 
 def name_some(names: Sequence[str], limit: int = 5) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""

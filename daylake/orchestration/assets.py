@@ -88,7 +88,7 @@ def _specify(location: Location, table: Table, kind: str, **more: Any) -> dg.Ass
     query: dict[str, Any] = (
         {"SQL": dg.MetadataValue.md(f"```sql\n{table.sql.strip()}\n```")} if table.sql else {}
     )
-    if trusted := [one for one in table.inputs if table.model_file and not (one.checked or one.proved)]:
+    if trusted := [one for one in table.inputs if not (one.checked or one.proved)]:
         query["unchecked windows"] = "; ".join(f"{one.table}: {one.describe()}" for one in trusted)
     has_days = not table.is_view and location.is_partitioned(table.name)
     ending = location.explain_end(table.schema) if has_days else ""

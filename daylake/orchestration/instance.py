@@ -60,7 +60,7 @@ def protect_own_history(project: Project) -> None:
 def _hide_newly_personal(folder: Path, project: Project) -> None:
     """Redact what was recorded of a source's column before it was declared personal."""
     graph, marker = project.graph, folder / "personal"
-    landed = [graph.tables[name] for name, source in graph.sources.items() if source.table.model_file]
+    landed = [graph.tables[name] for name, source in graph.sources.items() if source.finds_columns]
     now = {f"{table.name}.{column.name}" for table in landed for column in table.columns if column.personal}
     noted = set(marker.read_text().split() if marker.exists() else ())
     if added := {column.rpartition(".")[0] for column in now - noted}:

@@ -1,10 +1,9 @@
 """What the UI shows about a table: columns, lineage, a preview and figures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import dagster as dg
 
@@ -12,11 +11,10 @@ from daylake.orchestration.location import Location
 from daylake.storage.ledger import Day
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import ALL_DAYS, Window
-from daylake.tables.declarations import Origin, Table, TableFiles
+from daylake.tables.declarations import Table, TableFiles
 from daylake.tables.values import to_text
 from daylake.transform.charts import Chart, draw_chart, sketch_chart
-from daylake.transform.graph import Graph, LakeState
-from daylake.transform.planner import write_recipe
+from daylake.transform.graph import LakeState
 
 INLINE_CHARACTERS = 1000
 """The UI hides longer Markdown behind a link."""
@@ -122,10 +120,10 @@ def describe_table(location: Location, state: LakeState, table: Table, day: date
     """For the event of `day`. The table's latest rows are a preview only of their own day."""
     from daylake.transform.reading import find_latest
 
-    snapshot, graph = state.snapshot(table.name), state.graph
+    snapshot = state.snapshot(table.name)
     lineage = {
         name: [dg.TableColumnDep(location.key(source), column) for source, column in origins]
-        for name, origins in _find_lineage(table, graph).items()
+        for name, origins in (table.lineage or {}).items()
     }
     illustrate = location.project.pipelines[table.schema].illustrate
     filled = snapshot.ledger.filled if location.is_partitioned(table.name) else []
@@ -141,32 +139,3 @@ def describe_table(location: Location, state: LakeState, table: Table, day: date
         "dagster/uri": snapshot.url,
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }
-
-
-@dataclass(frozen=True)
-class Traced:
-    """A shipped table's column lineage, which takes longer to trace than a small day takes to build."""
-
-    KIND: ClassVar[str] = "lineage"
-    recipe: str
-    origins: dict[str, tuple[Origin, ...]]
-
-
-def _find_lineage(table: Table, graph: Graph) -> Mapping[str, tuple[Origin, ...]]:
-    if table.lineage is not None or not table.sql:
-        return table.lineage or {}
-    recipe = write_recipe(table, date.min) + str([len(graph.tables[i.table].columns) for i in table.inputs])
-    if not (traced := graph.store.read_state(Traced, table.name)) or traced.recipe != recipe:
-        graph.store.write_state(table.name, traced := Traced(recipe, _trace(table.sql, table, graph.tables)))
-    return traced.origins
-
-
-def _trace(sql: str, table: Table, tables: Mapping[str, Table]) -> dict[str, tuple[Origin, ...]]:
-    from daylake.tables.lineage import trace_columns
-    from daylake.tables.queries import list_outputs, parse_query, resolve_columns
-
-    inputs = {source.table: tables[source.table].column_names for source in table.inputs}
-    scope = resolve_columns(parse_query(sql), inputs)
-    names = list_outputs(scope) if scope else table.column_names
-    traces = zip(names, trace_columns(scope, len(names), inputs), strict=True)
-    return {name: trace.origins for name, trace in traces if name in table.column_names}

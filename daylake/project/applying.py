@@ -28,7 +28,7 @@ def apply(project: Project, plan: Plan) -> Iterator[Event]:
     tables, built, broken = dict(plan.tables), set[str](), set(project.broken)
     for landed in _land(project, plan):
         # A shipped pipeline is not built from a part of its sources.
-        if not landed.is_read and landed.name in project.shipped_tables:
+        if not landed.is_read and landed.name in project.declared_tables:
             tables = {name: goal for name, goal in tables.items() if not name.startswith(f"{landed.schema}.")}
         yield landed
     yield from _run_flows(project, plan)

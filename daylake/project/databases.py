@@ -1,4 +1,4 @@
-"""A table's copy in a user's SQL database."""
+"""A table's copy in a user's SQL database, or in BigQuery."""
 
 import hashlib
 import re
@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from daylake.errors import DaylakeError
 from daylake.project.pipelines import Setup
+from daylake.settings import BigQuerySettings
 from daylake.tables.declarations import Table, schema_of
 from daylake.transform.exports import Copy, Destination, Export
 
@@ -89,3 +90,18 @@ def list_configured(setup: Setup, tables: Collection[str], broken: Collection[st
                     f"The setting exports.{place}.tables names {name}, which is no table.{close}"
                 )
     return exports
+
+
+def export_to_bigquery(
+    setup: Setup, table: str, options: BigQuerySettings, runs: tuple[str, ...] = ()
+) -> Export:
+    """Return an export into a dataset. BigQuery computes the models in `runs`, which read only this table."""
+    name = table.partition(".")[2] + ("_sample" if setup.is_sample else "")
+
+    def connect(stored: Table) -> Destination:
+        from daylake.services.bigquery.jobs import Dataset
+        from daylake.services.bigquery.tables import BigQueryTable
+
+        return BigQueryTable(Dataset(options, setup.store), name, stored, setup.settings.memory_mb)
+
+    return Export(table, "bigquery", f"{options.dataset}.{name}", connect, runs=runs)

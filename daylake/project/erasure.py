@@ -59,7 +59,7 @@ def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: Cle
     reached = [table for table in list_stored(project) if table.name in left]
     problems += _find_unfinished(project, reached, person)
     files = sum(
-        scrubbing.remove_versions(store, table, cuts_log=table.name not in project.shipped_tables)
+        scrubbing.remove_versions(store, table, cuts_log=table.name not in project.shipped_names)
         for table in reached
     )
     maintenance.trim_cache(store, keep_hours=0)

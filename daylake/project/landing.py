@@ -44,7 +44,7 @@ def forget_rows(project: Project, pipeline: Pipeline, unwanted: Unwanted) -> Non
 
 def _find_file(project: Project, pipeline: Pipeline, given: str) -> str:
     """Return the whole name of the one file of the user's sources whose path ends so, or else `given`."""
-    state, own = project.graph.read(), [one.table for one in pipeline.sources if one.table.model_file]
+    state, own = project.graph.read(), [one.table for one in pipeline.sources if one.finds_columns]
     names = {name for one in own for name in state.ledger(one.name).notes.get("files", {}).get("rows", ())}
     found = sorted(name for name in names if name.endswith(f"/{given}"))
     if given not in names and len(found) > 1:
@@ -62,7 +62,7 @@ def finish_scrubs(project: Project) -> None:
         state = project.graph.read()
         stale = [one.stale for schema in {t.schema for t in tables} for one in assess(state, schema).values()]
         for table in tables:
-            scrubbing.remove_versions(project.store, table, cuts_log=bool(source.table.model_file))
+            scrubbing.remove_versions(project.store, table, cuts_log=source.finds_columns)
         maintenance.trim_cache(project.store, keep_hours=0)
         if not any(stale):
             project.store.delete_state(Scrub, name)

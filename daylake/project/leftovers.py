@@ -46,7 +46,9 @@ def list_leftovers(project: Project) -> dict[str, Leftover]:
         if name not in declared and name.replace(".landed_", ".", 1) not in project.broken:
             snapshot = open_snapshot(project.store, Table(name, "", ()))
             if snapshot.delta:
-                is_own = snapshot.delta.metadata().partition_columns == [PERIOD]
+                # Format 2 shows a user's tables only by the name of their partition column.
+                was_own = snapshot.delta.metadata().partition_columns == [PERIOD]
+                is_own = (snapshot.ledger.declared or {}).get("is_derived", was_own)
                 found[name] = Leftover(snapshot, _find_reason_to_stay(project, snapshot.stored, is_own))
     return found
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from daylake.errors import DaylakeError
 from daylake.project.databases import list_configured, require_own_targets
 from daylake.project.models.files import Broken, find_models, list_model_files
 from daylake.project.models.resolving import Models
+from daylake.project.models.sources import name_landed
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
 from daylake.services.databricks.access import uses_storage
 from daylake.settings import Settings
@@ -18,7 +19,7 @@ from daylake.storage.home import create_home
 from daylake.storage.migrations import upgrade_home
 from daylake.storage.store import Store
 from daylake.tables.declarations import Table
-from daylake.transform.exports import Destination, Export
+from daylake.transform.exports import Destination, Export, compute_at_copy
 from daylake.transform.graph import Graph
 
 
@@ -43,17 +44,24 @@ def load_project(config: str | Path | None = None, sample: bool | None = None) -
         sample = not sourced and not list_model_files(settings.models)
     if sample:
         settings = settings.model_copy(update={plugin.name: plugin.section() for plugin in sourced})
-    setup = Setup(settings, open_store(settings, sample), sample)
-    return Project(
-        setup, file, [_add_zone(one.declare(setup)) for one in (find_plugins() if sample else sourced)]
-    )
+    setup = Setup(settings, open_store(settings, sample), sample, lambda: project.graph)
+    declared = [_add_calendar(one.declare(setup)) for one in (find_plugins() if sample else sourced)]
+    project: Project = Project(setup, file, declared)
+    return project
 
 
-def _add_zone(pipeline: Pipeline) -> Pipeline:
-    """Return the pipeline with its time zone on each table that has days."""
-    zone = pipeline.days.options.timezone if pipeline.days else None
-    tables = [replace(one, timezone=zone) if zone and one.day else one for one in list_tables(pipeline)]
-    return replace(pipeline, tables=tables)
+def _add_calendar(pipeline: Pipeline) -> Pipeline:
+    """Return the pipeline with its time zone on each table that has days, and its calendar's roots."""
+    if not (days := pipeline.days):
+        return pipeline
+    tables = [
+        replace(one, timezone=days.options.timezone) if one.day else one for one in list_tables(pipeline)
+    ]
+    roots = [
+        *(one.name for one in tables),
+        *(name_landed(f"{pipeline.name}.{one}") for one in pipeline.own_sources),
+    ]
+    return replace(pipeline, tables=tables, days=replace(days, roots=tuple(roots)))
 
 
 def open_store(settings: Settings, sample: bool) -> Store:
@@ -86,7 +94,7 @@ class Project:
     def follow_columns(self, names: Iterable[str]) -> None:
         """Resolve the models again if any of these tables is now stored with other columns than they saw."""
         state = self.graph.read()
-        if self._models and any(state.snapshot(name).is_reshaped for name in names):
+        if any(state.snapshot(name).is_reshaped for name in names):
             for cached in ("_joined", "reads"):
                 vars(self).pop(cached, None)
 
@@ -95,17 +103,29 @@ class Project:
         create_home(self.settings.home)
 
     @cached_property
-    def shipped_tables(self) -> dict[str, Table]:
+    def declared_tables(self) -> dict[str, Table]:
+        """The tables that the pipelines write themselves."""
         return {table.name: table for pipeline in self.shipped.values() for table in list_tables(pipeline)}
 
     @cached_property
-    def _models(self) -> Models | None:
-        files = find_models(self.settings)
-        return Models(self.setup, self.shipped, files) if files else None
+    def shipped_names(self) -> list[str]:
+        """The names of those and of the pipelines' models, which are known without reading any SQL."""
+        files = [(name, one.models.glob(f"{name}/*.sql")) for name, one in self.shipped.items() if one.models]
+        return [*self.declared_tables, *(f"{name}.{path.stem}" for name, found in files for path in found)]
+
+    @property
+    def shipped_tables(self) -> dict[str, Table]:
+        """The tables with those names."""
+        return {name: table for name, table in self.graph.tables.items() if name in self.shipped_names}
+
+    @cached_property
+    def _models(self) -> Models:
+        return Models(self.setup, self.shipped, find_models(self.settings, self.shipped.values()))
 
     @cached_property
     def _joined(self) -> _Joined:
-        pipelines, broken, views = self._models.join() if self._models else (self.shipped, {}, {})
+        pipelines, broken, views = self._models.join()
+        pipelines = {name: self._add_computing(one) for name, one in pipelines.items()}
         tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
         graph = Graph.of(
             self.store,
@@ -113,8 +133,7 @@ class Project:
             (source for pipeline in pipelines.values() for source in pipeline.sources),
             {name: pipeline.days for name, pipeline in pipelines.items() if pipeline.days},
         )
-        if self._models:
-            graph = replace(graph, find_broken_by=self._models.find_broken_by)
+        graph = replace(graph, find_broken_by=self._models.find_broken_by)
         exports = list_configured(self.setup, graph.tables, broken)
         require_own_targets([*(one for pipeline in pipelines.values() for one in pipeline.exports), *exports])
         pipelines = {name: self._add_exports(one, graph, exports) for name, one in pipelines.items()}
@@ -160,10 +179,20 @@ class Project:
     def starts_automated(self, pipeline: Pipeline) -> bool:
         return self.settings.automation == "on" or (self.settings.automation == "auto" and pipeline.is_free)
 
+    def _add_computing(self, pipeline: Pipeline) -> Pipeline:
+        """Hand the models that an export's destination computes over to it."""
+        tables = {table.name: table for table in pipeline.tables}
+        for export in pipeline.exports:
+            for table in [tables[name] for name in export.runs if name in tables]:
+                if [source.table for source in table.inputs] == [export.table]:
+                    compute = partial(compute_at_copy, self.store, export, tables[export.table], table)
+                    tables[table.name] = replace(table, compute=compute)
+        return replace(pipeline, tables=list(tables.values()))
+
     def _add_exports(self, pipeline: Pipeline, graph: Graph, configured: Iterable[Export]) -> Pipeline:
         """Those that the shared settings ask for."""
         exports = [
-            *pipeline.exports,
+            *(one for one in pipeline.exports if one.table in graph.tables),
             *(one for one in configured if one.table.startswith(f"{pipeline.name}.")),
         ]
         if len({one.name for one in exports}) < len(exports):

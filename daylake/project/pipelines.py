@@ -1,11 +1,13 @@
 """A pipeline is a named group of declarations. An entry point in the group `daylake.pipelines` adds one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
 from daylake.fanout.declaration import FanOut
+from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source, Unwanted
 from daylake.settings import Section, Settings
 from daylake.storage.store import Store
@@ -15,7 +17,7 @@ from daylake.transform.calendars import Calendar
 from daylake.transform.checks import Check
 from daylake.transform.due import DueRun
 from daylake.transform.exports import Export
-from daylake.transform.graph import Days, LakeState
+from daylake.transform.graph import Days, Graph, LakeState
 from daylake.transform.status import Status
 
 S = TypeVar("S", bound=Section)
@@ -30,6 +32,17 @@ class Setup:
     settings: Settings
     store: Store
     is_sample: bool
+    find_graph: Callable[[], Graph]
+
+    def read(self) -> LakeState:
+        """Return the present state of all tables. Call it while running, and not while declaring."""
+        return self.find_graph().read()
+
+    def close_day(self, table: str, day: date) -> None:
+        """Build one day of the model that closes a fan-out."""
+        from daylake.transform.builder import build_day
+
+        build_day(self.find_graph(), self.settings, table, day)
 
     def section(self, name: str, kind: type[S]) -> S:
         section = getattr(self.settings, name)
@@ -86,8 +99,14 @@ class Pipeline:
     description: str
     is_free: bool
     """Whether a run starts no paid work in a cloud, so that its automation may start switched on."""
+    models: Path | None = None
+    """A folder of models, laid out as a user's. Its macros are in the folder `macros` beside it."""
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    """Values for `$name` in its models, besides its plain settings."""
+    own_sources: Mapping[str, OwnSource] = field(default_factory=dict)
+    """By the name of its table, each `file_source`, `sql_source` or `source`."""
     tables: Sequence[Table] = ()
-    """Besides those of its sources."""
+    """Tables that it writes itself, besides those of its sources."""
     sources: Sequence[Source] = ()
     days: Days | None = None
     exports: Sequence[Export] = ()

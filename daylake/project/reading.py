@@ -34,16 +34,21 @@ def list_table_names(project: Project) -> list[str]:
     return sorted({*project.graph.tables, *stored.difference(project.views, broken_views)})
 
 
+def _has_own_file(project: Project, name: str) -> bool:
+    return any(project.settings.models.glob(f"{name.replace('.', '/**/')}.sql"))
+
+
 def _is_known_stored(project: Project, name: str) -> bool:
-    """Return whether this is a shipped table or a built model, as far as that shows without any SQL."""
+    """Return whether this is a pipeline's own table or a built model, as far as that shows without SQL."""
     file = project.settings.models / f"{name.replace('.', '/')}.sql"
     has_file = re.fullmatch(r"\w+\.\w+", name) and file.exists() and not may_be_view(file)
-    return name in project.shipped_tables or bool(has_file and project.store.has_table(name))
+    return name in project.declared_tables or bool(has_file and project.store.has_table(name))
 
 
 def _open_view(project: Project, name: str, as_of: Moment) -> TableFiles | None:
     """Return the view of this name, if there is one, over its tables as they were at that time."""
-    if _is_known_stored(project, name) or not (view := project.views.get(name)):
+    is_shipped = name in project.shipped_names and not _has_own_file(project, name)
+    if is_shipped or _is_known_stored(project, name) or not (view := project.views.get(name)):
         return None
     inputs = {one.table: go_back(open_table(project, one.table), as_of).files() for one in view.inputs}
     return TableFiles(view, (), inputs=inputs)
@@ -52,8 +57,13 @@ def _open_view(project: Project, name: str, as_of: Moment) -> TableFiles | None:
 def open_table(project: Project, name: str) -> Snapshot:
     """A shipped table, or a built model that still has its file, is opened without looking at any SQL."""
     name = name.lower()
-    if table := project.shipped_tables.get(name):
+    if table := project.declared_tables.get(name):
         return open_snapshot(project.store, table)
+    if name in project.shipped_names and not _has_own_file(project, name):
+        # Earlier formats noted less of a table than its readers need.
+        stored = open_snapshot(project.store, Table(name, "", ()))
+        if "is_derived" in (stored.ledger.declared or ()):
+            return stored
     if not _is_known_stored(project, name):
         if name in project.views:
             raise DaylakeError(f"{name} is a view, so nothing is stored of it. `daylake query` reads it.")
@@ -72,7 +82,7 @@ def open_table(project: Project, name: str) -> Snapshot:
 def open_mentioned(project: Project, sql: str, as_of: Moment) -> dict[str, TableFiles]:
     """Return the tables and views that a query may read. Opening only those keeps small queries quick."""
     words = set(re.findall(r"\w+", sql.lower()))
-    names = {name for name in project.shipped_tables if words >= set(name.split("."))}
+    names = {name for name in project.shipped_names if words >= set(name.split("."))}
     schemas = {path.name.lower() for path in project.settings.models.glob("*")} & words
     pairs = {f"{a}.{b}" for a, b in re.findall(r'(\w+)"?\s*\.\s*"?(\w+)', sql.lower()) if a in schemas}
     if not (names | pairs) or words & {
@@ -82,8 +92,8 @@ def open_mentioned(project: Project, sql: str, as_of: Moment) -> dict[str, Table
         "duckdb_columns",
     }:
         names = set(list_table_names(project))
-    found = {name: open_table(project, name) for name in names}
     views = {name: view for name in pairs if (view := _open_view(project, name, as_of))}
+    found = {name: open_table(project, name) for name in names - views.keys()}
     for name in pairs - names - views.keys():
         try:
             found[name] = open_table(project, name)

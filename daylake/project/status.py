@@ -114,7 +114,7 @@ def remark_on_pipeline(project: Project, pipeline: Pipeline, state: LakeState) -
 def _report_sources(pipeline: Pipeline, state: LakeState) -> Status:
     """The tables of rejected rows, and where the rows of the user's own sources have gone."""
     rejected = {source.rejected.name: state.ledger(source.rejected.name).rows for source in pipeline.sources}
-    own = [source for source in pipeline.sources if source.table.model_file]
+    own = [source for source in pipeline.sources if source.finds_columns]
     remarks = []
     if own:
         ledgers = [state.ledger(source.table.name) for source in own]
@@ -135,7 +135,7 @@ def list_warnings(pipeline: Pipeline, source: Source, state: LakeState) -> list[
         and not days.options.start
         and not days.fixed
         and source.sets_calendar
-        and not source.table.model_file
+        and source.table.name in state.graph.days[pipeline.name].roots
     ):
         ledger, first = state.ledger(source.table.name), state.calendars[pipeline.name].partitions.first
         if early := [day for day in ledger.filled if day < first and state.calendars[pipeline.name].data]:

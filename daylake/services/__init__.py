@@ -6,8 +6,6 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.services.aws import connect_aws, explain_aws
-    from daylake.services.bigquery.jobs import Dataset
-    from daylake.services.bigquery.tables import BigQueryTable
     from daylake.services.databases import parse_url
     from daylake.services.databricks.client import connect_databricks
     from daylake.services.databricks.runs import JobRun

@@ -42,10 +42,8 @@ def commit(
     """
     folder, now = base.store.folder, time.time_ns()
     millis = now // 1_000_000
-    # Delta cannot change its partition column, and a model may come to have a column named period.
-    column = (
-        base.delta.metadata().partition_columns[0] if base.delta else PERIOD if table.model_file else "period"
-    )
+    # Delta cannot change its partition column, which earlier releases named otherwise.
+    column = base.delta.metadata().partition_columns[0] if base.delta else PERIOD
     schema = _declare_schema(table, column)
     overwrites = base.delta is not None and (table.shape != base.stored.shape or not base.ledger_name)
 

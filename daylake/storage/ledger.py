@@ -79,7 +79,11 @@ class Ledger:
         return sum(day.content for day in self.days.values()) % 2**64
 
     def total(self, name: str, window: Window) -> Decimal:
-        found = (record.totals[name] for day, record in self.days.items() if record.totals and day in window)
+        found = (
+            record.totals.get(name, "0")
+            for day, record in self.days.items()
+            if record.totals and day in window
+        )
         return sum(map(Decimal, found), Decimal(0))
 
     def find_warnings(self, audit: str) -> Findings:
@@ -153,6 +157,7 @@ def dump_declaration(table: Table) -> dict[str, Any]:
         "files_by": table.files_by,
         "inputs": [source.table for source in table.inputs],
         "timezone": table.timezone,
+        "is_derived": bool(table.sql or table.compute),
     }
 
 

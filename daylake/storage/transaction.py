@@ -330,8 +330,7 @@ def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> st
     query = f"select * from (select {typed} from ({sql}) as built) as typed"
     if windows is None or not table.day:
         return query
-    undated = f" or {table.day_sql} is null" if table.model_file else ""
-    return f"{query} where {within(table.day_sql, windows)}{undated}"
+    return f"{query} where {within(table.day_sql, windows)} or {table.day_sql} is null"
 
 
 @contextmanager

@@ -115,7 +115,7 @@ class Input:
         """As a model's header would say it."""
         ends = {"before": self.before, "after": self.after}
         words = [f"{end}={'all' if days is None else days}" for end, days in ends.items() if days != 0]
-        return " ".join(["month", *words] if self.month else words) or "the same day"
+        return " ".join([*["month"] * self.month, *["backlog"] * self.backlog, *words]) or "the same day"
 
 
 @dataclass(frozen=True)
@@ -150,18 +150,12 @@ class Table:
     key: tuple[str, ...] = ()
     files_by: Literal["day", "month"] = "day"
     sql: str | None = None
-    parameters: Parameters = field(default_factory=dict)
-    """The values of `$name` in the SQL of the table and its audits."""
     inputs: tuple[Input, ...] = ()
-    builds_months: bool = False
-    """Whether building any day builds its whole month."""
     audits: tuple[Audit, ...] = ()
     totals: tuple[str, ...] = ()
     """Columns whose sum each commit records for each day."""
     tallies: Mapping[str, str] = field(default_factory=dict)
     """Named conditions. Each commit records for each day how many rows meet them, among its totals."""
-    key_fixes_day: bool = False
-    """Whether a key can only ever be on one day, though the day is no part of it."""
     views: tuple[str, str] | None = None
     """For Unity Catalog: a column, and the name of each of its values' view, with `{}` for the value."""
     compute: Compute | None = None
@@ -173,9 +167,11 @@ class Table:
     locate: Callable[[], tuple[TableFiles, int]] | None = None
     """For a table that is not in the store: its files and its number of rows."""
     model_file: str | None = None
-    """For a user's model, the file that declares it."""
+    """The file that declares it, for messages."""
+    closes_days: bool = False
+    """Whether a fan-out builds each of its days, once all that day's ids are done."""
     lineage: Mapping[str, tuple[Origin, ...]] | None = None
-    """Each column's origins, if they have been traced already."""
+    """Each column's origins."""
     timezone: str | None = None
     """The time zone of its days, or of the days that it was made from. Its SQL runs in it."""
     is_view: bool = False
@@ -191,7 +187,7 @@ class Table:
 
     @property
     def is_built(self) -> bool:
-        return bool(self.sql or self.compute)
+        return bool(self.sql or self.compute) and not self.closes_days
 
     @property
     def is_whole(self) -> bool:
@@ -205,7 +201,7 @@ class Table:
     @property
     def moves_rows(self) -> bool:
         """Whether a key can change its day. Then stale days are rebuilt together, lest it be in two."""
-        return bool(self.key and self.day and self.day not in self.key and not self.key_fixes_day)
+        return bool(self.key and self.day and self.day not in self.key)
 
     @property
     def column_names(self) -> list[str]:

@@ -10,7 +10,8 @@ from daylake.errors import DaylakeError
 from daylake.tables.declarations import Input
 from daylake.tables.sql import TOKEN
 
-MODEL_WORDS = ("key", "reads", "day", "check", "references", "kind")
+MARKS = ("not null", "not personal", "coarsened", "daily totals", "daily count", "files by", "unity views")
+MODEL_WORDS = ("key", "reads", "day", "check", "references", "kind", *MARKS)
 """The lines that a model's header can have."""
 _MEANT_FOR = {
     "key": ("keys", "unique key", "unique keys", "primary key", "primary keys", "unique", "pk"),
@@ -24,7 +25,8 @@ _FOR_AUDITS = ("audit", "audits")
 """The words with which other tools declare audits in a model's header."""
 _NAMES = r'(?!\d)[\w."]+(\s*,\s*[\w."]+)*'
 _VALUES = {
-    "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|unchecked))+",
+    "reads": r"\w+\.\w+([\s,]+(\w+\s*=\s*\w+|month|backlog|unchecked))+",
+    "scope": "batch|table",
     "severity": "error|warn|warning",
     "kind": "view|table",
     "table": r"\w+\.\w+",
@@ -148,7 +150,7 @@ def read_windows(header: Header) -> dict[str, Input]:
         for word in words:
             if found := re.fullmatch(r"(before|after)=([0-9]{1,9}|all)", word):
                 ends[found[1]] = None if found[2] == "all" else int(found[2])
-            elif word not in ("month", "unchecked"):
+            elif word not in ("month", "backlog", "unchecked"):
                 raise DaylakeError(
                     f"`-- reads: {line}` is not of the form `-- reads: TABLE before=N after=N`, "
                     "or `-- reads: TABLE month`"
@@ -160,6 +162,7 @@ def read_windows(header: Header) -> dict[str, Input]:
             ends.get("before", 0),
             ends.get("after", 0),
             "month" in words,
+            "backlog" in words,
             checked="unchecked" not in words,
         )
     return windows

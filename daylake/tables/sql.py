@@ -63,13 +63,13 @@ def enclose_query(sql: str) -> str:
     return "(" + TOKEN.sub(lambda token: "" if token[0] == ";" else token[0], sql[start:]).rstrip() + "\n)"
 
 
-def list_parameters(table: Table, first_partition: date, days: Window = ALL_DAYS) -> Parameters:
+def list_parameters(first_partition: date = date.min, days: Window = ALL_DAYS) -> Parameters:
     """A query may use `$first_built` and `$last_built` to skip work for other days.
 
     One that keeps to the hexadecimal keys from `$from_key` up to `$to_key` can be computed in parts.
     """
     ends = {"first_day": first_partition, "first_built": days.first, "last_built": days.last}
-    return {**table.parameters, **ends, "from_key": "0", "to_key": "g"}
+    return {**ends, "from_key": "0", "to_key": "g"}
 
 
 @lru_cache(maxsize=1024)

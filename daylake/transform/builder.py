@@ -9,6 +9,7 @@ import duckdb
 from daylake.errors import AuditError, BadDaysError, ConflictError, DaylakeError, MemoryLimitError
 from daylake.ingest.ingestion import CONFLICT_ATTEMPTS
 from daylake.ingest.state import write_span
+from daylake.settings import Settings
 from daylake.storage.transaction import Transaction, open_transaction
 from daylake.tables.audits import list_audits, require_working_audits
 from daylake.tables.days import UNDATED, describe
@@ -73,6 +74,18 @@ def build_table(
     }
     changed = frozenset[date]().union(*(one.changed for one in outcomes))
     return Outcome(days, changed, list(errors.values()), is_waiting=outcomes[-1].is_waiting)
+
+
+def build_day(graph: Graph, settings: Settings, name: str, day: date) -> None:
+    """Build one day of a table on this host, whatever its state. Raise if that fails."""
+    days, local = frozenset([day]), settings.model_copy(update={"engine": "duckdb"})
+    with (
+        Engines(local, graph.store) as engines,
+        open_transaction(graph.store, graph.find(name)) as transaction,
+    ):
+        outcome = _TableBuild(graph.read(), transaction, engines, Scope(days, days, days)).run(retry=True)
+    if outcome.errors:
+        raise outcome.errors[0]
 
 
 class _TableBuild:

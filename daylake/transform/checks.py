@@ -77,7 +77,7 @@ def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) ->
         return recall_audits(state, table)[audit.name]
     read = [table.name, *(source.table for source in table.inputs)]
     files = {name: state.files(name) for name in read} | {"staged": state.files(table.name)}
-    parameters = list_parameters(table, state.calendars[table.schema].partitions.first)
+    parameters = list_parameters(state.calendars[table.schema].partitions.first)
     try:
         with connect(files, memory_mb, table.timezone) as connection:
             result = connection.execute(write_audit_query(audit, parameters)).fetchall()

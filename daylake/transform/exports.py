@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import ClassVar, Protocol
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
 from daylake.errors import to_failure
 from daylake.storage.ledger import EMPTY, Ledger
@@ -14,7 +15,7 @@ from daylake.storage.locks import lock
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.states import list_states
 from daylake.storage.store import Store
-from daylake.tables.days import describe, to_ranges
+from daylake.tables.days import ALL_DAYS, describe, to_ranges
 from daylake.tables.declarations import Table, TableFiles
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ class Export:
     """Stands for where the destination is, without any secret."""
     database: tuple[str, str] | None = field(default=None, repr=False)
     """For a SQL database: its URL, and the setting that gives it."""
+    runs: tuple[str, ...] = ()
+    """The models that the destination computes, from this copy alone."""
 
     @property
     def name(self) -> str:
@@ -161,3 +164,20 @@ def run_export(store: Store, export: Export, table: Table, rebuilt: Collection[d
             raise error from None
         store.write_state(export.name, Exported(describe_version(export, ledger), None, time.time()))
     return days
+
+
+def compute_at_copy(
+    store: Store,
+    export: Export,
+    copied: Table,
+    result: Table,
+    sql: str,
+    inputs: Mapping[str, TableFiles],
+    path: Path,
+) -> TableFiles:
+    """Bring the copy up to date, and have its destination run the SQL of `result` on it."""
+    run_export(store, export, copied)
+    destination: Any = export.open(copied)
+    read = inputs[copied.name]
+    rows: TableFiles = destination.compute(sql, read.days or [ALL_DAYS], result, path, repr(read.paths))
+    return rows

@@ -28,6 +28,8 @@ class Days:
     options: DailySection
     fixed: Window | None = None
     """The days with data, where they do not follow from the sources, as for a sample."""
+    roots: tuple[str, ...] = ()
+    """The landed tables of the pipeline's sources, which daylake fills in."""
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,13 @@ class Graph:
         def find(schema: str) -> tuple[list[str], list[Table]]:
             own = [table for table in self.tables.values() if table.schema == schema]
             if days := self.days.get(schema):
-                return [], [t for t in own if not t.model_file and not days.fixed and self.sets_calendar(t)]
+                return [], [
+                    t for t in own if t.name in days.roots and not days.fixed and self.sets_calendar(t)
+                ]
             above = self.find_upstream(table.name for table in own)
             followed = [name for name in self.days if any(table.schema == name for table in above)]
-            return followed, [table for table in above if table.model_file and self.sets_calendar(table)]
+            taken = {name for days in self.days.values() for name in days.roots}
+            return followed, [t for t in above if t.name not in taken and self.sets_calendar(t)]
 
         return find
 

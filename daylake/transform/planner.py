@@ -77,14 +77,19 @@ def find_readers(
 def list_expected(state: LakeState, table: Table) -> set[date]:
     """The days that the table must have been built for, to be whole.
 
-    A model may also have rows outside its calendar, such as a month's under its first day.
+    It may also have rows outside its calendar, such as a month's under its first day.
     """
     data = set(state.calendars[table.schema].data) if table.day else set[date]()
     if table.is_whole:
         return data | set(state.ledger(table.name).filled) or {UNDATED}
-    for source in table.inputs if table.model_file else ():
+    own = state.graph.days.get(table.schema)
+    for source in table.inputs if table.is_built else ():
         if state.graph.tables[source.table].day:
-            for days in to_ranges(state.ledger(source.table).filled):
+            filled: Iterable[date] = state.ledger(source.table).filled
+            # A pipeline's landed rows wait while they lie outside its calendar.
+            if own and source.table in own.roots:
+                filled = filter(state.calendars[table.schema].data.__contains__, filled)
+            for days in to_ranges(filled):
                 first, last = shift(days.first, -(source.after or 0)), shift(days.last, source.before or 0)
                 data.update(
                     Window(month_of(first).first, month_of(last).last)
@@ -102,14 +107,15 @@ def list_surplus(state: LakeState, table: Table, expected: Collection[date]) -> 
 
 def write_recipe(table: Table, first_day: date) -> str:
     """Changes with the table's SQL, code, settings, columns and audits, but not with their layout."""
-    parameters = list_parameters(table, first_day)
-    queries = [table.sql or "", *(audit.sql for audit in table.audits if audit.whole)]
+    parameters = list_parameters(first_day)
+    queries = [table.sql or "", *(audit.sql for audit in table.audits)]
     texts = [split_tokens(render(sql, parameters)) for sql in queries]
-    blocks = [audit.blocking for audit in table.audits if audit.whole]
+    blocks = [(audit.blocking, audit.whole) for audit in table.audits]
     # The columns of a computed table follow from its code.
     shape = table.shape if table.sql else table.day
     reads = [(i.table, i.before, i.after, i.month, i.backlog, i.is_checked) for i in table.inputs]
-    parts = [texts, blocks, shape, table.key, reads, table.version, table.timezone]
+    marks = [[one.name for one in table.columns if one.required and table.sql], table.totals, table.tallies]
+    parts = [texts, blocks, shape, table.key, reads, table.version, table.timezone, marks]
     return blake2b(repr(parts).encode()).hexdigest()[:RECIPE_LENGTH]
 
 
@@ -176,7 +182,7 @@ def find_needed(state: LakeState, wanted: Mapping[str, Iterable[date]]) -> dict[
             own.clear()
         if table.is_whole or state.snapshot(table.name).is_reshaped:
             own |= list_expected(state, table) if table.is_whole else set(state.ledger(table.name).days)
-        if table.builds_months:
+        if any(source.month for source in table.inputs):
             own.update(*(month & partitions for month in set(map(month_of, own))))
         for source in table.inputs:
             if source.table in needed:

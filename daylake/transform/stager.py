@@ -58,7 +58,7 @@ class Stager:
 
     def list_parameters(self, batch: Batch = None) -> Parameters:
         first = self.state.calendars[self.table.schema].partitions.first
-        return list_parameters(self.table, first, Window(batch[0], batch[-1]) if batch else ALL_DAYS)
+        return list_parameters(first, Window(batch[0], batch[-1]) if batch else ALL_DAYS)
 
     def find_inputs(self, batch: Batch) -> dict[str, TableFiles]:
         return {

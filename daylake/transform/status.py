@@ -55,7 +55,7 @@ class Status:
 
 def list_spare_days(state: LakeState, table: Table) -> set[date]:
     """The days beyond the data that a model is built for in case they have rows, and that have none."""
-    if not table.model_file or not table.day:
+    if not table.day:
         return set()
     data, filled = state.calendars[table.schema].data, state.ledger(table.name).filled
     return {day for day in planner.list_expected(state, table) if day not in data}.difference(filled)

@@ -56,12 +56,12 @@ class WindowCheck:
             return
         culprits = self._find_culprits(day)
         windows = " and ".join(f"{source.table} ({source.describe()})" for source in culprits)
-        where = f" in {self.table.model_file}" if self.table.model_file else ""
         raise AuditError(
             WINDOW_CHECK,
             f"{self.table.name} was not published: its rows for {day} change when it reads more or fewer "
-            f"days, so its window on {windows} is too short. Widen it{where}, or remove "
-            "it to read the whole table. A result that depends on the order of rows looks the same.",
+            f"days, so its window on {windows} is too short. Widen it in {self.table.model_file}, "
+            "or remove it to read the whole table. "
+            "A result that depends on the order of rows looks the same.",
             (),
         )
 

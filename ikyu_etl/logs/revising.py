@@ -16,7 +16,7 @@ from ikyu_etl.landed import LANDED_EVENTS
 from ikyu_etl.logs.loading import Loaded, Tally
 from ikyu_etl.logs.notes import Log
 from ikyu_etl.logs.overlaps import find_overlaps, list_days, write_hours
-from ikyu_etl.tables import read_sql
+from ikyu_etl.queries import read_sql
 
 Repeats = tuple[str, str, int]
 """A log, one that it repeats, and how many of its lines do."""

@@ -6,47 +6,32 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from daylake.storage import Store
-from ikyu_etl.reports.tables import HOTEL_DAILY
+from daylake import Setup
+
+HOTEL_DAILY = "reports.hotel_daily"
 
 
 def define_closing(
-    store: Store, memory_mb: int, look: Mapping[str, Any], describe: Callable[[date], Mapping[str, Any]]
+    setup: Setup, look: Mapping[str, Any], describe: Callable[[date], Mapping[str, Any]]
 ) -> Callable[[date, Mapping[str, Any]], Mapping[str, Any]]:
     """Return the fan-out's `close`. Its file counts as the reports' code, so it imports little."""
 
     def gather(day: date, results: Mapping[str, Any]) -> Mapping[str, Any]:
         """Each hotel's figures for the day, and an index of the reports. It needs every hotel's page."""
-        _publish(store, memory_mb, day, results, look)
+        setup.close_day(HOTEL_DAILY, day)
+        _write_indexes(setup, day, results, look)
         return describe(day)
 
     return gather
 
 
-def _publish(
-    store: Store, memory_mb: int, day: date, results: Mapping[str, Any], look: Mapping[str, Any]
-) -> None:
-    import pyarrow as pa
-
-    from daylake.engines import open_duckdb
-    from daylake.storage import open_transaction
+def _write_indexes(setup: Setup, day: date, results: Mapping[str, Any], look: Mapping[str, Any]) -> None:
     from ikyu_etl.reports.pages import write_page
 
+    store, days = setup.store, sorted(setup.read().ledger(HOTEL_DAILY).days, reverse=True)
     folder = store.root / "reports" / str(day)
-    hotels = [
-        found | {"day": day, "hotel_id": id, "revenue": Decimal(found["revenue"])}
-        for id, found in results.items()
-    ]
+    hotels = [found | {"hotel_id": id, "revenue": Decimal(found["revenue"])} for id, found in results.items()]
     hotels.sort(key=lambda hotel: (-hotel["revenue"], -hotel["page_views"], hotel["hotel_id"]))
-    with (
-        open_transaction(store, HOTEL_DAILY) as transaction,
-        open_duckdb(memory_mb, transaction.scratch / "spill") as engine,
-    ):
-        engine.connection.register(
-            "hotels", pa.table({n: [h[n] for h in hotels] for n in HOTEL_DAILY.column_names})
-        )
-        transaction.stage(engine, "from hotels", [day])
-        days = sorted(transaction.publish().days, reverse=True)
     write_page(
         folder / "index.html",
         "index.html",

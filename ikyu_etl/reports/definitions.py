@@ -1,7 +1,6 @@
 """The reports' declarations."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,30 +8,19 @@ from urllib.parse import quote
 
 from daylake import Pipeline, Plugin, Setup
 from daylake.fanout import FanOut, read_days
-from daylake.project import list_tables
-from daylake.storage import open_snapshot
 from daylake.tables import Window
-from daylake.transform import Graph, LakeState, Status
+from daylake.transform import LakeState, Status
 from ikyu_etl import definitions as ikyu
 from ikyu_etl.reports import closing, listing, steps
+from ikyu_etl.reports.closing import HOTEL_DAILY
 from ikyu_etl.reports.settings import ReportSettings
-from ikyu_etl.reports.tables import HOTEL_DAILY
-from ikyu_etl.settings import IkyuSettings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def declare(setup: Setup) -> Pipeline:
-    options, store, memory_mb = (
-        setup.section("reports", ReportSettings),
-        setup.store,
-        setup.settings.memory_mb,
-    )
-    site, pattern = ikyu.declare(setup), setup.section("ikyu", IkyuSettings).hotel_pattern
-    assert site.days
-    graph = Graph.of(store, list_tables(site), site.sources, {site.name: site.days})
-
+    options, store = setup.section("reports", ReportSettings), setup.store
     look: dict[str, Any] = {
         "currency": options.currency or ("¥" if setup.is_sample else ""),
         "is_sample": setup.is_sample,
@@ -42,7 +30,7 @@ def declare(setup: Setup) -> Pipeline:
 
     def list_hotels(day: date) -> "pd.DataFrame":
         """The hotels that were viewed or booked on the day, each with its activity."""
-        return listing.read_activity(graph.read(), pattern, day, memory_mb).assign(**look)
+        return listing.read_activity(setup.read(), day, setup.settings.memory_mb).assign(**look)
 
     def describe(day: date, hotel: Mapping[str, Any]) -> Mapping[str, Any]:
         figures = {name.replace("_", " "): hotel[name] for name in ("page_views", "bookings", "revenue")}
@@ -55,21 +43,21 @@ def declare(setup: Setup) -> Pipeline:
         return f"{store.url}/reports/{day}/index.html" if store.is_remote else fan.folder(day) / "index.html"
 
     def describe_day(day: date) -> Mapping[str, Any]:
-        rows = open_snapshot(store, HOTEL_DAILY).files([Window(day, day)])
+        rows = setup.read().files(HOTEL_DAILY, [Window(day, day)])
         return {**link(day, "index.html"), "index": locate_index(day), "preview": rows}
 
     def report(state: LakeState) -> Status:
-        days = state.ledger(HOTEL_DAILY.name).days
+        days = state.ledger(HOTEL_DAILY).days
         return Status(remarks=[f"The latest index is {locate_index(max(days))}"] if days else [])
 
     fan: FanOut = FanOut(
         "reports",
         list_hotels,
         [steps.activity, steps.figures, steps.page],
-        close=closing.define_closing(store, memory_mb, look, describe_day),
+        close=closing.define_closing(setup, look, describe_day),
         # The steps have no side effects, so new code may redo every day unasked.
         watch=lambda: listing.find_versions(
-            graph.read(), repr([pattern, look, fan.code]), options.days, read_days(fan)
+            setup.read(), repr([look, fan.code]), options.days, read_days(fan)
         ),
         closing_name="hotel_daily",
         version="".join(
@@ -86,9 +74,9 @@ def declare(setup: Setup) -> Pipeline:
         "reports_list",
         description,
         setup.is_free,
-        [replace(HOTEL_DAILY, timezone=site.days.options.timezone)],
+        Path(__file__).with_name("models"),
         fan_out=fan,
-        result=HOTEL_DAILY.name,
+        result=HOTEL_DAILY,
         report=report,
         pages=(store.root / "reports", options.port) if is_served else None,
     )

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from daylake.errors import DaylakeError
+from daylake.project.models.analyses import Analyses
 from daylake.project.models.files import AUDITS, Broken
 from daylake.tables.audits import list_audits
 from daylake.tables.declarations import DAY_TYPES, Audit, Column, Table, schema_of
 from daylake.tables.headers import read_header
 from daylake.tables.sql import render
+
+WORDS = ("table", "severity", "scope")
 
 
 class AuditFile(NamedTuple):
@@ -23,7 +27,7 @@ class AuditFile(NamedTuple):
 
 def find_audited_table(name: str, audit: AuditFile) -> str:
     """The table in its header, or else the only one of its own schema that it reads."""
-    named = read_header(audit.sql, ("table", "severity")).get("table")
+    named = read_header(audit.sql, WORDS).get("table")
     own = [table for table in audit.reads if schema_of(table) == schema_of(name)]
     found = [named.lower()] if named else own or audit.reads
     if len(found) != 1 or found[0] not in audit.reads:
@@ -31,20 +35,29 @@ def find_audited_table(name: str, audit: AuditFile) -> str:
     return found[0]
 
 
-def declare_audit(name: str, audit: AuditFile, table: Table, columns: Sequence[Column]) -> Audit:
+def declare_audit(audit: AuditFile, table: Table, columns: Sequence[Column], analyses: Analyses) -> Audit:
     """Return the audit whose query has these columns. It has none until those of its tables are known."""
-    header = read_header(audit.sql, ("table", "severity"))
+    header = read_header(audit.sql, WORDS)
     if (severity := (header.get("severity") or "error").lower()) not in ("error", "warn", "warning"):
         raise DaylakeError("its severity must be error or warn")
     has_day = any(column.name == table.day and column.type in DAY_TYPES for column in columns)
     day = replace(table, columns=tuple(columns)).day_sql if has_day else "cast(null as date)"
+    if (scope := (header.get("scope") or "table").lower()) not in ("table", "batch"):
+        raise DaylakeError("its scope must be table or batch")
+    sql, others = audit.sql, tuple(other for other in audit.reads if other != table.name)
+    if scope == "batch":
+        if unread := set(others) - {source.table for source in table.inputs}:
+            raise DaylakeError(
+                f"with `scope: batch` it sees only what {table.name} reads, and not {min(unread)}"
+            )
+        sql, others = analyses.inline_views(sql, {table.name: "select * from staged"}), ()
     return Audit(
-        name.partition(".")[2],
+        Path(audit.file).stem.lower(),
         header.description or f"{audit.file} finds no row.",
-        f"select {day} from ({render(audit.sql, {})}) as found",
+        f"select {day} from ({render(sql, {})}) as found",
         severity == "error",
-        whole=True,
-        reads=tuple(other for other in audit.reads if other != table.name),
+        whole=scope == "table",
+        reads=others,
     )
 
 

@@ -1,7 +1,7 @@
 """Turning a file's `$name` and `{{ macro(...) }}` into plain SQL, in which every line keeps its number."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from difflib import get_close_matches
@@ -28,16 +28,16 @@ _BREAKS_COMMENT = re.compile(r"([\x00-\x1f\x85\u2028\u2029]|(?<=/)\*|\*(?=/))")
 
 
 class Expander:
-    """Expands SQL files with the macros of one folder. It imports Jinja only when a macro is called."""
+    """Expands SQL files with the macros of some folders. It imports Jinja only when a macro is called."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
 
     @cached_property
     def _macros(self) -> "Macros":
         from daylake.project.models.macros import Macros
 
-        return Macros(self._folder)
+        return Macros(self._folders)
 
     def expand(self, sql: str, values: Mapping[str, object], has_header: bool = False, line: int = 1) -> str:
         """Return the SQL, which starts on this line. `has_header` expands the header too."""
@@ -50,7 +50,7 @@ class Expander:
                 text = self._expand_header(text, values, line)
             try:
                 if part["block"]:
-                    raise DaylakeError(f"`{{% ... %}}` belongs in a macro, in {self._folder.name}/")
+                    raise DaylakeError(f"`{{% ... %}}` belongs in a macro, in {self._folders[0].name}/")
                 if part["call"]:
                     text, length = self._macros.expand(sql[part.start() :])
                     end = part.start() + length

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -15,6 +15,7 @@ from daylake.ingest.declarations import OwnSource
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.expanding import Expander
 from daylake.project.models.texts import MAX_FILE_BYTES, list_visible, read_text
+from daylake.project.pipelines import Pipeline
 from daylake.settings import Settings
 from daylake.settings.variables import list_variables
 
@@ -55,8 +56,9 @@ class ModelFiles:
     audits: dict[str, Model] = field(default_factory=dict)
     broken: dict[str, Broken] = field(default_factory=dict)
 
-    def __bool__(self) -> bool:
-        return bool(self.models or self.audits or self.broken)
+    def declares(self, name: str) -> bool:
+        """Return whether a file has this table's name, even if it is broken."""
+        return name in self.models or name in self.broken
 
 
 def list_model_files(folder: Path) -> list[Path]:
@@ -74,12 +76,30 @@ def _find_role(parts: Sequence[str]) -> str | None:
     return next((part for part in map(str.lower, parts[1:-1]) if part in (AUDITS, TESTS)), None)
 
 
-def find_models(settings: Settings) -> ModelFiles:
-    """Read the models folder. The SQL that is returned has its variables and macros expanded."""
-    found, folder = ModelFiles(), settings.models
+def find_models(settings: Settings, pipelines: Collection[Pipeline] = ()) -> ModelFiles:
+    """Read the models folder and those of the pipelines, whose files give way to the user's of the same name.
+
+    The SQL that is returned has its variables and macros expanded.
+    """
+    found, folders = _read_folder(settings.models, settings.models.name), [settings.models]
+    for pipeline in pipelines:
+        own = ModelFiles()
+        if folder := pipeline.models:
+            own = _read_folder(folder, f"{folder.parent.name}/{folder.name}")
+            folders.append(folder)
+        for name, source in pipeline.own_sources.items():
+            own.models[f"{pipeline.name}.{name}"] = Model(f"the pipeline {pipeline.name}", source)
+        found.models |= {name: one for name, one in own.models.items() if not found.declares(name)}
+        found.audits, found.broken = own.audits | found.audits, own.broken | found.broken
+    _expand(found, settings, pipelines, Expander([folder.parent / MACROS for folder in folders]))
+    return found
+
+
+def _read_folder(folder: Path, label: str) -> ModelFiles:
+    found = ModelFiles()
     for path in list_model_files(folder):
         parts = path.parts[len(folder.parts) :]
-        file = "/".join([folder.name, *parts])
+        file = "/".join([label, *parts])
         schema = _make_name(parts[0] if len(parts) > 1 else folder.name)
         role = _find_role(parts)
         try:
@@ -93,6 +113,10 @@ def find_models(settings: Settings) -> ModelFiles:
             for name, model in (
                 _read_python(folder, path, file) if is_python else [(path.stem, Model(file, read_text(path)))]
             ):
+                # Audits of several tables may share a name, in a folder for each table.
+                if role and parts[-2].lower() != AUDITS:
+                    check_name(schema, name)
+                    name = _make_name(f"{parts[-2]}_{name}")
                 _add(found, found.audits if role else found.models, schema, name, model)
         except DaylakeError as error:
             text = None
@@ -100,19 +124,22 @@ def find_models(settings: Settings) -> ModelFiles:
                 with path.open(encoding="utf-8", errors="replace") as content:
                     text = content.read(MAX_FILE_BYTES)
             _add_broken(found, schema, role, path.stem, Broken(file, str(error), text))
-    _expand(found, settings)
     return found
 
 
-def _expand(found: ModelFiles, settings: Settings) -> None:
-    expander = Expander(settings.models.parent / MACROS)
+def _expand(
+    found: ModelFiles, settings: Settings, pipelines: Collection[Pipeline], expander: Expander
+) -> None:
+    """A pipeline's variables reach every schema, so that a copy of its model works anywhere."""
+    shared = {name: value for pipeline in pipelines for name, value in pipeline.variables.items()}
+    own = {pipeline.name: pipeline.variables for pipeline in pipelines}
     for kind, role in ((found.models, None), (found.audits, AUDITS)):
         for name, model in list(kind.items()):
             if isinstance(sql := model.declared, str) and ("$" in sql or "{" in sql):
                 schema, _, short = name.partition(".")
+                values = {**shared, **list_variables(settings, schema), **own.get(schema, {})}
                 try:
-                    expanded = expander.expand(sql, list_variables(settings, schema), has_header=not role)
-                    kind[name] = replace(model, declared=expanded)
+                    kind[name] = replace(model, declared=expander.expand(sql, values, has_header=not role))
                 except DaylakeError as error:
                     del kind[name]
                     _add_broken(found, schema, role, short, Broken(model.file, str(error), role and sql))

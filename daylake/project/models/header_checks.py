@@ -26,7 +26,7 @@ def add_header_checks(table: Table, sql: str, analyses: Analyses, read: Read) ->
     # A table that the SQL reads by days is an input twice, so that a change on any of its days counts.
     referred = sorted({name for audit in audits.values() for name in audit.reads})
     inputs = (*table.inputs, *(one for one in map(Input.whole, referred) if one not in table.inputs))
-    return replace(table, audits=tuple(audits.values()), inputs=inputs, version=" ".join(sorted(audits)))
+    return replace(table, audits=tuple(audits.values()), inputs=inputs)
 
 
 def _name(word: str, text: str) -> str:

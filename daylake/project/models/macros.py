@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -20,26 +20,27 @@ _DEFINITION = re.compile(r"\{#.*?#\}|\{%[-+]?\s*macro\s+([a-zA-Z]\w*)", re.DOTAL
 
 
 class Macros(SandboxedEnvironment):
-    """A folder's macros. A file is compiled only when it is used, so it can break no other."""
+    """The macros of some folders, of which the first that has a name counts.
+
+    A file is compiled only when it is used, so it can break no other.
+    """
 
     intercepted_binops = frozenset("*")
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folders: Sequence[Path]) -> None:
         super().__init__(undefined=StrictUndefined, loader=FunctionLoader(self._load), optimized=False)
         # The same files must always give the same SQL.
         del self.filters["random"], self.globals["lipsum"]
-        self._paths = {
-            path.relative_to(folder.parent).as_posix(): path for path in list_visible(folder, "**/*.sql")
-        }
-        self._texts = {
-            file: path.read_bytes().replace(b"\0", b"").decode(errors="replace")
-            for file, path in self._paths.items()
-        }
-        self._files: dict[str, list[str]] = {}
-        for file, text in self._texts.items():
-            for name in filter(None, _DEFINITION.findall(text)):
-                self._files.setdefault(name, []).append(file)
-                self.globals[name] = partial(self._run, name)
+        self._paths, self._texts, self._files = dict[str, Path](), dict[str, str](), dict[str, list[str]]()
+        for number, folder in enumerate(folders):
+            taken, root = set(self._files), folder.parent.parent if number else folder.parent
+            for path in list_visible(folder, "**/*.sql"):
+                self._paths[file := path.relative_to(root).as_posix()] = path
+                self._texts[file] = path.read_bytes().replace(b"\0", b"").decode(errors="replace")
+                for name in _DEFINITION.findall(self._texts[file]):
+                    if name and name not in taken:
+                        self._files.setdefault(name, []).append(file)
+                        self.globals[name] = partial(self._run, name)
         self._used, self._depth, self._steps = list[str](), 0, 0
 
     def expand(self, text: str) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""Joining the user's models to the shipped tables, inputs first. A broken one takes only its readers down."""
+"""Joining the models to the landed tables, inputs first. A broken one takes only its readers down."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -100,6 +100,7 @@ class _Resolver:
             table.name: table for pipeline in shipped.values() for table in list_tables(pipeline)
         }
         self.files, self.models, self.broken = files, dict(files.models), dict(files.broken)
+        self._closing = {one.result for one in shipped.values() if one.fan_out}
         self._histories: set[str] = set()
         self.tables: dict[str, Table] = {}
         self.sources: dict[str, Source] = {}
@@ -127,10 +128,11 @@ class _Resolver:
         schema = schema_of(name)
         if name in self.declared:
             raise DaylakeError(f"{name} is one of daylake's own tables; choose another name")
-        if (pipeline := self.shipped.get(schema)) and (pipeline.flow or pipeline.fan_out):
+        closes = name in self._closing and isinstance(model.declared, str)
+        if (pipeline := self.shipped.get(schema)) and (pipeline.flow or pipeline.fan_out) and not closes:
             raise DaylakeError(f"the schema {schema} takes no models; move the file to another folder")
         if isinstance(model.declared, OwnSource):
-            if self.setup.is_sample:
+            if self.setup.is_sample and not (pipeline and name.partition(".")[2] in pipeline.own_sources):
                 raise DaylakeError("the sample has none of your own sources")
             if (landed := sources.name_landed(name)) in self.declared or landed in self.models:
                 raise DaylakeError(f"its rows would land in {landed}, which exists; choose another name")
@@ -139,7 +141,7 @@ class _Resolver:
                     raise DaylakeError(f"its history would be {history}, which exists; choose another name")
                 self.models[history] = model
                 self._histories.add(history)
-            rejected = sources.declare_own_rejected(schema, bool(pipeline))
+            rejected = sources.declare_own_rejected(schema, bool(pipeline and pipeline.sources))
             source = sources.declare_source(name, model, model.declared, rejected, self.setup, self.files)
             self.sources[landed] = source
             stored = _find_stored(self.setup, source.table)
@@ -188,7 +190,8 @@ class _Resolver:
         zone = self._choose_zone(name, named)
         sql, stored = see_through(declared, named, zone, self.analyses, self._read)
         table = self.analyses.declare_model(name, model.file, sql, stored, zone)
-        table = replace(table, through=tuple(one.name for one in named.values() if one.is_view))
+        through = tuple(one.name for one in named.values() if one.is_view)
+        table = replace(table, through=through, closes_days=name in self._closing)
         exported = (one.lower() for export in self.setup.settings.exports.values() for one in export.tables)
         if table.is_view and name in exported:
             raise DaylakeError("a view cannot be exported; make it a table, or take it out of `exports`")
@@ -242,7 +245,7 @@ class _Resolver:
                 read = {table.name: table, **others}
                 is_known = all(one.columns for one in read.values())
                 columns = self.analyses.describe_audit(file.file, sql, read) if is_known else []
-                audit = declare_audit(name, AuditFile(file.file, sql, list(others)), table, columns)
+                audit = declare_audit(AuditFile(file.file, sql, list(others)), table, columns, self.analyses)
                 if any(other.name == audit.name for other in list_audits(table)):
                     raise DaylakeError(f"{table.name} has an audit {audit.name} already; rename the file")
                 unread = others.keys() - {source.table for source in table.inputs}

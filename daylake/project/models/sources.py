@@ -30,7 +30,7 @@ def declare_source(
 ) -> Source:
     """Return the source that lands the rows. Its columns are known only once it has been read."""
     description = f"The rows of {name} as they were read, each with its place."
-    landed = Table(name_landed(name), description, (), declared.day, files_by="month", model_file=model.file)
+    landed = Table(name_landed(name), description, (), declared.day, files_by="month")
     # A relative path starts beside the models folder.
     settings, store, folder = setup.settings, setup.store, setup.settings.models.parent
 

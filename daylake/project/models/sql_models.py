@@ -10,6 +10,7 @@ from sqlglot import exp
 from daylake.engines.duckdb import DuckDBEngine, explain_error
 from daylake.errors import DaylakeError
 from daylake.project.models.columns import DAY_NAMES, find_column, inherit
+from daylake.project.models.marks import apply_marks
 from daylake.storage.staging import PERIOD
 from daylake.tables import queries
 from daylake.tables.calls import READS_FILE, has_instants, inspect_query
@@ -17,7 +18,9 @@ from daylake.tables.declarations import DAY_TYPES, Column, Input, Table
 from daylake.tables.headers import MODEL_WORDS, read_header, read_is_view, read_windows, split_names
 from daylake.tables.lineage import find_description, read_comment, trace_columns
 from daylake.tables.proof.windows import choose_window, prove_windows
-from daylake.tables.sql import drop_comment_lines, render
+from daylake.tables.sql import drop_comment_lines, list_parameters, render, split_tokens
+
+_BATCH_PARAMETERS = {"$first_built", "$last_built", "$from_key", "$to_key"}
 
 
 @dataclass
@@ -36,16 +39,21 @@ class SqlFile:
     def reads(self) -> list[str]:
         return queries.list_tables(self.query)
 
+    @cached_property
+    def bound(self) -> str:
+        """The SQL with some value for each parameter that a build fills in."""
+        return render(self.sql, list_parameters())
+
     def inspect(self, engine: DuckDBEngine) -> bool:
         """Refuse it if it reads anything but tables. Return whether it uses the clock or chance."""
         if self._varies is None:
-            self._varies = inspect_query(render(self.sql, {}), self.reads, engine.fetch)
+            self._varies = inspect_query(self.bound, self.reads, engine.fetch)
         return self._varies
 
     def describe(self, engine: DuckDBEngine) -> list[Column]:
         """Return its columns. The engine has the tables that it reads."""
         try:
-            columns = engine.describe(render(self.sql, {}))
+            columns = engine.describe(self.bound)
         except duckdb.PermissionException:
             raise DaylakeError(READS_FILE) from None
         except duckdb.CatalogException as error:
@@ -71,6 +79,12 @@ def declare_sql_model(
             f"its header gives a window for {unread[0]}, which its SQL does not read as a table. "
             f"The tables that it reads, through views too, are: {', '.join(inputs) or 'none'}"
         )
+    knows_batch = sorted(_BATCH_PARAMETERS.intersection(split_tokens(model.sql)))
+    if knows_batch and (not windows or any(one.checked for one in windows.values())):
+        raise DaylakeError(
+            f"with {knows_batch[0]} its rows could depend on the batch, which daylake cannot check; "
+            "give its inputs windows that are `unchecked`"
+        )
     varies = model.inspect(engine)
     whole = tuple(map(Input.whole, inputs))
     table = Table(
@@ -94,7 +108,7 @@ def declare_sql_model(
     columns = model.describe(engine)
     if is_view:
         has_times = varies or any("timestamp" in column.type for column in columns)
-        table = replace(table, uses_zone=has_times or has_instants(render(model.sql, {}), engine.fetch))
+        table = replace(table, uses_zone=has_times or has_instants(model.bound, engine.fetch))
     day = _find_day(columns, day)
     key = tuple(find_column(columns, part, "key").name for part in split_names(header.get("key")))
     is_summary = bool(model.query.find(exp.Group, exp.Distinct))
@@ -114,22 +128,24 @@ def declare_sql_model(
         for position, (column, trace) in enumerate(zip(columns, traces, strict=True))
     ]
     table, read = replace(table, columns=tuple(columns), day=day), whole
-    if day:
-        _check_day(find_column(columns, day, "day"), scope is not None, inputs)
     if day and not varies:
-        proved = prove_windows(scope.expression, table, inputs) if scope else {}
+        proved = prove_windows(scope.expression, table, inputs) if scope and not knows_batch else {}
         read = tuple(
             choose_window(proved.get(i.table, i), windows.get(i.table)) if inputs[i.table].day else i
             for i in whole
         )
     by_day = not is_summary and any(not i.is_whole and inputs[i.table].files_by == "day" for i in read)
-    return replace(
+    table = replace(
         table,
         key=key,
         files_by="day" if by_day else "month",
         inputs=read,
         lineage={column.name: trace.origins for column, trace in zip(columns, traces, strict=True)},
     )
+    table = apply_marks(table, header, lambda sql: SqlFile(model.file, sql).describe(engine))
+    if day:
+        _check_day(find_column(table.columns, day, "day"), scope is not None, inputs)
+    return table
 
 
 def _find_day(columns: Sequence[Column], declared: str | None) -> str | None:

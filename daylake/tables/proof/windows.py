@@ -65,6 +65,8 @@ def choose_window(proved: Input, declared: Input | None) -> Input:
     """Return the window to read. A declared one stands only if it does not contain the proved one."""
     if declared is None:
         return proved
+    if declared.backlog:
+        return declared
     needed, given = (
         Reach(-inf if one.before is None else -one.before, inf if one.after is None else one.after, one.month)
         for one in (proved, declared)

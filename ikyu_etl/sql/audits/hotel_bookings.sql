@@ -1,7 +1,0 @@
-with entries as (
-    select day, 1 as bookings, total_price from staged
-    union all
-    select day, -1, -total_price from ikyu.bookings
-)
-
-select day from entries group by day having sum(bookings) <> 0 or sum(total_price) <> 0

@@ -1,1 +1,0 @@
-select * from ikyu.landed_bookings

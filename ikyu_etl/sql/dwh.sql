@@ -1,1 +1,0 @@
-select * from ikyu.session_facts

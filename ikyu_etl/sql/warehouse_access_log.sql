@@ -1,1 +1,0 @@
-select * from ikyu.access_log

@@ -1,3 +1,0 @@
-select ticker, date, open, high, low, close, adjusted_close, volume, file, line
-from stocks.landed
-where standing = 'kept'

@@ -1,2 +1,0 @@
-select ticker, date, open, volume, high, low, close, adjusted_close
-from stocks.bronze
