@@ -11,24 +11,13 @@ import pyarrow.parquet
 
 from daylake import BadFileError, DaylakeError
 from daylake.engines import Pool, Spread, Task
-from daylake.ingest import (
-    PIECE_BYTES,
-    Driver,
-    Parsed,
-    SourceFile,
-    Tracker,
-    find_layout,
-    name_columns,
-    read_folders,
-    tabulate_rejects,
-    write_rules,
-)
+from daylake.ingest import Driver, Parsed, SourceFile, Tracker, read_folders
 from daylake.storage import Store, is_remote
 from glue_flow.columns import ARTICLE_KEYS, Declaration
 from glue_flow.csv_file import parse_csv
 from glue_flow.inputs import list_inputs
 from glue_flow.output import Entry, Manifest, Output
-from glue_flow.partitions import make_writer
+from glue_flow.partitions import write_partitions
 from glue_flow.request import Request
 
 
@@ -50,8 +39,8 @@ def declare(request: Request, manifest: Manifest, files: Iterable[SourceFile]) -
 
 def _has_article_keys(request: Request, file: SourceFile) -> bool:
     with suppress(BadFileError, OSError), file.borrow() as path:
-        if layout := find_layout(path, request.spelling):
-            return {name.lower() for name in name_columns(layout.header, layout.width)} > set(ARTICLE_KEYS)
+        if layout := request.spelling.find_layout(path):
+            return {name.lower() for name in layout.name_columns()} > set(ARTICLE_KEYS)
     return False
 
 
@@ -59,14 +48,14 @@ def plan(request: Request, manifest: Manifest, home: Path) -> tuple[list[SourceF
     files = list_inputs(request.input, home)
     declaration = declare(request, manifest, files[:20])
     rules = {"types": declaration.types, "partition_keys": declaration.keys, **request.spelling.list_rules()}
-    return files, declaration, Tracker(manifest.tracked, write_rules(rules))
+    return files, declaration, Tracker(manifest.tracked, rules)
 
 
 def update(
     request: Request,
     home: Path,
     spread: Spread | None = None,
-    piece_bytes: int = PIECE_BYTES,
+    piece_bytes: int = Driver.piece_bytes,
     output: Output | None = None,
 ) -> Manifest:
     """Convert what is new or changed, into `output` if the caller holds it, and return the manifest.
@@ -78,8 +67,8 @@ def update(
         before = output.read_manifest()
         files, declaration, tracker = plan(request, before, home)
         changes = tracker.find_changes(pool, files, lambda name: str(read_folders(name)))
-        parse, writer = partial(parse_csv, declaration, request.spelling), make_writer(declaration.keys)
-        driver = Driver(parse, writer, request.spelling, piece_bytes)
+        driver = Driver(partial(parse_csv, declaration, request.spelling), request.spelling, piece_bytes)
+        driver = write_partitions(driver, declaration.keys)
         read = driver.land(pool, tracker, changes, partial(list_inputs, request.input, home))
         tracker.require_rules_applied(request.spelling.name)
         entries = {name: entry for name, entry in before.entries.items() if name not in tracker.replaced}
@@ -113,7 +102,7 @@ def _make_entries(pool: Pool, read: Mapping[str, Parsed], declaration: Declarati
     def make_entry(task: Task, name: str) -> Entry:
         parsed, rejects_file = read[name], None
         if parsed.rejects:
-            pyarrow.parquet.write_table(tabulate_rejects(name, parsed.rejects), path := task.name_file())
+            pyarrow.parquet.write_table(parsed.tabulate_rejects(name), path := task.name_file())
             rejects_file = task.keep(path).rpartition("/")[2]
         files = [part.folder + part.path.rpartition("/")[2] for part in parsed.parts]
         declared = sorted(declaration.types.keys() & map(str.lower, parsed.columns))

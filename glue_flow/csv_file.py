@@ -3,27 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from daylake import BadFileError
-from daylake.ingest import (
-    Batch,
-    Input,
-    Spelling,
-    find_layout,
-    name_columns,
-    name_headings,
-    read_folders,
-    read_typed,
-    to_snake_case,
-)
+from daylake.ingest import Batch, Input, Spelling, name_headings, read_folders, read_typed, to_snake_case
 from glue_flow.columns import Declaration
 
 
 def parse_csv(declaration: Declaration, spelling: Spelling, given: Input) -> Iterable[Batch]:
     """Return the file's rows under its own headings, with a column for each of its Hive-style folders."""
-    if not (layout := given.layout or find_layout(given.path, spelling)):
+    if not (layout := given.layout or spelling.find_layout(given.path)):
         return ()
     # A heading takes the declared name that differs from it only in case, spaces or punctuation.
     declared = {to_snake_case(name): name for name in [*declaration.types, *declaration.keys]}
-    own = name_columns(layout.header, layout.width, _rename(layout.header, declared))
+    own = layout.name_columns(_rename(layout.header, declared))
     folders = read_folders(given.name)
     more = {
         name: value

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from daylake import DaylakeError, Flow, Pipeline, Plugin, Setup, Step
-from daylake.ingest import Unwanted, count_copied_rows, name_some
+from daylake.ingest import Tracker, Unwanted, name_some
 from daylake.tables import NO_DAYS
 from daylake.transform import Calendar, DueRun, LakeState, Status, TableStatus, describe_rows
 from glue_flow import steps
@@ -92,7 +92,7 @@ def _report(places: Places, state: LakeState) -> Status:
         return Status(tables)
     partitions = {path.rpartition("/")[0] for path in state.files("glue.logs").paths}
     remarks = [
-        describe_rows(rows, 0, rejected, count_copied_rows(places.read_manifest().tracked)),
+        describe_rows(rows, 0, rejected, Tracker(places.read_manifest().tracked).count_copied_rows()),
         f"{len(partitions):,} partitions in {places.output.url}",
     ]
     return Status(tables, remarks)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from daylake.ingest import SourceFile, list_files
+from daylake.ingest import SourceFile
 
 
 def list_inputs(source: str, home: Path) -> list[SourceFile]:
     """Parquet files are never input, since the output may be among them."""
-    files = list_files(source, "glue.input", home)
+    files = SourceFile.find_all(source, "glue.input", home)
     return [file for file in files if not file.name.endswith(".parquet") and "_daylake/" not in file.name]

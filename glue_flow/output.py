@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from daylake import DaylakeError
-from daylake.ingest import Tracked
+from daylake.ingest import Tracked, Tracker
 from daylake.storage import FORMAT, dump_records, load_records, open_folder, upgrade_manifest
 
 
@@ -66,7 +66,7 @@ class Output:
         self.require_turn()
         self.folder.write(f"{self.work}/journal.json", json.dumps(sorted(old ^ new)).encode())
         self.folder.move([(f"{self.staging}/{name.rpartition('/')[2]}", name) for name in new - old])
-        records = {"tracked": dump_records(after.tracked), "entries": dump_records(after.entries)}
+        records = {"tracked": Tracker(after.tracked).dump(), "entries": dump_records(after.entries)}
         content = json.dumps({**vars(after), **records, "format": FORMAT}, separators=(",", ":"))
         self.require_turn()
         self.folder.write(f"{self.work}/manifest.json", content.encode())
@@ -89,6 +89,6 @@ def _parse_manifest(url: str, stored: bytes) -> Manifest:
     fields = dict(upgrade_manifest(json.loads(stored)))
     if fields.pop("format") > FORMAT:
         raise DaylakeError(f"{url} was written by a newer release. Upgrade daylake.")
-    fields["tracked"] = load_records(Tracked, fields["tracked"])
+    fields["tracked"] = Tracker.load(fields["tracked"]).records
     fields["entries"] = load_records(Entry, fields["entries"])
     return Manifest(**fields)

@@ -1,6 +1,7 @@
 """The converter's writer, which sorts typed rows into their partitions and gives each a Parquet file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow.parquet
 
 from daylake import BadFileError
 from daylake.engines import WORKERS, Pool, Task
-from daylake.ingest import Batch, Part, Writer, is_blank
+from daylake.ingest import Batch, Driver, Part, is_blank
 from glue_flow.columns import name_folder
 
 MAX_PARTITIONS = 20_000
@@ -22,11 +23,12 @@ PIECE_ROWS = 120_000
 Values = tuple[Any, ...]
 
 
-def make_writer(keys: Sequence[str]) -> Writer:
-    """Return a writer that partitions by these columns, whose names are in lower case."""
-    return Writer(
-        partial(_write, keys),
-        HELD_BYTES,
+def write_partitions(driver: Driver, keys: Sequence[str]) -> Driver:
+    """Return the driver with a writer that partitions by these columns, whose names are in lower case."""
+    return replace(
+        driver,
+        write=partial(_write, keys),
+        held_bytes=HELD_BYTES,
         mixes_files=False,
         check=lambda parts: _refuse_if_too_many(len({part.folder for part in parts})),
     )

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from daylake import BadFileError
 from daylake.ingest import Batch, Input, Reject
-from stock_pipeline.prices import SCHEMA, PriceReader, Prices, read_whole
+from stock_pipeline.prices import PriceReader, Prices, read_whole
 from stock_pipeline.repeats import has_repeats
 
 
@@ -35,7 +35,9 @@ class PriceParser:
 
 
 def _to_batches(prices: Prices) -> Iterator[Batch]:
-    batches = prices.rows.to_batches() or [pa.RecordBatch.from_pylist([], SCHEMA)]
+    # Tickers are stored and read faster as a dictionary.
+    table = prices.rows.set_column(0, "ticker", prices.rows["ticker"].dictionary_encode())
+    batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
     for rows in batches:
         # The reader has judged the file as a whole, so its rejects must not be counted ahead of its rows.
         yield Batch(rows.drop_columns("line"), rows["line"], prices.rejects if rows is batches[-1] else ())

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from daylake import DaylakeError, Setup
 from daylake.engines import DuckDBEngine, Pool, Task
-from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted, Writer, write_parts, write_rules
+from daylake.ingest import Driver, Landing, Request, Unwanted
 from daylake.storage import Transaction
 from daylake.tables import DAY, TableFiles, literal
 from daylake.transform import find_cluster, read_clock
 from stock_pipeline.batches import PriceParser
 from stock_pipeline.merging import LEFT_BEHIND, Merge, Stage, forget_prices
-from stock_pipeline.notes import read_records
+from stock_pipeline.notes import read_tracker
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.sources import find_offer
@@ -38,7 +38,7 @@ class PriceLanding:
         self.reader = PriceReader(options, read_clock(options.timezone).date() + DAY)
         given = options.model_dump(mode="json", include={"timezone", "headers"}, exclude_defaults=True)
         headers = {f"headers.{name}": names for name, names in given.pop("headers", {}).items()}
-        self.rules = write_rules(given | headers | self.reader.spelling.list_rules())
+        self.rules = given | headers | self.reader.spelling.list_rules()
 
     def probe(self) -> str:
         """Asking a URL may use up a quota, so only a new day counts as a change."""
@@ -50,14 +50,14 @@ class PriceLanding:
         offer, notes = find_offer(self.setup, self.options), transaction.base.ledger.notes
         if not offer.files and not offer.failures and not notes:
             raise DaylakeError("The folder in the setting stocks.source has no files.")
-        tracker = Tracker(read_records(notes), self.rules)
+        tracker = read_tracker(notes, self.rules)
         pool, parser = Pool.open(transaction, self.cluster), PriceParser(self.reader, offer.find_ticker)
         changes = tracker.find_changes(pool, offer.files, offer.find_ticker)
         if changes:
             log.info("stocks: reading %d files", len(changes))
-        writer = Writer(partial(write_parts, repeated=["ticker"]))
-        driver = Driver(parser.parse, writer, parse_together=parser.parse_together)
-        read = {one: found for one, found in driver.sift(pool, tracker, changes).items() if found.rows}
+        driver = Driver(parser.parse, parse_together=parser.parse_together)
+        parsed = driver.land(pool, tracker, changes, accepts=False)
+        read = {one: found for one in changes if (found := parsed.get(one.file.name)) and found.rows}
         pa.default_memory_pool().release_unused()
         tracker.refused |= offer.failures
         present = sorted({file.name for file in offer.files} | offer.failures.keys())

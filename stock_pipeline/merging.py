@@ -11,24 +11,19 @@ import pyarrow as pa
 from daylake import DaylakeError
 from daylake.engines import DuckDBEngine, Task
 from daylake.ingest import (
-    REJECTS,
     Change,
     Landing,
     Parsed,
-    Reject,
     Rejects,
     Spelling,
-    Tracked,
     Tracker,
     Unwanted,
-    find_conflicts,
     name_some,
-    tabulate_rejects,
 )
 from daylake.storage import fetch_files
 from daylake.tables import TableFiles, literal
 from stock_pipeline.guards import describe_jumps, judge_restatements
-from stock_pipeline.notes import read_records, write_records
+from stock_pipeline.notes import read_tracker, write_records
 from stock_pipeline.prices import FUTURE, SCHEMA
 from stock_pipeline.tables import LANDED, read_sql
 
@@ -62,13 +57,10 @@ class Merge:
     def carry_out(self, task: Task, engine: DuckDBEngine, stage: Stage) -> Landing:
         """Accept each file that does not look like a split, and stage the table with their rows."""
         tracker, notes, warnings = self.tracker, dict(self.notes), list[str]()
-        known = read_records(notes)
-        redone = [
-            (name, one) for one in self.read for name in one.replaces if _is_redone(known.get(name), one)
-        ]
+        redone = [(name, one) for one in self.read for name in one.replaces if self._is_redone(name, one)]
         self._bind_incoming(task, engine)
         engine.bind("landed", task.reach(self.landed))
-        self._bind_earlier(engine, redone, known)
+        self._bind_earlier(engine, redone)
         _offer(engine)
         if self.read and self.landed.paths:
             splits, warnings = judge_restatements(engine)
@@ -81,7 +73,7 @@ class Merge:
         tracker.require_rules_applied(self.spelling.name)
         names = [one.file.name for one in accepted]
         _register_files(engine, tracker, self.present)
-        _register_rejects(engine, {one.file.name: found.rejects for one, found in accepted.items()})
+        _register_rejects(engine, {one.file.name: found for one, found in accepted.items()})
         if is_changed := bool(tracker.replaced) or self.present != notes.get("present"):
             notes |= {"present": self.present} | _merge(engine, stage)
             notes["warnings"] = [*warnings, *describe_jumps(engine)] if names else notes.get("warnings", [])
@@ -100,6 +92,11 @@ class Merge:
             tracker.find_next_due(time.time()),
         )
 
+    def _is_redone(self, name: str, change: Change) -> bool:
+        """Whether the earlier rows were read from the same bytes, or by settings that have been corrected."""
+        was = self.tracker.records.get(name)
+        return bool(was and (was.digest == change.record.digest or self.tracker.find_conflicts(name)))
+
     def _bind_incoming(self, task: Task, engine: DuckDBEngine) -> None:
         # DuckDB judges them all by the first. Were that small, each join would hold all the rows in memory.
         parts = sorted((part for one in self.read.values() for part in one.parts), key=lambda p: -p.rows)
@@ -112,24 +109,16 @@ class Merge:
             f"from read_parquet([{', '.join(map(literal, paths))}], hive_partitioning = false)"
         )
 
-    def _bind_earlier(
-        self,
-        engine: DuckDBEngine,
-        redone: Sequence[tuple[str, Change]],
-        known: Mapping[str, Tracked],
-    ) -> None:
+    def _bind_earlier(self, engine: DuckDBEngine, redone: Sequence[tuple[str, Change]]) -> None:
         """As `earlier`, the landed rows without those that were read under a wrong name or setting."""
-        wrong = {
-            name: keys[0]
-            for name, _ in redone
-            if (keys := find_conflicts(known[name].rules, self.tracker.rules))
-        }
+        wrong = {name: keys[0] for name, _ in redone if (keys := self.tracker.find_conflicts(name))}
         rows = [{"file": name, "now": one.file.name, "is_whole": name in wrong} for name, one in redone]
         engine.connection.register("redone", pa.Table.from_pylist(rows, REDONE))
         for name, one in redone if not self.accepts_deletions else ():
             older = f"select 1 from landed where file = {literal(name)} and not in_source limit 1"
             if name in wrong and (
-                known[name].digest != one.record.digest or (name == one.file.name and engine.fetch(older))
+                self.tracker.records[name].digest != one.record.digest
+                or (name == one.file.name and engine.fetch(older))
             ):
                 raise DaylakeError(
                     f"The change to stocks.{wrong[name]} cannot be applied to the rows that earlier "
@@ -150,7 +139,7 @@ def forget_prices(
     stage: Stage,
 ) -> Landing | None:
     """Stage the table without a file's or a ticker's rows. Return None if it knows no such one."""
-    tracker = Tracker(read_records(notes), "")
+    tracker = read_tracker(notes, {})
     theirs = (
         f"file = {literal(unwanted.file)}" if unwanted.file else f"ticker = {literal(unwanted.ticker or '')}"
     )
@@ -188,9 +177,9 @@ def _register_files(engine: DuckDBEngine, tracker: Tracker, present: Sequence[st
     engine.connection.execute("insert into refused from bad")
 
 
-def _register_rejects(engine: DuckDBEngine, by_file: Mapping[str, Sequence[Reject]]) -> None:
-    rejects = [tabulate_rejects(name, found) for name, found in by_file.items() if found]
-    engine.connection.register("rejects", pa.concat_tables([REJECTS.empty_table(), *rejects]))
+def _register_rejects(engine: DuckDBEngine, by_file: Mapping[str, Parsed]) -> None:
+    rejects = [found.tabulate_rejects(name) for name, found in by_file.items() if found.rejects]
+    engine.connection.register("rejects", pa.concat_tables(rejects or [Parsed().tabulate_rejects("")]))
     engine.fetch("create view rejected as from rejects union all from cut_off")
 
 
@@ -208,10 +197,3 @@ def _merge(engine: DuckDBEngine, stage: Stage) -> dict[str, Any]:
             for files, ticker, day, count in disputes
         ],
     }
-
-
-def _is_redone(was: Tracked | None, change: Change) -> bool:
-    """Whether the earlier rows were read from the same bytes, or by settings that have been corrected."""
-    return bool(
-        was and (was.digest == change.record.digest or find_conflicts(was.rules, change.record.rules))
-    )

@@ -25,7 +25,6 @@ from daylake.ingest import (
     Values,
     cast_all,
     convert_plainly,
-    find_layout,
     open_bytes,
     read_cells,
     refuse_mostly_bad,
@@ -91,7 +90,7 @@ class PriceReader:
         return Prices(rows, rejects)
 
     def lay_out(self, path: Path) -> tuple[Layout | None, Header | None]:
-        layout = find_layout(path, self.spelling, self._rate_header)
+        layout = self.spelling.find_layout(path, self._rate_header)
         return layout, read_header(layout, self.synonyms) if layout else None
 
     def _read_at_once(

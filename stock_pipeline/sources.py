@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from daylake import DaylakeError, Setup
-from daylake.ingest import SourceFile, list_files
+from daylake.ingest import SourceFile
 from stock_pipeline import sample
 from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.settings import StockSettings
@@ -33,7 +33,7 @@ def find_offer(setup: Setup, options: StockSettings) -> Offer:
     folder = setup.store.root / "sources" / "stocks"
     if setup.is_sample:
         sample.write_prices(folder)
-    return Offer(list_files(options.source or folder, "stocks.source", setup.settings.home))
+    return Offer(SourceFile.find_all(options.source or folder, "stocks.source", setup.settings.home))
 
 
 def offer_downloads(options: StockSettings, cache: Path) -> Offer:

@@ -12,10 +12,9 @@ import pytest
 from daylake.errors import BadFileError
 from daylake.ingest.formats.contract import Input
 from daylake.ingest.formats.delimited import read_delimited
-from daylake.ingest.formats.layout import find_layout
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.pieces import Piece, copy_piece
-from daylake.ingest.formats.values import Spelling
 from daylake.ingest.parts import Parsed
 from glue_flow.columns import Declaration
 from glue_flow.csv_file import parse_csv
@@ -28,7 +27,7 @@ YEAR = date.today().year
 def batches(tmp_path):
     def batches(content, types=None, **spelling):
         (path := tmp_path / "f").write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_delimited(path, find_layout(path, Spelling("{}", **spelling)), types or {}, {}))
+        return list(read_delimited(path, Spelling("{}", **spelling).find_layout(path), types or {}, {}))
 
     return batches
 
@@ -240,7 +239,7 @@ def test_a_total_is_found_though_it_starts_a_batch(read):
 def test_a_cut_is_refused_exactly_where_it_falls_inside_quotes(tmp_path):
     content = b'n,note\n1,5" nail\n2,"a""\n3,b"\n4,c\n'
     (path := tmp_path / "f").write_bytes(content)
-    layout, refused = find_layout(path, Spelling("{}")), []
+    layout, refused = Spelling("{}").find_layout(path), []
     for end in range(len(content)):
         try:
             copy_piece(io.BytesIO(content), Piece(layout, 0, end, False), path)

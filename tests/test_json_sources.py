@@ -16,8 +16,8 @@ import pytest
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.formats import json_files
 from daylake.ingest.formats.json_files import is_json, read_json
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.records import gather_records, type_table
-from daylake.ingest.formats.values import Spelling
 from daylake.tables.types import check_declared
 
 SPELLING = Spelling("{}=")

@@ -11,9 +11,8 @@ import pyarrow as pa
 import pytest
 
 from daylake.errors import BadFileError
-from daylake.ingest.formats.layout import find_layout
-from daylake.ingest.formats.typed import name_columns, read_typed
-from daylake.ingest.formats.values import Spelling
+from daylake.ingest.formats.layout import Spelling
+from daylake.ingest.formats.typed import read_typed
 from stock_pipeline import landing, merging
 from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.prices import PriceReader
@@ -282,9 +281,9 @@ def test_damaged_files_end_in_rows_or_a_named_refusal(tmp_path):
     prices = PriceReader(StockSettings(), date(2024, 1, 1))
 
     def read_table():
-        layout = find_layout(path, Spelling("glue.{}"))
+        layout = Spelling("glue.{}").find_layout(path)
         types = {"date": "date", "open": "decimal(9,2)", "volume": "int"}
-        typed = list(read_typed(path, layout, name_columns(layout.header, layout.width), types, {}))
+        typed = list(read_typed(path, layout, layout.name_columns(), types, {}))
         return [line for one in typed for line in [*one.lines.to_pylist(), *(r.line for r in one.rejects)]]
 
     def read_prices():

@@ -13,6 +13,7 @@ from daylake.cli.options import Config
 from daylake.errors import DaylakeError
 
 if TYPE_CHECKING:
+    from daylake.ingest.listing import SourceFile
     from daylake.ingest.suggesting import Suggestion
 
 DEFAULT_SCHEMA = "raw"
@@ -27,7 +28,6 @@ def add(
     config: Config = None,
 ) -> None:
     """Write a source for these files, with suggested types, day and key for you to correct."""
-    from daylake.ingest.listing import list_files
     from daylake.ingest.suggesting import suggest_source
     from daylake.project.loading import load_project
     from daylake.project.models.files import check_name, find_models
@@ -44,7 +44,7 @@ def add(
         raise DaylakeError(f"{name} or its file exists already. Give another name with --name.")
     if not is_remote(path):
         path = str(Path(path).expanduser().absolute())
-    if not (files := list_files(path, "PATH", settings.home)):
+    if not (files := SourceFile.find_all(path, "PATH", settings.home)):
         raise DaylakeError(f"No file matches {path}.")
     if not is_remote(path) and Path(path).is_relative_to(folder):
         path = Path(path).relative_to(folder).as_posix()

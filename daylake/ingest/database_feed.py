@@ -105,7 +105,7 @@ class DatabaseReader:
         return Landing(notes, rejects, counts={"rows read": reply.count}, again_at=reply.again_at)
 
     def _replace_rejects(self, merger: Merger, reply: Reply) -> Rejects:
-        merger.reject({PLACE: reply.rejects})
+        merger.reject({PLACE: reply})
         if not self.owner:
             return merger.replace_rejects("true")
         # These reasons name their rows, and so give an order that does not vary as a query's may.

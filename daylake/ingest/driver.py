@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
@@ -10,10 +10,10 @@ from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
 from daylake.ingest.formats.contract import Batch, Input, Parser, Stretch
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.pieces import Piece, copy_piece, plan_pieces
-from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
-from daylake.ingest.parts import Named, Parsed, Writer, join_pieces, spool
+from daylake.ingest.parts import HELD_BYTES, Named, Parsed, Part, Write, join_pieces, spool, write_parts
 from daylake.ingest.rejects import require_mostly_valid
 from daylake.ingest.tracker import Change, Tracker
 
@@ -32,7 +32,6 @@ class Driver:
     """Runs one parser over files."""
 
     parse: Parser
-    writer: Writer = field(default_factory=Writer)
     spelling: Spelling | None = None
     """If it is given, a cluster reads each large delimited file in pieces."""
     piece_bytes: int = PIECE_BYTES
@@ -41,6 +40,14 @@ class Driver:
 
     It returns, by name, what `parse` would give for as many of the files as it can.
     """
+    write: Write = write_parts
+    """Turns batches into parts."""
+    held_bytes: int = HELD_BYTES
+    """Batches are held in memory until they reach this size."""
+    mixes_files: bool = True
+    """Whether small files may share a part."""
+    check: Callable[[Sequence[Part]], None] = lambda parts: None
+    """Is given all the parts of a file, and may raise `BadFileError` to refuse it."""
 
     def land(
         self,
@@ -48,22 +55,12 @@ class Driver:
         tracker: Tracker,
         changes: Sequence[Change],
         list_again: Callable[[], Iterable[SourceFile]] = list,
+        accepts: bool = True,
     ) -> dict[str, Parsed]:
-        """Read the changed files and enter each in the tracker. Return, by name, what was not refused."""
-        read = self.sift(pool, tracker, changes, list_again)
-        for change, parsed in read.items():
-            if parsed.rows:
-                tracker.accept(change, parsed.rows)
-        return {change.file.name: parsed for change, parsed in read.items()}
+        """Read the changed files and enter each in the tracker. Return, by name, what was not refused.
 
-    def sift(
-        self,
-        pool: Pool,
-        tracker: Tracker,
-        changes: Sequence[Change],
-        list_again: Callable[[], Iterable[SourceFile]] = list,
-    ) -> dict[Change, Parsed]:
-        """Do what `land` does, but leave it to the caller to accept the files that have rows."""
+        Without `accepts`, it is left to the caller to accept the files that have rows.
+        """
         read = {}
         outcomes = self.read(pool, [change.file for change in changes], list_again)
         for change, outcome in zip(changes, outcomes, strict=True):
@@ -72,7 +69,9 @@ class Driver:
                 continue
             if not outcome.rows:
                 tracker.pass_over(change)
-            read[change] = outcome
+            elif accepts:
+                tracker.accept(change, outcome.rows)
+            read[change.file.name] = outcome
         return read
 
     def append(self, pool: Pool, stretches: Sequence[tuple[SourceFile, Stretch]]) -> list[Outcome]:
@@ -102,7 +101,7 @@ class Driver:
     def _check(self, outcome: Outcome) -> Outcome:
         try:
             if isinstance(outcome, Parsed):
-                self.writer.check(outcome.parts)
+                self.check(outcome.parts)
         except BadFileError as error:
             return str(error)
         return outcome
@@ -119,7 +118,7 @@ class Driver:
         return [None]
 
     def _spread(self, pool: Pool, extents: Sequence[Extent], limit: int = 0) -> list[Outcome]:
-        if self.writer.mixes_files and not limit:
+        if self.mixes_files and not limit:
             limit = REMOTE_TASK_BYTES if pool.spread else LOCAL_TASK_BYTES
         groups = share_out(extents, _measure, limit)
         size = sum(_measure(one) for one in extents if isinstance(one[1], Stretch))
@@ -131,8 +130,8 @@ class Driver:
         for place, (file, piece) in enumerate(extents):
             try:
                 parsed, rest = self._read_one(task, file, piece, ready.get(place))
-                if isinstance(piece, Piece) or not self.writer.mixes_files:
-                    parsed.parts += self.writer.write(task, rest)
+                if isinstance(piece, Piece) or not self.mixes_files:
+                    parsed.parts += self.write(task, rest)
                 else:
                     shared += rest
                     sharers.append(parsed)
@@ -140,7 +139,7 @@ class Driver:
             except UNREADABLE as error:
                 outcomes.append(str(error))
         if shared:
-            max(sharers, key=lambda one: one.rows > 0).parts += self.writer.write(task, shared)
+            max(sharers, key=lambda one: one.rows > 0).parts += self.write(task, shared)
         return outcomes
 
     def _read_one(
@@ -151,7 +150,7 @@ class Driver:
         if ready is None:
             with _open(task, file, piece) as given:
                 parsed.header_end = parsed.last_line = given.layout.header_end if given.layout else 0
-                rest = spool(task, self.writer, file.name, self.parse(given), parsed)
+                rest = spool(task, file.name, self.parse(given), parsed, self.write, self.held_bytes)
         else:
             rest = [(file.name, batch) for batch in ready]
             for _, batch in rest:

@@ -13,11 +13,11 @@ from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import OwnSource
 from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.records import name_keys, type_table
-from daylake.ingest.formats.values import Spelling
 from daylake.ingest.merging import EVERY_ROW, Merger
 from daylake.ingest.parsers import judge_rows
-from daylake.ingest.parts import Parsed, Writer, spool, write_parts
+from daylake.ingest.parts import Parsed, spool, write_parts
 from daylake.ingest.redaction import describe_failure
 from daylake.ingest.rejects import Reject, require_few_deletions, require_mostly_valid
 from daylake.tables.sql import identifier
@@ -83,7 +83,7 @@ class Feed:
         """Take in the whole reply. Nothing is staged, so a failure part way loses nothing."""
         reply = Reply(may_be_bad=may_be_bad)
         try:
-            reply.parts += write_parts(task, spool(task, Writer(), name, self._parse(tables, reply), reply))
+            reply.parts += write_parts(task, spool(task, name, self._parse(tables, reply), reply))
             if not may_be_bad:
                 require_mostly_valid(reply.rejects, reply.rows)
         except BadFileError as error:

@@ -11,17 +11,16 @@ from daylake.errors import DaylakeError
 from daylake.ingest.declarations import FileSource
 from daylake.ingest.driver import Driver
 from daylake.ingest.formats.headers import to_snake_case
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.typed import read_folders
-from daylake.ingest.formats.values import Spelling
-from daylake.ingest.listing import SourceFile, list_files
+from daylake.ingest.listing import SourceFile
 from daylake.ingest.merging import EVERY_ROW, Merger, is_among
 from daylake.ingest.parsers import FileParser
 from daylake.ingest.parts import Parsed
 from daylake.ingest.sources import Landing, Request, Unwanted, name_some
-from daylake.ingest.tracker import Tracked, Tracker, count_copied_rows, write_rules
+from daylake.ingest.tracker import Tracked, Tracker
 from daylake.settings.sections import resolve_path
 from daylake.storage.migrations import upgrade_file_notes
-from daylake.storage.records import dump_records, load_records
 from daylake.storage.staging import Cluster
 from daylake.storage.transaction import Transaction
 
@@ -45,7 +44,7 @@ class FileReader:
         )
         own = {"format": 3, "day": source.day, "key": source.key}
         own |= {f"types.{column}": kind for column, kind in source.types.items() if kind != "day"}
-        self.rules = write_rules(
+        self.rules = (
             {key: rule for key, rule in own.items() if rule}
             | {"parse": source.parse and code}
             | self.spelling.list_rules()
@@ -53,7 +52,7 @@ class FileReader:
 
     def _list_files(self, path: str | None = None) -> list[SourceFile]:
         path = resolve_path(path or self.source.path, self.folder)
-        files = list_files(path, f"path of {self.name}", self.home, self.folder)
+        files = SourceFile.find_all(path, f"path of {self.name}", self.home, self.folder)
         in_paths = {to_snake_case(key) for file in files for key in read_folders(file.name)}
         if named := sorted(in_paths.intersection(self.source.personal)):
             raise DaylakeError(
@@ -70,7 +69,7 @@ class FileReader:
         files = self._list_files()
         prefix = files[0].prefix if files else ""
         notes, added = upgrade_file_notes(transaction.base.ledger.notes, prefix)
-        tracker = Tracker(load_records(Tracked, notes.get("files")), self.rules)
+        tracker = Tracker.load(notes.get("files"), self.rules)
         if not files and not tracker.records:
             raise DaylakeError(f"{self.name} has no rows yet: no file matches {self.source.path}.")
         merger = Merger(self.name, self.source, transaction, engine, self.cluster, request.accepts_deletions)
@@ -87,7 +86,7 @@ class FileReader:
         tracker.require_rules_applied(self.spelling.name)
         # The rows of files that have gone are typed again from the table.
         for name in tracker.records.keys() - present:
-            tracker.records[name] = tracker.records[name]._replace(rules=self.rules)
+            tracker.records[name] = tracker.records[name]._replace(rules=tracker.rules)
         read = {name: parsed for name, parsed in read.items() if name in tracker.replaced}
         renamed = {old: one.file.name for one in changes for old in one.replaces[1:] if old not in present}
         landing = self._merge(merger, tracker, {**notes, "origin": self.source.path}, read, added, renamed)
@@ -100,7 +99,7 @@ class FileReader:
         with suppress(DaylakeError, IndexError):
             prefix = self._list_files()[0].prefix
         notes, added = upgrade_file_notes(transaction.base.ledger.notes, prefix)
-        tracker = Tracker(load_records(Tracked, notes.get("files")), self.rules)
+        tracker = Tracker.load(notes.get("files"), self.rules)
         if (name := f"{added}{unwanted.file}") not in tracker.records:
             return None
         tracker.forget(name)
@@ -144,8 +143,8 @@ class FileReader:
             keeps_some = any(kept) or not any(was.rows for was in tracker.records.values())
             merger.declare([part for parsed in read.values() for part in parsed.parts], keeps_some)
             merger.stage(is_among(replaced) if keeps_some else EVERY_ROW, renamed, forgotten)
-            merger.reject({name: parsed.rejects for name, parsed in read.items()})
+            merger.reject(read)
             rejects = merger.replace_rejects(is_among(replaced, "file"), prefix)
             notes = {"origin": notes.get("origin"), **merger.notes}
-        files = {"files": dump_records(tracker.records), "duplicates": count_copied_rows(tracker.records)}
+        files = {"files": tracker.dump(), "duplicates": tracker.count_copied_rows()}
         return Landing({**notes, **files} if merger.transaction.table.columns else None, rejects)

@@ -47,7 +47,7 @@ class FunctionReader:
             self.feed.replace_all(merger, reply, is_known or not reply.rows, request.accepts_deletions)
         else:
             return Landing(counts={"rows read": 0})
-        merger.reject({name: reply.rejects})
+        merger.reject({name: reply})
         return Landing(
             {**merger.notes, "rules": self.code, "origin": source.origin, "cursor": cursor},
             merger.replace_rejects("true" if since is None else f"file = {literal(name)}"),

@@ -40,6 +40,27 @@ class SourceFile:
         self.name, self._path = name, path
         """What tables and messages call it: its path inside the source, or its URL."""
 
+    @staticmethod
+    def find_all(
+        source: str | Path, setting: str, home: Path, project: Path | None = None
+    ) -> list["SourceFile"]:
+        """Return the one file, or all under the folder or matching the glob, but for daylake's home.
+
+        They are named as inside the source, or else by their path from the `project`'s folder.
+        """
+        if is_remote(str(source)):
+            return _list_stored(str(source).rstrip("/"), bool(project))
+        folder, files = _list_local(source, setting, home)
+        if project:
+            root, project = Path(os.path.normpath(folder.absolute())), project.absolute()
+            is_near = root.is_relative_to(project) or ".." in folder.parts
+            prefix = f"{_to_text(os.path.relpath(root, project) if is_near else str(root))}/".removeprefix(
+                "./"
+            )
+            for file in files:
+                file.name, file.prefix = prefix + file.name, prefix
+        return files
+
     @property
     def path(self) -> Path:
         return self._path
@@ -187,23 +208,6 @@ class StoredFile(SourceFile):
 
 _GLOB = re.compile(r"[*?[]")
 is_litter = re.compile("|".join(map(translate, _LITTER)), re.IGNORECASE).match
-
-
-def list_files(source: str | Path, setting: str, home: Path, project: Path | None = None) -> list[SourceFile]:
-    """Return the one file, or every file under the folder or matching the glob, but for daylake's home.
-
-    They are named as inside the source, or else by their path from the `project`'s folder.
-    """
-    if is_remote(str(source)):
-        return _list_stored(str(source).rstrip("/"), bool(project))
-    folder, files = _list_local(source, setting, home)
-    if project:
-        root, project = Path(os.path.normpath(folder.absolute())), project.absolute()
-        is_near = root.is_relative_to(project) or ".." in folder.parts
-        prefix = f"{_to_text(os.path.relpath(root, project) if is_near else str(root))}/".removeprefix("./")
-        for file in files:
-            file.name, file.prefix = prefix + file.name, prefix
-    return files
 
 
 def _list_local(source: str | Path, setting: str, home: Path) -> tuple[Path, list[SourceFile]]:

@@ -18,10 +18,9 @@ from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, STANDS, OwnSource
-from daylake.ingest.formats.values import Spelling
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.listing import group_by_size
-from daylake.ingest.parts import Part
-from daylake.ingest.rejects import tabulate_rejects
+from daylake.ingest.parts import REJECTS, Parsed, Part
 from daylake.ingest.retyping import retype_files
 from daylake.ingest.sources import Rejects
 from daylake.storage.staging import Cluster, Engine
@@ -52,7 +51,7 @@ class Merger:
         self.keeps_history = source.history or (self.had_history and not accepts_deletions)
         self.inputs: dict[str, TableFiles] = {}
         self.notes: dict[str, Any] = {"typing": source.typing}
-        self._rejects = [tabulate_rejects("", [])]
+        self._rejects = [REJECTS.empty_table()]
         self._retyped: list[Part] | None = None
 
     @property
@@ -86,7 +85,7 @@ class Merger:
                 f"The declaration of {self.name} does not fit its landed rows: {error}."
             ) from None
         self._retyped = [part for parsed in found.values() for part in parsed.parts]
-        self.reject({name: parsed.rejects for name, parsed in found.items() if name not in replaced})
+        self.reject({name: parsed for name, parsed in found.items() if name not in replaced})
 
     def declare(self, parts: Sequence[Part], keeps_earlier: bool, present: Sequence[Part] = ()) -> None:
         """Give the table columns that hold the new rows, and the landed ones if any of those stay.
@@ -136,9 +135,9 @@ class Merger:
             standing = self.count(f"(select distinct {key} from {current}) as standing")
         return {"current": count, "standing": standing}
 
-    def reject(self, rejects: Mapping[str, Any]) -> None:
+    def reject(self, read: Mapping[str, Parsed]) -> None:
         """Add rejected rows, by the name of their input."""
-        self._rejects += [tabulate_rejects(name, found) for name, found in rejects.items()]
+        self._rejects += [parsed.tabulate_rejects(name) for name, parsed in read.items() if parsed.rejects]
 
     def bind_rejects(self) -> str:
         """Return the name under which queries read the added rejected rows."""

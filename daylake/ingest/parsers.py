@@ -11,12 +11,11 @@ from daylake.ingest.declarations import FileSource, OwnSource
 from daylake.ingest.formats.contract import Batch, Input
 from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.json_files import is_json, read_json
-from daylake.ingest.formats.layout import find_layout
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.records import gather_records, type_table
 from daylake.ingest.formats.streams import PARQUET, read_start
 from daylake.ingest.formats.typed import read_folders
-from daylake.ingest.formats.values import Spelling
 from daylake.ingest.redaction import describe_failure
 from daylake.ingest.rejects import Reject
 
@@ -45,7 +44,7 @@ class FileParser:
             yield from read_parquet_file(path, types, spelling, folders)
         elif is_json(path, spelling):
             yield from read_json(path, types, spelling, folders)
-        elif layout := find_layout(path, spelling):
+        elif layout := spelling.find_layout(path):
             yield from read_delimited(path, layout, types, folders)
 
     def _call_parse(self, given: Input) -> Iterator[Batch]:

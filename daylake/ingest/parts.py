@@ -15,7 +15,8 @@ from daylake.ingest.rejects import Reject, require_mostly_valid
 
 SPARE_REJECTS = 10_000
 """An input is given up part way once its bad rows outnumber the others by more than this."""
-GROUP_ROWS = 120_000
+GROUP_ROWS, HELD_BYTES = 120_000, 30_000_000
+REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string()})
 
 Named = tuple[str, Batch]
 """A batch, with the name of its input."""
@@ -37,11 +38,11 @@ class Part(NamedTuple):
     """What a source's own writer says of it."""
 
 
-def write_parts(task: Task, batches: Sequence[Named], repeated: Sequence[str] = ()) -> list[Part]:
-    """Write the rows with their file and line, in one part for each set of columns.
+Write = Callable[[Task, Sequence[Named]], list[Part]]
 
-    The `repeated` columns have few values, and are read faster from a dictionary.
-    """
+
+def write_parts(task: Task, batches: Sequence[Named]) -> list[Part]:
+    """Write the rows with their file and line, in one part for each set of columns."""
     # The Glue job, which has a writer of its own, lacks the libraries that this needs.
     from daylake.ingest.declarations import FILE, LINE
 
@@ -53,24 +54,12 @@ def write_parts(task: Task, batches: Sequence[Named], repeated: Sequence[str] = 
     parts, shortened = [], frozenset(pair for _, batch in batches for pair in batch.shortened)
     for schema, found in alike.items():
         rows, path = pa.Table.from_batches(found), task.name_file()
-        options = {"use_dictionary": [FILE, *repeated], "compression": "none", "write_statistics": False}
+        repeated = [one.name for one in schema if pa.types.is_dictionary(one.type)]
+        options = {"use_dictionary": repeated, "compression": "none", "write_statistics": False}
         pyarrow.parquet.write_table(rows, path, GROUP_ROWS, store_schema=False, **options)
         stored = schema.set(schema.get_field_index(FILE), pa.field(FILE, pa.string()))
         parts.append(Part(task.keep(path), stored, len(rows), shortened=shortened))
     return parts
-
-
-@dataclass(frozen=True)
-class Writer:
-    """How batches become parts."""
-
-    write: Callable[[Task, Sequence[Named]], list[Part]] = write_parts
-    held_bytes: int = 30_000_000
-    """Batches are held in memory until they reach this size."""
-    mixes_files: bool = True
-    """Whether small files may share a part."""
-    check: Callable[[Sequence[Part]], None] = lambda parts: None
-    """Is given all the parts of a file, and may raise `BadFileError` to refuse it."""
 
 
 @dataclass
@@ -107,8 +96,20 @@ class Parsed:
         if not self.may_be_bad:
             require_mostly_valid(self.rejects, self.rows + SPARE_REJECTS)
 
+    def tabulate_rejects(self, file: str) -> pa.Table:
+        """Return the rejected rows as a table with the columns `file`, `line` and `reason`."""
+        lines, reasons = zip(*self.rejects, strict=True) if self.rejects else ((), ())
+        return pa.table([[file] * len(lines), lines, reasons], schema=REJECTS)
 
-def spool(task: Task, writer: Writer, name: str, batches: Iterable[Batch], parsed: Parsed) -> list[Named]:
+
+def spool(
+    task: Task,
+    name: str,
+    batches: Iterable[Batch],
+    parsed: Parsed,
+    write: Write = write_parts,
+    limit: int = HELD_BYTES,
+) -> list[Named]:
     """Count the batches into `parsed` and write them. Return the last few, which are not written yet."""
     held, size = list[Named](), 0
     # One thread parses while the other writes.
@@ -118,9 +119,9 @@ def spool(task: Task, writer: Writer, name: str, batches: Iterable[Batch], parse
             parsed.add(batch)
             held.append((name, batch))
             size += batch.rows.nbytes
-            if size > writer.held_bytes:
+            if size > limit:
                 parsed.parts += writing.result() if writing else []
-                writing, held, size = thread.submit(writer.write, task, held), [], 0
+                writing, held, size = thread.submit(write, task, held), [], 0
         parsed.parts += writing.result() if writing else []
     return held
 

@@ -3,22 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from daylake.errors import BadFileError, DaylakeError
 
-REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string()})
 MAX_DELETED_SHARE, FEW_ROWS = 0.1, 10
 
 
 class Reject(NamedTuple):
+    """A row that could not be used, and why."""
+
     line: int
     reason: str
-
-
-def tabulate_rejects(file: str, rejects: Sequence[Reject]) -> pa.Table:
-    lines, reasons = zip(*rejects, strict=True) if rejects else ((), ())
-    return pa.table([[file] * len(rejects), lines, reasons], schema=REJECTS)
 
 
 def refuse_mostly_bad(bad: int, count: int, first: Reject) -> BadFileError:

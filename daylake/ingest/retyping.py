@@ -10,7 +10,7 @@ from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
 from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource
 from daylake.ingest.formats.contract import Batch
-from daylake.ingest.formats.values import Spelling
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.parsers import apply_types, judge_rows
 from daylake.ingest.parts import Parsed, write_parts
 from daylake.ingest.rejects import require_mostly_valid

@@ -12,8 +12,8 @@ from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import file_source
 from daylake.ingest.formats.contract import Batch, Input
 from daylake.ingest.formats.json_files import is_json
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.streams import PARQUET, read_start
-from daylake.ingest.formats.values import Spelling
 from daylake.ingest.listing import SourceFile
 from daylake.ingest.parsers import FileParser
 

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.listing import END_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
 from daylake.ingest.sources import name_some
+from daylake.storage.records import dump_records, load_records
 
 TRUSTED_BYTES = 4_000_000
 """From this size on, a quick look takes a longer file whose old ends are the same to have only grown."""
@@ -24,7 +25,7 @@ class Tracked(NamedTuple):
     stamp: str
     digest: str
     rules: str = ""
-    """The settings by which it was parsed, as `write_rules` gives them."""
+    """The settings by which it was parsed, as JSON."""
     rows: int = 0
     is_copy: bool = False
     """Whether another file with the same bytes stands for it."""
@@ -42,22 +43,6 @@ class Tracked(NamedTuple):
 UNKNOWN = Tracked("", "")
 
 
-def write_rules(rules: Mapping[str, object]) -> str:
-    """Leave out what is unset: a file that needed no setting is not at odds with a later one."""
-    return json.dumps(rules, sort_keys=True, separators=(",", ":"))
-
-
-def find_conflicts(earlier: str, rules: str) -> list[str]:
-    """The settings that rows were parsed by, and that have changed since."""
-    now = json.loads(rules)
-    return [key for key, value in json.loads(earlier or "{}").items() if now.get(key) != value]
-
-
-def count_copied_rows(records: Mapping[str, Tracked]) -> int:
-    rows = {record.digest: record.rows for record in records.values() if not record.is_copy}
-    return sum(rows.get(record.digest, 0) for record in records.values() if record.is_copy)
-
-
 @dataclass(frozen=True)
 class Change:
     file: SourceFile
@@ -73,12 +58,37 @@ class Change:
 class Tracker:
     """Compares the files with the records of the last landing. `records` follows what is accepted."""
 
-    def __init__(self, known: Mapping[str, Tracked], rules: str) -> None:
-        self.records, self.rules = dict(known), rules
+    def __init__(self, known: Mapping[str, Tracked], rules: Mapping[str, object] | str = "") -> None:
+        """`rules` has the settings that files are parsed by. Those that are unset must be left out."""
+        self.records = dict(known)
+        self.rules = (
+            rules if isinstance(rules, str) else json.dumps(rules, sort_keys=True, separators=(",", ":"))
+        )
         self.refused: dict[str, str] = {}
         self.replaced: set[str] = set()
         self._copies: dict[str, dict[str, Tracked]] = {}
         """By original, the copies that keep their own earlier rows unless it turns out to have some."""
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any] | None, rules: Mapping[str, object] | str = "") -> "Tracker":
+        """Return a tracker of the records that `dump` gave."""
+        return cls(load_records(Tracked, stored), rules)
+
+    def dump(self) -> dict[str, Any]:
+        """Return the records in a form that JSON can store."""
+        return dump_records(self.records)
+
+    def count_copied_rows(self) -> int:
+        """Return the number of rows in the files that are copies of others."""
+        rows = {one.digest: one.rows for one in self.records.values() if not one.is_copy}
+        return sum(rows.get(one.digest, 0) for one in self.records.values() if one.is_copy)
+
+    def find_conflicts(self, name: str) -> list[str]:
+        """Return the settings that the file's rows were parsed by, and that have changed since."""
+        if (earlier := self.records.get(name, UNKNOWN).rules) in ("", self.rules):
+            return []
+        now = json.loads(self.rules)
+        return [key for key, value in json.loads(earlier).items() if now.get(key) != value]
 
     def find_changes(
         self, pool: Pool, files: Sequence[SourceFile], meaning: Callable[[str], str] = lambda _: ""
@@ -230,13 +240,10 @@ class Tracker:
 
     def require_rules_applied(self, name_setting: Callable[[str], str]) -> None:
         """Rows that were parsed by other rules cannot stand beside the new ones."""
-        earlier = {was.rules for was in self.records.values() if was.rows}
-        conflicts = {rules: keys for rules in earlier if (keys := find_conflicts(rules, self.rules))}
-        if not (
-            stuck := sorted(name for name, was in self.records.items() if was.rows and was.rules in conflicts)
-        ):
+        stuck = sorted(name for name, was in self.records.items() if was.rows and self.find_conflicts(name))
+        if not stuck:
             return
-        change = f"The change to {name_setting(conflicts[self.records[stuck[0]].rules][0])}"
+        change = f"The change to {name_setting(self.find_conflicts(stuck[0])[0])}"
         if refused := [name for name in stuck if name in self.refused]:
             raise DaylakeError(
                 f"{change} was not applied: {refused[0]} was refused: {self.refused[refused[0]]}."

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from daylake.engines import Pool, Task
-from daylake.ingest import Batch, Driver, Part, Writer, tabulate_rejects
+from daylake.ingest import Batch, Driver, Part
 from ikyu_etl.landed import LANDED_EVENTS
 from ikyu_etl.logs import briefs
 from ikyu_etl.logs.checksums import ChecksumFiles
@@ -61,7 +61,7 @@ class Loaded:
 def load(pool: Pool, brief: briefs.Brief, ranges: Iterable[LineRange]) -> Loaded:
     """Run the logs' parser and writer over the ranges."""
     parser, loaded = LogParser(brief), Loaded()
-    driver = Driver(parser, Writer(_write, held_bytes=0), None, briefs.TASK_BYTES, parser.parse_together)
+    driver = Driver(parser, None, briefs.TASK_BYTES, parser.parse_together, _write, held_bytes=0)
     stretches = [(one.found.change.file, piece) for one in ranges for piece in one.cut(briefs.TASK_BYTES)]
     for (file, stretch), outcome in zip(stretches, driver.append(pool, stretches), strict=True):
         if isinstance(outcome, str):
@@ -69,7 +69,7 @@ def load(pool: Pool, brief: briefs.Brief, ranges: Iterable[LineRange]) -> Loaded
             continue
         loaded.parts += outcome.parts
         if outcome.rejects:
-            rejects = tabulate_rejects(file.name, outcome.rejects)
+            rejects = outcome.tabulate_rejects(file.name)
             loaded.rejects.append(rejects.append_column("log", pa.repeat(stretch.context.log, len(rejects))))
         if outcome.again_at:
             loaded.again_at[file.name] = min(outcome.again_at, loaded.again_at.get(file.name, math.inf))

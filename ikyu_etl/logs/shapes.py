@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake import BadFileError
-from daylake.ingest import Spelling, find_layout, read_head
+from daylake.ingest import Spelling
 from ikyu_etl.logs.fields import load_synonyms
 from ikyu_etl.logs.formats import Delimited, Docker, Format, JsonLines, Shape, parse_objects
 from ikyu_etl.logs.servers import COMBINED, ERROR_LINE, LOAD_BALANCER, Combined, read_log_format, read_w3c
@@ -27,7 +27,7 @@ class ShapeFinder:
 
     def find(self, path: Path) -> Shape | None:
         """Return the file's shape, or None if it has no lines yet or is an error log."""
-        text, encoding = read_head(path, self.spelling, 200_000, strict=False)
+        text, encoding = self.spelling.read_head(path, 200_000, strict=False)
         head = list(islice(io.StringIO(text, newline=None), 100))
         lines = [line.strip()[:10_000] for line in head if line.strip()]
         if not lines:
@@ -65,7 +65,7 @@ class ShapeFinder:
             return len(found) if len(found := self.synonyms.match(cells)) > 1 else 0
 
         try:
-            layout = find_layout(path, self.spelling, rate)
+            layout = self.spelling.find_layout(path, rate)
         except BadFileError as error:
             if "no header row" not in str(error):
                 raise

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from daylake import DaylakeError, Setup
 from daylake.engines import DuckDBEngine, Pool
-from daylake.ingest import Landing, Rejects, Request, Tracker, Unwanted, list_files, name_some
+from daylake.ingest import Landing, Rejects, Request, SourceFile, Tracker, Unwanted, name_some
 from daylake.storage import Transaction, open_snapshot
 from daylake.transform import find_cluster
 from ikyu_etl.erasure_list import add_erased, read_erased, seal
@@ -41,14 +41,17 @@ class LogReader:
 
     def probe(self) -> str:
         """Return text that changes when a file or a setting does."""
-        files = list_files(self.folder, "ikyu.logs", self.home)
+        files = SourceFile.find_all(self.folder, "ikyu.logs", self.home)
         return repr([self.rules, [(file.name, file.stamp()) for file in files]])
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         """Stage the lines that are new, in place of any that have changed."""
         stored = transaction.base.ledger.notes
         notes = read_notes({"rules": self.rules, **stored})
-        files, tracker = list_files(self.folder, "ikyu.logs", self.home), Tracker(notes.tracked, self.rules)
+        files, tracker = (
+            SourceFile.find_all(self.folder, "ikyu.logs", self.home),
+            Tracker(notes.tracked, self.rules),
+        )
         found, staged = list[Found](), None
         changes = tracker.find_appended(files, request.is_quick)
         if changes or tracker.records != notes.tracked or notes.rules != self.rules:

@@ -116,7 +116,7 @@ def _explain(error: Exception, path: Path, layout: Layout) -> BadFileError:
     if isinstance(error, OSError):
         return BadFileError(f"it is cut off or damaged ({error})")
     if isinstance(error, UnicodeError) or "UTF8" in str(error):
-        return refuse_encoding(path, layout.encoding, layout.spelling)
+        return refuse_encoding(path, layout.encoding, layout.spelling.name("encoding"))
     return BadFileError("it cannot be read as a delimited table")
 
 

@@ -8,7 +8,7 @@ from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.headers import list_shortened, name_headings
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.tidying import is_blank
-from daylake.ingest.formats.typed import name_columns, name_folders, read_typed
+from daylake.ingest.formats.typed import name_folders, read_typed
 
 
 def read_delimited(
@@ -16,7 +16,7 @@ def read_delimited(
 ) -> Iterator[Batch]:
     """Yield the file's rows under snake-case names, with a column for each of its Hive-style `folders`."""
     wanted = name_headings(layout.header, {*types, *layout.spelling.personal})
-    names = name_columns(layout.header, layout.width, wanted)
+    names = layout.name_columns(wanted)
     # A separator at the end of each line is no column.
     named = len(layout.header) if layout.header[-1].strip() else len(layout.header) - 1
     shortened = list_shortened(layout.header, names)

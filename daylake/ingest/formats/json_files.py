@@ -20,12 +20,13 @@ from daylake.errors import BadFileError
 from daylake.ingest.formats.cells import Cells, Misfit
 from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.json_values import drop_nulls, extract_keys, holds_all, infer_values, read_cells
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.records import name_keys
 from daylake.ingest.formats.streams import PARQUET, open_bytes, read_start
-from daylake.ingest.formats.text import read_head, refuse_encoding
+from daylake.ingest.formats.text import refuse_encoding
 from daylake.ingest.formats.typed import convert_cells, name_folders
-from daylake.ingest.formats.values import Columns, Converter, Spelling
+from daylake.ingest.formats.values import Columns, Converter
 
 BLOCK_BYTES, MAX_RECORD_BYTES, MAX_KEYS = 8_000_000, 100_000_000, 2_000
 SAMPLE_ROWS = 2_000
@@ -37,7 +38,7 @@ _START = re.compile(
     rf"""(\s*(//|\#|```).*\n){{0,60}} \s*  # Comments make it broken JSON, and no delimited file.
     ( [\[\s]* \{{ \s* (\}} | {_STRING}\s*:)
     | \[ \s* \] \s* $
-    | \[ [\[\s]* ({_STRING}|-?[\d.]+|null) \s* , )""",
+    | \[ [\[\s]* ({_STRING}|-?[\d.]+|null) \s* )""",
     re.VERBOSE,
 )
 _WHOLE_LINE = re.compile(r'^\{\s*"[^"\n]*"\s*:.*\}[ \t\r]*$', re.MULTILINE)
@@ -62,7 +63,7 @@ def is_json(path: Path, spelling: Spelling) -> bool:
     if read_start(path).startswith((PARQUET, b"PK")):
         return False
     try:
-        head = read_head(path, spelling, _HEAD_BYTES, strict=False)[0]
+        head = spelling.read_head(path, _HEAD_BYTES, strict=False)[0]
     except BadFileError:
         return False
     # A first line that is broken, or was cut, is one bad row.
@@ -103,7 +104,7 @@ def read_json(
 def _parse_blocks(
     path: Path, types: Mapping[str, str], spelling: Spelling
 ) -> Iterator[tuple[Cells, list[str]]]:
-    head, encoding = read_head(path, spelling, strict=False)
+    head, encoding = spelling.read_head(path, strict=False)
     first, newline, others = (head := head.lstrip().replace("\r", "\n")).partition("\n")
     is_array = head.startswith("[") and not ("]" in first and _WHOLE_LINE.match(others.lstrip()))
     is_spread = bool(newline) and not first.rstrip().endswith("}") and not _WHOLE_LINE.search(head)
@@ -130,7 +131,7 @@ def _read_blocks(path: Path, encoding: str, spelling: Spelling) -> Generator[byt
                 bom = b""
             decoder.decode(b"", final=True)
         except UnicodeError:
-            raise refuse_encoding(path, encoding, spelling) from None
+            raise refuse_encoding(path, encoding, spelling.name("encoding")) from None
 
 
 def _cut_lines(blocks: Iterator[bytes]) -> Iterator[pa.Array]:

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.engines.duckdb import query_arrow
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.numbers import Clues
-from daylake.ingest.formats.values import Converter, Spelling, Values, is_number
+from daylake.ingest.formats.values import Converter, Values, is_number
 from daylake.tables.sql import literal
 from daylake.tables.types import is_nested, split_type
 

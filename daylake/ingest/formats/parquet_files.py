@@ -6,10 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.records import type_table
 from daylake.ingest.formats.streams import read_parquet
 from daylake.ingest.formats.typed import name_folders
-from daylake.ingest.formats.values import Spelling
 
 
 def read_parquet_file(

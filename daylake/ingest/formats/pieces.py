@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
 from daylake.ingest.formats.cells import BLOCK_BYTES
-from daylake.ingest.formats.layout import Layout, find_layout
+from daylake.ingest.formats.layout import Layout, Spelling
 from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain
 from daylake.ingest.formats.text import HEAD_BYTES
-from daylake.ingest.formats.values import Spelling
 
 MIN_PIECE_BYTES = 3 * BLOCK_BYTES
 """The header must lie in the first piece, and a footer with the rows above it in the last."""
@@ -46,7 +45,7 @@ def plan_pieces(
         return []
     head = scratch / "head"
     head.write_bytes(stream.read(HEAD_BYTES))
-    layout = find_layout(head, spelling) if is_plain(head) else None
+    layout = spelling.find_layout(head) if is_plain(head) else None
     if not layout or layout.escape or not _CUTTABLE.fullmatch(codecs.lookup(layout.encoding).name):
         return []
     edges = [size * at // count for at in range(count + 1)]

@@ -23,9 +23,10 @@ from daylake.ingest.formats.cells import Cells
 from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.headers import list_shortened, name_headings, name_with_signs, to_snake_case
 from daylake.ingest.formats.json_values import write_json
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.typed import type_cells
-from daylake.ingest.formats.values import Spelling, arrow_type
+from daylake.ingest.formats.values import arrow_type
 from daylake.tables.types import is_nested
 
 BATCH_DICTS, BATCH_ROWS = 50_000, 500_000

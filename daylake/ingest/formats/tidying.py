@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daylake.ingest.formats.cells import Cells
-from daylake.ingest.formats.layout import HEAD_ROWS, Layout, is_value
+from daylake.ingest.formats.first_rows import HEAD_ROWS, is_value
+from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import ABSENT
 
 FOOTER_ROWS, COMPARED_ROWS = 20, 1000

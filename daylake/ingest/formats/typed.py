@@ -1,7 +1,7 @@
 """Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,32 +12,14 @@ from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.cells import Cells, read_cells
 from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.headers import to_snake_case
-from daylake.ingest.formats.layout import Layout
+from daylake.ingest.formats.layout import Layout, Spelling
 from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.tidying import tidy
-from daylake.ingest.formats.values import Columns, Converter, Spelling, explain_bad_cells
+from daylake.ingest.formats.values import Columns, Converter, explain_bad_cells
 from daylake.ingest.rejects import Reject
 from daylake.tables.types import is_nested
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-
-
-def name_columns(header: Sequence[str], width: int, wanted: Sequence[str] = ()) -> list[str]:
-    """Return a distinct name for each column: its heading, or the name that is `wanted` for it.
-
-    Of the columns that want one name, the shortest heading gets it and the others are numbered, so their
-    order in the file does not matter. A column with no heading is named for its position.
-    """
-    headings, given = ([*texts, *[""] * width][:width] for texts in (header, wanted or header))
-    names = [" ".join(name.split()) or f"column_{at}" for at, name in enumerate(given, 1)]
-    reserved, seen = {name.lower() for name in names}, set[str]()
-    for at in sorted(range(width), key=lambda at: (not headings[at], len(headings[at]), headings[at])):
-        if names[at].lower() in seen:
-            numbered = (f"{names[at]}_{number}" for number in count(2))
-            names[at] = next(name for name in numbered if name.lower() not in reserved)
-            reserved.add(names[at].lower())
-        seen.add(names[at].lower())
-    return names
 
 
 def read_folders(name: str) -> dict[str, str]:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from daylake.errors import BadFileError
 from daylake.ingest.formats.casts import cast_all, drop_blanks, has_text
 from daylake.ingest.formats.dates import Order, choose_order, find_unordered, parse_dates
+from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.numbers import ABSENT, NO_TEXT, Clues, Mark, choose_marks, normalize_numbers
 
 _TYPES = {
@@ -34,32 +35,6 @@ _INSTANT = _TYPES["timestamp"]
 
 Columns = Mapping[str, pa.Array]
 Whole = Callable[[], Iterable[Columns]]
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """What the user has said of a source's text. Whatever is unset, each file decides."""
-
-    setting: str
-    """How messages name one of these settings, with `{}` for its own name."""
-    encoding: str | None = None
-    date_order: Order | None = None
-    decimal_mark: Mark | None = None
-    columns: Sequence[str] = ()
-    """The names for files that have no header."""
-    guesses: bool = False
-    """Whether the encoding may be guessed, which is safe only where a wrong one cannot match the header."""
-    personal: Sequence[str] = ()
-    """The columns whose values no message may quote."""
-    day: str | None = None
-    """The column that gives each row its day. Its two-digit years are never in the future."""
-
-    def name(self, key: str) -> str:
-        return self.setting.format(key)
-
-    def list_rules(self) -> dict[str, object]:
-        keys = ("encoding", "date_order", "decimal_mark", "columns")
-        return {key: value for key in keys if (value := getattr(self, key))}
 
 
 @dataclass(frozen=True)

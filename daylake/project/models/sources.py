@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from daylake.ingest.declarations import FileSource, FunctionSource, OwnSource, SqlSource
-from daylake.ingest.listing import list_files
+from daylake.ingest.listing import SourceFile
 from daylake.ingest.sources import Reader, Source
 from daylake.project.models.analyses import fingerprint_release
 from daylake.project.models.files import Model, ModelFiles
@@ -53,7 +53,7 @@ def declare_source(
     def list_stamps() -> list[str]:
         if not isinstance(declared, FileSource):
             return []
-        found = list_files(resolve_path(declared.path, folder), f"path of {name}", settings.home)
+        found = SourceFile.find_all(resolve_path(declared.path, folder), f"path of {name}", settings.home)
         return [f"{file.name} {file.stamp()}" for file in found]
 
     def repair() -> None:
