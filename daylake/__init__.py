@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from daylake.orchestration.component import LakeComponent
     from daylake.orchestration.definitions import load_definitions
     from daylake.orchestration.lake import Lake
+    from daylake.project.flows import Flow
     from daylake.project.models.decorator import table
-    from daylake.project.pipelines import Flow, Pipeline, Plugin, Setup, Step
+    from daylake.project.pipelines import Pipeline, Plugin, Setup
     from daylake.project.reading import read
     from daylake.tables.declarations import Audit, Column, Input, Table
     from daylake.transform.checks import Check, Verdict

@@ -1,18 +1,16 @@
 """The ikyu pipeline's declarations."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from daylake import Days, Export, Pipeline, Plugin, Setup
 from daylake.project import export_to_bigquery, export_to_database
-from daylake.transform import LakeState, Status
 from ikyu_etl import sample
 from ikyu_etl.checks import declare_checks
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS
 from ikyu_etl.settings import IkyuSettings
-from ikyu_etl.sources import declare_sources, find_person, list_landed, tidy
+from ikyu_etl.sources import declare_sources, list_landed
 
 
 def declare(setup: Setup) -> Pipeline:
@@ -35,10 +33,6 @@ def declare(setup: Setup) -> Pipeline:
         checks=declare_checks(setup.settings.memory_mb),
         result="ikyu.dwh",
         watched=(LANDED_EVENTS if options.log_folder else LANDED_BOOKINGS).name,
-        report=_report,
-        illustrate=partial(_illustrate, setup.settings.memory_mb),
-        find_person=partial(find_person, setup, options),
-        tidy=partial(tidy, setup),
     )
 
 
@@ -54,18 +48,6 @@ def _declare_exports(setup: Setup, options: IkyuSettings) -> Sequence[Export]:
         exports.append(export_to_bigquery(setup, "ikyu.sessions", bigquery))
         exports += [export_to_bigquery(setup, "ikyu.dwh", bigquery)] if bigquery.load_dwh else []
     return exports
-
-
-def _report(state: LakeState) -> Status:
-    from ikyu_etl.summary import account_for_rows, describe_requests
-
-    return Status(remarks=[account_for_rows(state), *describe_requests(state)])
-
-
-def _illustrate(memory_mb: int, state: LakeState, table: str) -> dict[str, Any]:
-    from ikyu_etl.summary import draw_days
-
-    return draw_days(state, memory_mb) if table == "ikyu.daily" else {}
 
 
 def has_source(settings: Any) -> bool:

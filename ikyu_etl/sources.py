@@ -1,16 +1,15 @@
 """The pipeline's four sources, three extracts and the logs, and erasing a person from them."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from daylake import DaylakeError, Setup, Source, Table, sql_source
-from daylake.ingest import Reader
-from daylake.project import Person
+from daylake.ingest import Person, Reader
 from daylake.storage import list_old_spellings, lock
 from ikyu_etl import sample
 from ikyu_etl.erasure_list import add_erased
@@ -44,12 +43,35 @@ def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
         )
     if options.log_folder or setup.is_sample:
         owned = "not starts_with(log, 'database:')"
-        sources.append(Source(LANDED_EVENTS, REJECTED, partial(_open_logs, setup, options), owns=owned))
+        reader = partial(_open_logs, setup, options)
+        sources.append(
+            Source(
+                LANDED_EVENTS, REJECTED, reader, owns=owned, published="ikyu.access_log", count=_count_lines
+            )
+        )
     # The last source also looks after what a source that is now "none" has left.
     rest = [
         table for table in list_landed(options) if all(table.name != one.table.name for one in sources[:-1])
     ]
-    return [*sources[:-1], replace(sources[-1], repair=partial(_repair, setup, options, rest))]
+    last = replace(
+        sources[-1],
+        repair=partial(_repair, setup, options, rest),
+        find_person=partial(find_person, setup, options),
+        tidy=partial(tidy, setup),
+    )
+    return [*sources[:-1], last]
+
+
+def _count_lines(rows: int, stored: Mapping[str, Any]) -> tuple[int, int]:
+    """A line is a duplicate if its log is in several files, or if another log has given it already."""
+    from ikyu_etl.logs.notes import read_notes
+
+    notes, copies = read_notes(stored), dict[str, list[int]]()
+    for name, file in notes.files.items():
+        lines = max(0, notes.tracked[name].rows - notes.logs[file.log].forgotten)
+        copies.setdefault(file.log, []).append(lines)
+    duplicates = sum(sum(counts) - max(counts) for counts in copies.values())
+    return rows, duplicates + sum(log.repeats for log in notes.logs.values())
 
 
 def list_landed(options: IkyuSettings) -> list[Table]:

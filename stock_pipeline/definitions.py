@@ -1,5 +1,6 @@
 """The stock pipeline's declarations."""
 
+from collections.abc import Mapping
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 from daylake import Days, Pipeline, Plugin, Setup, Source
 from daylake.ingest import Reader
 from daylake.tables import Window
-from daylake.transform import LakeState, Status, describe_rows
-from stock_pipeline import existing_jobs, sample
+from stock_pipeline import sample
+from stock_pipeline.existing_jobs import ExistingJobs
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.tables import LANDED, REJECTED
 
@@ -20,11 +21,8 @@ DESCRIPTION = "Loads daily prices, cleans them, and finds each month's highest o
 def declare(setup: Setup) -> Pipeline:
     options = setup.section("stocks", StockSettings)
     if options.databricks_jobs and options.start:
-        jobs = existing_jobs.ExistingJobs(setup, options)
         days = Days(options, Window(options.start, date.max))
-        return Pipeline(
-            "stocks", JOB, DESCRIPTION, False, days=days, flow=jobs.declare_flow(), report=jobs.report
-        )
+        return Pipeline("stocks", JOB, DESCRIPTION, False, days=days, flow=ExistingJobs(setup, options))
     return Pipeline(
         "stocks",
         JOB,
@@ -32,13 +30,18 @@ def declare(setup: Setup) -> Pipeline:
         setup.is_free,
         models=Path(__file__).with_name("models"),
         sources=[
-            Source(LANDED, REJECTED, partial(_open_prices, setup, options), hides_changes=options.is_url)
+            Source(
+                LANDED,
+                REJECTED,
+                partial(_open_prices, setup, options),
+                hides_changes=options.is_url,
+                published="stocks.bronze",
+                count=_count_rows,
+            )
         ],
         days=Days(options, sample.DAYS if setup.is_sample else None),
         result="stocks.gold",
         watched=LANDED.name,
-        report=_account_for_rows,
-        illustrate=partial(_illustrate, setup.settings.memory_mb),
     )
 
 
@@ -48,21 +51,10 @@ def _open_prices(setup: Setup, options: StockSettings) -> Reader:
     return PriceLanding(setup, options)
 
 
-def _account_for_rows(state: LakeState) -> Status:
-    published, rejected = (state.ledger(name).rows for name in ("stocks.bronze", REJECTED.name))
-    standings = state.ledger(LANDED.name).notes.get("standings", {})
-    waiting = standings.get("kept", 0) + standings.get("disputed", 0) - published
-    duplicates = standings.get("duplicate", 0) + state.ledger(LANDED.name).notes.get("duplicates", 0)
-    return Status(remarks=[describe_rows(published, waiting, rejected, duplicates)])
-
-
-def _illustrate(memory_mb: int, state: LakeState, table: str) -> dict[str, Any]:
-    if table != "stocks.gold":
-        return {}
-    from stock_pipeline.chart import draw_highest_opens
-
-    chart = draw_highest_opens(state.files(table), memory_mb)
-    return {"chart": chart} if chart else {}
+def _count_rows(rows: int, notes: Mapping[str, Any]) -> tuple[int, int]:
+    standings = notes.get("standings", {})
+    standing = standings.get("kept", 0) + standings.get("disputed", 0)
+    return standing, standings.get("duplicate", 0) + notes.get("duplicates", 0)
 
 
 def _has_source(settings: Any) -> bool:

@@ -8,11 +8,11 @@ from datetime import date
 from functools import partial
 from typing import ClassVar
 
-from daylake import Flow, Setup, Step
+from daylake import Flow, Setup
 from daylake.services import Waiter
 from daylake.storage import lock
-from daylake.tables import Window, month_of, to_ranges
-from daylake.transform import Calendar, DueRun, LakeState, Status, TableStatus, lay_out, read_clock
+from daylake.tables import Window, month_of
+from daylake.transform import LakeState, lay_out, read_clock
 from stock_pipeline.settings import StockSettings
 
 STEPS = {
@@ -28,35 +28,24 @@ class Done:
     days: frozenset[date] = frozenset()
 
 
-class ExistingJobs:
+class ExistingJobs(Flow):
+    """A step for each of the three jobs."""
+
     def __init__(self, setup: Setup, options: StockSettings) -> None:
+        super().__init__()
         self.setup, self.options = setup, options
         self.jobs = dict(zip(STEPS, options.databricks_jobs, strict=True))
+        for name, description in STEPS.items():
+            self.add_step(name, description, "databricks", partial(self._run, name))
 
-    def declare_flow(self) -> Flow:
-        steps = [Step(name, text, "databricks", partial(self._run, name)) for name, text in STEPS.items()]
-        return Flow(steps, self._find_due, self._explain)
+    def read_done(self, step: str) -> frozenset[date]:
+        return (self.setup.store.read_state(Done, self.jobs[step]) or Done()).days
 
-    def _read_done(self, table: str) -> frozenset[date]:
-        return (self.setup.store.read_state(Done, self.jobs[table]) or Done()).days
+    def explain(self, days: Window) -> list[str]:
+        return [f"the Databricks jobs: {window}: never run" for window in self.find_due(days)]
 
-    def _find_due(self, calendar: Calendar) -> list[DueRun]:
-        done = frozenset.intersection(*map(self._read_done, self.jobs))
-        return [DueRun(days, False, "") for days in to_ranges(set(calendar.partitions) - done)]
-
-    def _explain(self, calendar: Calendar) -> list[str]:
-        return [f"the Databricks jobs: {run.window}: never run" for run in self._find_due(calendar)]
-
-    def report(self, state: LakeState) -> Status:
-        days, done = (
-            set(state.calendars["stocks"].partitions),
-            {one: self._read_done(one) for one in self.jobs},
-        )
-        tables = [
-            TableStatus(f"stocks.{table}", None, len(found), len(days - found))
-            for table, found in done.items()
-        ]
-        return Status(tables, ["The rows are in Databricks."])
+    def list_remarks(self, state: LakeState) -> list[str]:
+        return ["The rows are in Databricks."]
 
     def _run(self, table: str, asked: Window) -> dict[str, str]:
         """The window is widened to whole months, or a month's highest open would be that of a part."""
@@ -69,5 +58,5 @@ class ExistingJobs:
         waiter = Waiter(store, service.timeout_seconds, service.poll_seconds)
         state = waiter.run(JobRun(connect_databricks(service), int(job), str(window), parameters))
         with lock(store.root, "databricks_jobs"):
-            store.write_state(job, Done(self._read_done(table).union(window)))
+            store.write_state(job, Done(self.read_done(table).union(window)))
         return {"Databricks run": state.link, "days built": str(window)}

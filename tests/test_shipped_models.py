@@ -2,6 +2,7 @@
 
 import pytest
 
+from daylake.transform.charts import read_charts
 from tests.support.prices import FEBRUARY, GOLD, JANUARY
 from tests.support.shipped import copy_model
 from tests.support.site import Booking, Event, at, use_site
@@ -63,6 +64,16 @@ def test_totals_and_counts_that_are_added_later_cover_the_built_days(lake, numbe
     assert [days[day].totals for day in sorted(days)] == [{"v": "6", "large": "1"}, {"v": "0", "large": "0"}]
 
 
+def test_a_chart_has_each_days_sum_and_prose_about_charts_is_left_alone(lake, numbers):
+    header = "-- chart: see the wiki\n-- daily totals: v\n-- daily chart: All = v\n-- daily chart: v by large"
+    lake.write("models/m/t.sql", f"{header}\nselect day, v, v > 2 as large from m.a")
+    lake.ok("run")
+    snapshot = lake.snapshot("m.t")
+    first, charts = min(snapshot.ledger.days), read_charts(snapshot, 200)
+    assert charts["chart of all"].lines["v"][first] == 6
+    assert charts["chart of v by large"].lines == {"false": {first: 1}, "true": {first: 5}}
+
+
 def test_a_header_says_which_columns_are_not_personal(lake, numbers):
     columns = "split_part(mail, '@', 2) as domain, length(mail) as size, upper(mail) as loud"
     lake.write(
@@ -79,6 +90,9 @@ def test_a_header_says_which_columns_are_not_personal(lake, numbers):
         ("-- not null: nope\nselect day from m.a", "nope"),
         ("-- daily totals: mail\nselect day, mail from m.a", "daily total mail"),
         ("-- daily count: some = v\nselect day, v from m.a", "NAME = CONDITION"),
+        ("-- daily chart: v by mail\nselect day, v, mail from m.a", "mail, which is personal"),
+        ("-- daily chart: day\nselect day, v from m.a", "a column of numbers"),
+        ("-- daily chart: v per day\nselect day, v from m.a", "COLUMN by COLUMN"),
         ("-- files by: week\nselect day from m.a", "by day or by month"),
         ("-- unity views: v a;b{}\nselect day, v from m.a", "unity views"),
         ("select day, $first_built as start from m.a", "unchecked"),

@@ -72,17 +72,15 @@ def erase(
     if not user_id.strip():
         raise DaylakeError("The user id is empty.")
     project = open_project(context, config, sample, writes=True)
-    pipelines = [pipeline for pipeline in project.pipelines.values() if pipeline.find_person]
+    masking = [source for source in project.graph.sources.values() if source.find_person]
     if any(source.erase for source in project.graph.sources.values()):
         work = partial(erasure.erase_from_sources, project, user_id, clean_own_history)
         print("your own sources", *terminal.with_progress(work), sep="\n")
-    elif not pipelines:
+    elif not masking:
         raise DaylakeError("No source with personal columns is set, so nobody was erased.")
-    for pipeline in pipelines:
-        receipt = terminal.with_progress(
-            partial(erasure.erase, project, pipeline, user_id, clean_own_history)
-        )
-        print(terminal.title(project, pipeline.name), *receipt, sep="\n")
+    for source in masking:
+        receipt = terminal.with_progress(partial(erasure.erase, project, source, user_id, clean_own_history))
+        print(terminal.title(project, source.table.schema), *receipt, sep="\n")
 
 
 def upkeep(context: typer.Context, sample: Sample = False, config: Config = None) -> None:
@@ -123,6 +121,6 @@ def deploy(
 ) -> None:
     """Create or update a pipeline's jobs in the cloud."""
     (pipeline,) = open_project(context, config, False).select([name])
-    if not pipeline.deploy:
+    if not pipeline.flow or not (done := pipeline.flow.deploy()):
         raise DaylakeError(f"{name} has nothing to deploy.")
-    print(*pipeline.deploy(), sep="\n")
+    print(*done, sep="\n")

@@ -116,6 +116,11 @@ class FanOut:
     def folder(self, day: date) -> Path:
         return self.home / self.name / str(day)
 
+    def locate(self, day: date, file: str) -> Path | str:
+        """Return where a file of the day's folder is kept: a path, or a URL in object storage."""
+        storage = self.places[1]
+        return f"{storage}/{self.name}/{day}/{file}" if storage else self.folder(day) / file
+
     def definitions(self, days: Any) -> Any:
         """Dagster's `Definitions` for a `DailyPartitionsDefinition`: the assets, three jobs and a sensor."""
         # This public name is served by a higher layer, and like those in `daylake` it is loaded on first use.

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from daylake.ingest.listing import SourceFile, group_by_size
     from daylake.ingest.parts import Parsed, Part
     from daylake.ingest.rejects import Reject, refuse_mostly_bad, require_few_deletions, require_mostly_valid
-    from daylake.ingest.sources import Landing, Reader, Rejects, Request, Unwanted, name_some
+    from daylake.ingest.sources import Landing, Person, Reader, Rejects, Request, Unwanted, name_some
     from daylake.ingest.state import Scrub
     from daylake.ingest.tracker import Change, Tracked, Tracker
 else:

@@ -97,6 +97,22 @@ class Forgetful(Protocol):
         """Stage the table without those rows. None if it has none. It opens no file."""
 
 
+@dataclass(frozen=True)
+class Person:
+    """Someone to erase from a pipeline's landed tables."""
+
+    keys: Sequence[str]
+    """What stands for them in the tables."""
+    erase: Callable[[], None]
+    remains: Sequence[str]
+    """For the receipt: what is not removed."""
+
+
+def _count_noted(rows: int, notes: Mapping[str, Any]) -> tuple[int, int]:
+    standing = notes.get("standing", rows)
+    return standing, notes.get("current", rows) - standing + notes.get("duplicates", 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Outside data, and the landed table that keeps all its rows, whatever their day."""
@@ -118,6 +134,14 @@ class Source:
     """The condition on which a rejected row is this source's."""
     glance: Callable[[], object] | None = None
     """Gives all that a reading depends on besides the landed table, without loading the reader."""
+    published: str | None = None
+    """The table in which users find its rows. Unset, it is the landed table's name without `landed_`."""
+    count: Callable[[int, Mapping[str, Any]], tuple[int, int]] = _count_noted
+    """From the ledger's number of rows and its notes, gives the rows that stand and the duplicates."""
+    find_person: Callable[[str], Person] | None = None
+    """Finds someone by their id, for a source that masks ids and keeps the erased ones out from then on."""
+    tidy: Callable[[], None] | None = None
+    """Does its part of the nightly upkeep."""
 
     @property
     def finds_columns(self) -> bool:

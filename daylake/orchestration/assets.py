@@ -14,9 +14,10 @@ from daylake.orchestration.materializing import BuildConfig, Materializer, Resul
 from daylake.orchestration.metadata import convert_metadata, describe_columns
 from daylake.project.applying import apply
 from daylake.project.events import Copied, Event, Stepped
+from daylake.project.flows import Flow, Step
 from daylake.project.loading import Project
 from daylake.project.models.files import Broken
-from daylake.project.pipelines import Flow, Pipeline, Step
+from daylake.project.pipelines import Pipeline
 from daylake.project.plans import Plan
 from daylake.project.status import list_schema_checks
 from daylake.tables.days import describe
@@ -202,7 +203,7 @@ def define_flow_check(pipeline: Pipeline, flow: Flow, last: dg.AssetKey) -> dg.A
     @dg.multi_asset_check(name=f"{pipeline.name}_checks", specs=[spec])
     def check() -> Iterator[dg.AssetCheckResult]:
         with run_step():
-            refused = "\n\n".join(flow.list_refusals() if flow.list_refusals else ())
+            refused = "\n\n".join(flow.list_refusals())
         yield dg.AssetCheckResult(passed=not refused, description=refused or None)
         if refused:
             raise dg.Failure(refused, allow_retries=False)

@@ -42,7 +42,8 @@ def _find_due(loaded: Location, project: Project, pipeline: Pipeline) -> list[Du
     """Days before the loaded first partition wait for the definitions to be reloaded."""
     state = project.graph.read()
     if pipeline.flow:
-        runs = pipeline.flow.find_due(state.calendars[pipeline.name])
+        windows = pipeline.find_due_steps(state.calendars[pipeline.name])
+        runs = [DueRun(window, False, "") for window in windows]
     else:
         runs = find_due(state, pipeline.name, MAX_DAYS_PER_RUN)
     known = Window(loaded.calendars[pipeline.name].partitions.first, ALL_DAYS.last)

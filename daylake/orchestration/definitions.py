@@ -87,7 +87,7 @@ def define_pipeline(location: Location, pipeline: Pipeline) -> dg.Definitions:
     work = assets.define_flow(location, pipeline, flow) if flow else assets.define_tables(location, pipeline)
     if not work:
         return dg.Definitions(broken)
-    if flow and flow.list_refusals:
+    if flow and flow.reads_files:
         checks.append(assets.define_flow_check(pipeline, flow, work[-1].key))
     jobs = [_define_job(pipeline.job, pipeline.description, [*work, *exports]), *export_jobs]
     if keys := [location.key(source.table.name) for source in pipeline.sources]:

@@ -190,9 +190,7 @@ class Holdings:
         """Only the last step of a flow that can refuse files has the check."""
         is_last = name == pipeline.step_names[-1]
         return (
-            pipeline.flow.list_refusals()
-            if is_last and pipeline.flow and pipeline.flow.list_refusals
-            else None
+            pipeline.flow.list_refusals() if is_last and pipeline.flow and pipeline.flow.reads_files else None
         )
 
     def _read_step(self, pipeline: Pipeline, name: str) -> Holding:

@@ -13,7 +13,7 @@ from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import ALL_DAYS, Window
 from daylake.tables.declarations import Table, TableFiles
 from daylake.tables.values import to_text
-from daylake.transform.charts import Chart, draw_chart, sketch_chart
+from daylake.transform.charts import Chart, draw_chart, read_charts, sketch_chart
 from daylake.transform.graph import LakeState
 
 INLINE_CHARACTERS = 1000
@@ -125,10 +125,9 @@ def describe_table(location: Location, state: LakeState, table: Table, day: date
         name: [dg.TableColumnDep(location.key(source), column) for source, column in origins]
         for name, origins in (table.lineage or {}).items()
     }
-    illustrate = location.project.pipelines[table.schema].illustrate
     filled = snapshot.ledger.filled if location.is_partitioned(table.name) else []
     label = "latest rows" if filled and day != filled[-1] else "preview"
-    shown = {**(illustrate(state, table.name) if illustrate else {}), label: find_latest(snapshot)}
+    shown = {**read_charts(snapshot, location.project.settings.memory_mb), label: find_latest(snapshot)}
     days = {"days with rows": f"{filled[0]} to {filled[-1]}"} if filled else {}
     return {
         "dagster/row_count": snapshot.ledger.rows,

@@ -6,6 +6,5 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.project.databases import export_to_bigquery, export_to_database
-    from daylake.project.pipelines import Person
 else:
     __getattr__ = export_lazily(__name__)

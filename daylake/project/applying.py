@@ -66,10 +66,9 @@ def _run_flows(project: Project, plan: Plan) -> Iterator[Stepped]:
 
 
 def _choose_windows(project: Project, pipeline: Pipeline, goal: Goal, asked: Window | None) -> list[Window]:
-    assert pipeline.flow
     calendar = project.graph.read().calendars[pipeline.name]
     if not goal.force:
-        return [run.window for run in pipeline.flow.find_due(calendar)]
+        return pipeline.find_due_steps(calendar)
     if not pipeline.days:
         return [NO_DAYS]
     return [clip(pipeline.name, calendar, asked) if asked else calendar.partitions]
@@ -85,7 +84,7 @@ def _run_steps(
             if event.errors:
                 return
     # A refused file fails the run only after the other files have reached the end of the flow.
-    if pipeline.flow.list_refusals and chosen.keys() >= {*pipeline.step_names}:
+    if pipeline.flow.reads_files and chosen.keys() >= {*pipeline.step_names}:
         yield Stepped(pipeline.step_names[-1], [*map(DaylakeError, pipeline.flow.list_refusals())])
 
 

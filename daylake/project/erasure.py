@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from daylake.engines.duckdb import connect
 from daylake.errors import REDACTED, DaylakeError
+from daylake.ingest.sources import Person, Source
 from daylake.ingest.state import Scrub, Span
 from daylake.project.applying import apply
 from daylake.project.databases import empty_copy
 from daylake.project.loading import Project
-from daylake.project.pipelines import Person, Pipeline
 from daylake.project.plans import plan_corrections
 from daylake.project.reading import list_table_names
 from daylake.project.upkeep import list_stored
@@ -32,14 +32,14 @@ CleanHistory = Callable[[Project, Collection[str]], list[str]]
 """Redacts the history of runs, and removes that of the named tables. Returns what it could not reach."""
 
 
-def erase(project: Project, pipeline: Pipeline, user_id: str, clean_history: CleanHistory) -> list[str]:
+def erase(project: Project, source: Source, user_id: str, clean_history: CleanHistory) -> list[str]:
     """Erase the person and return the receipt. It opens no source, and is safe to run again."""
     project.prepare()
-    assert pipeline.find_person
-    store, person = project.store, pipeline.find_person(user_id)
+    assert source.find_person
+    store, person = project.store, source.find_person(user_id)
     scrubbing.remove_abandoned(store)
     pasts = {name: scrubbing.list_declarations(store, name) for name in store.list_tables()}
-    reached = _find_reached(project, pipeline, pasts)
+    reached = _find_reached(project, source.table.schema, pasts)
     before = _count_rows(project, reached, person)
     person.erase()
 
@@ -129,15 +129,15 @@ def _explain_deletion(table: Table) -> str:
     return f"its day {table.day} is personal" if _has_personal_day(table) else "its model was"
 
 
-def _find_reached(project: Project, pipeline: Pipeline, pasts: Mapping[str, Sequence[Table]]) -> list[Table]:
-    """Return the stored tables that follow from the pipeline's, now or in any kept version, inputs first.
+def _find_reached(project: Project, schema: str, pasts: Mapping[str, Sequence[Table]]) -> list[Table]:
+    """Return the stored tables that follow from the schema's, now or in any kept version, inputs first.
 
     A table is among them too if it has had a personal column that none of its inputs accounts for.
     """
     reads = {name: {one.table for table in past for one in table.inputs} for name, past in pasts.items()}
     personal = {name for name, past in pasts.items() if any(map(_is_personal, past))}
     stored = {table.name: table for table in list_stored(project) if table.name in pasts}
-    more = {name for name in stored if schema_of(name) == pipeline.name}
+    more = {name for name in stored if schema_of(name) == schema}
     more |= {name for name in personal if reads[name] and not reads[name] & personal}
     names: list[str] = []
     while more:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from daylake.errors import DaylakeError
-from daylake.project.pipelines import Metadata
+from daylake.project.flows import Metadata
 from daylake.tables.declarations import schema_of
 from daylake.transform.checks import Verdict
 

@@ -37,7 +37,7 @@ def forget_rows(project: Project, pipeline: Pipeline, unwanted: Unwanted) -> Non
     found = [
         forget(project.store, source, unwanted, project.settings.memory_mb) for source in pipeline.sources
     ]
-    if not any(found) and not (pipeline.forget and pipeline.forget(unwanted)):
+    if not any(found) and not (pipeline.flow and unwanted.file and pipeline.flow.forget(unwanted.file)):
         what = f"the file {unwanted.file}" if unwanted.file else f"the ticker {unwanted.ticker}"
         raise DaylakeError(f"{pipeline.name} has no rows of {what}.")
 

@@ -8,21 +8,18 @@ from typing import Any, TypeVar
 
 from daylake.fanout.declaration import FanOut
 from daylake.ingest.declarations import OwnSource
-from daylake.ingest.sources import Source, Unwanted
+from daylake.ingest.sources import Source
+from daylake.project.flows import Flow
 from daylake.settings import Section, Settings
 from daylake.storage.store import Store
-from daylake.tables.days import Window
+from daylake.tables.days import NO_DAYS, Window
 from daylake.tables.declarations import Table
 from daylake.transform.calendars import Calendar
 from daylake.transform.checks import Check
-from daylake.transform.due import DueRun
 from daylake.transform.exports import Export
 from daylake.transform.graph import Days, Graph, LakeState
-from daylake.transform.status import Status
 
 S = TypeVar("S", bound=Section)
-Metadata = Mapping[str, Any]
-"""For the UI: numbers, text, URLs, paths, a `Chart`, `TableFiles` to preview, a `Snapshot` of rejects."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,7 @@ class Setup:
         build_day(self.find_graph(), self.settings, table, day)
 
     def section(self, name: str, kind: type[S]) -> S:
+        """Return the pipeline's own settings."""
         section = getattr(self.settings, name)
         assert isinstance(section, kind)
         return section
@@ -56,43 +54,11 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Step:
-    """An asset whose work is done outside the store."""
-
-    name: str
-    description: str
-    kind: str
-    run: Callable[[Window], Metadata]
-    """Takes the run's days, if the pipeline has any."""
-
-
-@dataclass(frozen=True)
-class Flow:
-    """Steps that run one after another."""
-
-    steps: Sequence[Step]
-    find_due: Callable[[Calendar], list[DueRun]]
-    explain: Callable[[Calendar], list[str]]
-    """What a run would do, and why."""
-    schedule: str | None = None
-    """A cron line in UTC, for a pipeline with no days."""
-    list_refusals: Callable[[], list[str]] | None = None
-
-
-@dataclass(frozen=True)
-class Person:
-    """Someone to erase from a pipeline's landed tables."""
-
-    keys: Sequence[str]
-    """What stands for them in the tables."""
-    erase: Callable[[], None]
-    remains: Sequence[str]
-    """For the receipt: what is not removed."""
-
-
-@dataclass(frozen=True)
 class Pipeline:
-    """Declaring one opens nothing, and imports neither Dagster nor an engine."""
+    """A named group of models, sources and steps, with one job.
+
+    Declaring one opens nothing, and imports neither Dagster nor an engine.
+    """
 
     name: str
     job: str
@@ -117,18 +83,16 @@ class Pipeline:
     """The table whose last rows `daylake run` prints."""
     watched: str | None = None
     """The landed table whose rows should keep arriving."""
-    report: Callable[[LakeState], Status] | None = None
-    """What `daylake status` says besides the built tables, such as where every row that was read has gone."""
-    illustrate: Callable[[LakeState, str], Metadata] | None = None
-    """More for the UI to show of one of its tables."""
-    find_person: Callable[[str], Person] | None = None
-    forget: Callable[[Unwanted], bool] | None = None
-    """For rows that no source has landed. Returns whether there were any."""
     pages: tuple[Path, int] | None = None
     """A folder of HTML pages, and the port on which `daylake dev` serves it."""
-    tidy: Callable[[], None] | None = None
-    """Its own part of the nightly upkeep."""
-    deploy: Callable[[], list[str]] | None = None
+    index_page: str | None = None
+    """The page in each day's folder of its fan-out whose latest copy `daylake status` names."""
+
+    def find_due_steps(self, calendar: Calendar) -> list[Window]:
+        """Return the days of each run that its flow needs. Without days, a run has an empty window."""
+        if self.flow and self.days:
+            return self.flow.find_due(calendar.partitions)
+        return [NO_DAYS] if self.flow and self.flow.is_due() else []
 
     @property
     def step_names(self) -> list[str]:
@@ -138,6 +102,8 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Plugin:
+    """What an entry point names: a pipeline's settings, and the function that declares it from them."""
+
     name: str
     section: type[Section]
     has_source: Callable[[Settings], bool]

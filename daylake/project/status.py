@@ -1,6 +1,6 @@
 """A pipeline's status, and what a run would do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
 from daylake.errors import DaylakeError
@@ -12,13 +12,13 @@ from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.project.steps import read_step
 from daylake.storage.ledger import Ledger
-from daylake.tables.days import DAY, Window, describe
+from daylake.tables.days import ALL_DAYS, DAY, Window, describe
 from daylake.tables.declarations import schema_of
 from daylake.transform.checks import Check, Verdict
 from daylake.transform.exports import Export, is_behind, read_exported
 from daylake.transform.freshness import GRACE, describe_gap
 from daylake.transform.graph import LakeState, read_clock
-from daylake.transform.status import Status, TableStatus, describe_rows, explain_due, read_status
+from daylake.transform.status import Status, TableStatus, explain_due, read_status
 
 FRESHNESS_CHECK = "data_is_fresh"
 
@@ -50,7 +50,7 @@ def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, I
     """What is wrong with its sources, models and exports, and with its steps if it has no days."""
     sources = [foreseen.get(one.table.name) or read_ingested(project.store, one) for one in pipeline.sources]
     exports = [read_exported(project.store, export).error for export in pipeline.exports]
-    refusals = pipeline.flow.list_refusals() if pipeline.flow and pipeline.flow.list_refusals else []
+    refusals = pipeline.flow.list_refusals() if pipeline.flow else []
     problems = [problem for ingested in sources for problem in ingested.problems]
     steps = [read_step(project.store, name).cause for name in pipeline.step_names if not pipeline.days]
     return [*problems, *refusals, *list_broken(project, pipeline), *filter(None, [*steps, *exports])]
@@ -105,27 +105,70 @@ def read_pipeline_status(
 
 def remark_on_pipeline(project: Project, pipeline: Pipeline, state: LakeState) -> Status:
     """Return where the sources' rows have gone, and what is overdue. It opens few tables."""
-    status = _report_sources(pipeline, state) + (pipeline.report(state) if pipeline.report else Status())
+    status = _report_sources(pipeline, state) + _report_flow(pipeline, state)
+    status += Status(remarks=[*_describe_tallies(pipeline, state), *_name_index(pipeline, state)])
     behind = find_due_exports(project, pipeline, ask=False)
     lacking = [f"{export.target} lacks the latest rows of {export.table}." for export in behind]
     return status + Status(overdue=[*filter(None, [find_gap(project, pipeline, state)]), *lacking])
 
 
 def _report_sources(pipeline: Pipeline, state: LakeState) -> Status:
-    """The tables of rejected rows, and where the rows of the user's own sources have gone."""
+    """Return the tables of rejected rows, and where the rows of the sources that share each have gone."""
     rejected = {source.rejected.name: state.ledger(source.rejected.name).rows for source in pipeline.sources}
-    own = [source for source in pipeline.sources if source.finds_columns]
     remarks = []
-    if own:
-        ledgers = [state.ledger(source.table.name) for source in own]
-        current = sum(one.notes.get("current", one.rows) for one in ledgers)
-        landed = sum(one.notes.get("standing", one.rows) for one in ledgers)
-        published = sum(state.ledger(source.table.name.replace(".landed_", ".", 1)).rows for source in own)
-        copies = current - landed + sum(one.notes.get("duplicates", 0) for one in ledgers)
-        remarks = [describe_rows(published, landed - published, rejected[own[0].rejected.name], copies)]
+    for name, rows in rejected.items():
+        counts = [_count_rows(source, state) for source in pipeline.sources if source.rejected.name == name]
+        published, standing, duplicates = map(sum, zip(*counts, strict=True))
+        remarks.append(_describe_rows(published, standing - published, rows, duplicates))
     for source in pipeline.sources:
         remarks += [f"Warning: {one}" for one in list_warnings(pipeline, source, state)]
     return Status([TableStatus(name, rows) for name, rows in rejected.items()], remarks)
+
+
+def _count_rows(source: Source, state: LakeState) -> tuple[int, int, int]:
+    """Return how many of the source's rows are published, how many stand, and how many are duplicates."""
+    landed = state.ledger(source.table.name)
+    name = source.published or source.table.name.replace(".landed_", ".", 1)
+    published = state.ledger(name).rows if name in state.graph.tables else 0
+    return published, *source.count(landed.rows, landed.notes)
+
+
+def _describe_rows(published: int, waiting: int, rejected: int, duplicates: int) -> str:
+    return (
+        f"{published + waiting + rejected + duplicates:,} rows read = {published:,} published"
+        f" + {waiting:,} waiting + {rejected:,} rejected + {duplicates:,} duplicates"
+    )
+
+
+def _report_flow(pipeline: Pipeline, state: LakeState) -> Status:
+    """Return the rows of the tables that a flow writes, or the days that its steps have done."""
+    if not (flow := pipeline.flow):
+        return Status()
+    rows = {table.name: state.ledger(table.name).rows for table in pipeline.tables}
+    tables, remarks = [TableStatus(name, count) for name, count in rows.items()], flow.list_remarks(state)
+    for name, step in zip(pipeline.step_names, flow.steps, strict=True) if pipeline.days else ():
+        done, days = flow.read_done(step.name), set(state.calendars[pipeline.name].partitions)
+        tables.append(TableStatus(name, None, len(done), len(days.difference(done))))
+    if flow.reads_files and pipeline.result:
+        rejected = rows.get(f"{pipeline.name}.rejected", 0)
+        remarks = [_describe_rows(rows[pipeline.result], 0, rejected, flow.count_duplicates()), *remarks]
+    return Status(tables, remarks)
+
+
+def _describe_tallies(pipeline: Pipeline, state: LakeState) -> Iterator[str]:
+    """Yield a sum for each table that has a daily count of all its rows, whose other counts are its parts."""
+    for table in state.graph.list_built(pipeline.name):
+        whole = next((name for name, condition in table.tallies.items() if condition.lower() == "true"), None)
+        if whole and (ledger := state.ledger(table.name)).rows and not state.snapshot(table.name).is_reshaped:
+            parts = [(int(ledger.total(name, ALL_DAYS)), name) for name in table.tallies if name != whole]
+            parts.append((ledger.rows - sum(count for count, _ in parts), "others"))
+            yield f"{ledger.rows:,} {whole} = {' + '.join(f'{count:,} {name}' for count, name in parts)}"
+
+
+def _name_index(pipeline: Pipeline, state: LakeState) -> Iterator[str]:
+    fan, page = pipeline.fan_out, pipeline.index_page
+    if fan and page and pipeline.result and (days := state.ledger(pipeline.result).days):
+        yield f"The latest index is {fan.locate(max(days), page)}"
 
 
 def list_warnings(pipeline: Pipeline, source: Source, state: LakeState) -> list[str]:
@@ -167,7 +210,7 @@ def explain(
     """What a run would do, and why."""
     lines = explain_due(state, pipeline.name)
     if pipeline.flow:
-        lines += pipeline.flow.explain(state.calendars[pipeline.name])
+        lines += pipeline.flow.explain(state.calendars[pipeline.name].partitions)
     if pipeline.fan_out:
         progress = read_progress(pipeline.fan_out)
         reasons: dict[str, set[date]] = {

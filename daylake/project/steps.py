@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from daylake.errors import to_failure
 from daylake.project.events import Stepped
-from daylake.project.pipelines import Step
+from daylake.project.flows import Step
 from daylake.storage.metadata import dump_metadata
 from daylake.storage.store import Store
 from daylake.tables.days import Window

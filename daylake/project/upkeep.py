@@ -28,8 +28,9 @@ def keep_up(project: Project) -> list[str]:
     project.prepare()
     hours, compacted, removed = project.settings.keep_days * 24, Counter[str](), Counter[str]()
     for pipeline in project.pipelines.values():
-        if pipeline.tidy:
-            pipeline.tidy()
+        for part in [*pipeline.sources, pipeline.flow]:
+            if part and part.tidy:
+                part.tidy()
     stored = list_stored(project)
     leftovers = remove_leftovers(project, stored)
     for table in (table for table in stored if table.name not in leftovers):

@@ -156,6 +156,8 @@ class Table:
     """Columns whose sum each commit records for each day."""
     tallies: Mapping[str, str] = field(default_factory=dict)
     """Named conditions. Each commit records for each day how many rows meet them, among its totals."""
+    charts: Mapping[str, tuple[str, str | None]] = field(default_factory=dict)
+    """For the UI, by title: a column to sum for each day, and the column whose values each get a line."""
     views: tuple[str, str] | None = None
     """For Unity Catalog: a column, and the name of each of its values' view, with `{}` for the value."""
     compute: Compute | None = None

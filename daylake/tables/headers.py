@@ -10,7 +10,16 @@ from daylake.errors import DaylakeError
 from daylake.tables.declarations import Input
 from daylake.tables.sql import TOKEN
 
-MARKS = ("not null", "not personal", "coarsened", "daily totals", "daily count", "files by", "unity views")
+MARKS = (
+    "not null",
+    "not personal",
+    "coarsened",
+    "daily totals",
+    "daily count",
+    "daily chart",
+    "files by",
+    "unity views",
+)
 MODEL_WORDS = ("key", "reads", "day", "check", "references", "kind", *MARKS)
 """The lines that a model's header can have."""
 _MEANT_FOR = {

@@ -1,4 +1,4 @@
-"""A line chart as Markdown with a self-contained image."""
+"""A table's line charts, as Markdown with a self-contained image."""
 
 import re
 from base64 import b64encode
@@ -9,6 +9,11 @@ from itertools import pairwise
 from math import ceil, floor, log10
 from statistics import fmean
 
+from daylake.storage.snapshots import Snapshot
+from daylake.tables.days import to_ranges
+from daylake.tables.sql import identifier, literal
+
+CHART_DAYS = 365
 COLOURS = ("#2563eb", "#d97706", "#059669", "#dc2626", "#7c3aed", "#0e7490")
 _SKETCH_COLOURS = {"blue": "#38f", "red": "#e44", "green": "#2a5"}
 LEFT, RIGHT, TOP, BOTTOM = 70, 600, 40, 250
@@ -16,9 +21,50 @@ LEFT, RIGHT, TOP, BOTTOM = 70, 600, 40, 250
 
 @dataclass(frozen=True)
 class Chart:
+    """Named lines of values by day."""
+
     title: str
     lines: Mapping[str, Mapping[date, float]]
     """One for each name. There must be at least one point."""
+
+
+def read_charts(snapshot: Snapshot, memory_mb: int) -> dict[str, Chart]:
+    """Return the charts that the table's header asks for, by their names in the UI."""
+    declared, charts = snapshot.table.charts, {}
+    for title, (value, by) in declared.items() if snapshot.ledger.rows and not snapshot.is_reshaped else ():
+        lines: dict[str, dict[date, float]] = {}
+        for name, day, total in _sum_by_day(snapshot, value, by, memory_mb):
+            lines.setdefault(name, {})[day] = total
+        if lines := {name: points for name, points in lines.items() if any(points.values())}:
+            charts[f"chart of {title.lower()}" if len(declared) > 1 else "chart"] = Chart(title, lines)
+    return charts
+
+
+def _sum_by_day(
+    snapshot: Snapshot, value: str, by: str | None, memory_mb: int
+) -> list[tuple[str, date, float]]:
+    """Return the points of the highest lines on the latest days that have rows."""
+    table, ledger = snapshot.table, snapshot.ledger
+    days = ledger.filled[-CHART_DAYS:]
+    totals = {day: (ledger.days[day].totals or {}).get(value) for day in days}
+    if not by and value in table.totals:
+        return [(value, day, float(total)) for day, total in totals.items() if total]
+    from daylake.engines.duckdb import connect
+
+    query = f"""
+        with points as (
+            select
+                coalesce(cast({identifier(by) if by else literal(value)} as text), 'none') as line,
+                {table.day_sql} as day,
+                sum(cast({identifier(value)} as double)) as total
+            from charted group by 1, 2
+        ),
+        drawn as (from points where isfinite(total)),
+        highest as (select line from drawn group by 1 order by sum(total) desc, 1 limit {len(COLOURS)})
+        from drawn semi join highest using (line) order by all
+    """
+    with connect({"charted": snapshot.files(to_ranges(days))}, memory_mb) as connection:
+        return connection.sql(query).fetchall()
 
 
 def _embed(label: str, svg: str) -> str:

@@ -98,13 +98,6 @@ def _sort_by_reason(table: Table, one: Staleness) -> Mapping[str, frozenset[date
     }
 
 
-def describe_rows(published: int, waiting: int, rejected: int, duplicates: int) -> str:
-    return (
-        f"{published + waiting + rejected + duplicates:,} rows read = {published:,} published"
-        f" + {waiting:,} waiting + {rejected:,} rejected + {duplicates:,} duplicates"
-    )
-
-
 def describe_last_change(graph: Graph, tables: Iterable[str]) -> str:
     """What was new in those of the tables' sources that changed last."""
     sources = [

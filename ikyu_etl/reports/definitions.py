@@ -9,7 +9,6 @@ from urllib.parse import quote
 from daylake import Pipeline, Plugin, Setup
 from daylake.fanout import FanOut, read_days
 from daylake.tables import Window
-from daylake.transform import LakeState, Status
 from ikyu_etl import definitions as ikyu
 from ikyu_etl.reports import closing, listing, steps
 from ikyu_etl.reports.closing import HOTEL_DAILY
@@ -39,16 +38,9 @@ def declare(setup: Setup) -> Pipeline:
     def link(day: date, file: str) -> dict[str, str]:
         return {"report": f"{url}/{day}/{quote(file)}"} if url else {}
 
-    def locate_index(day: date) -> Path | str:
-        return f"{store.url}/reports/{day}/index.html" if store.is_remote else fan.folder(day) / "index.html"
-
     def describe_day(day: date) -> Mapping[str, Any]:
         rows = setup.read().files(HOTEL_DAILY, [Window(day, day)])
-        return {**link(day, "index.html"), "index": locate_index(day), "preview": rows}
-
-    def report(state: LakeState) -> Status:
-        days = state.ledger(HOTEL_DAILY).days
-        return Status(remarks=[f"The latest index is {locate_index(max(days))}"] if days else [])
+        return {**link(day, "index.html"), "index": fan.locate(day, "index.html"), "preview": rows}
 
     fan: FanOut = FanOut(
         "reports",
@@ -77,7 +69,7 @@ def declare(setup: Setup) -> Pipeline:
         Path(__file__).with_name("models"),
         fan_out=fan,
         result=HOTEL_DAILY,
-        report=report,
+        index_page="index.html",
         pages=(store.root / "reports", options.port) if is_served else None,
     )
 

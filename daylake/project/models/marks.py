@@ -43,6 +43,7 @@ def apply_marks(table: Table, header: Header, describe: Describe) -> Table:
         columns=tuple(columns),
         totals=totals,
         tallies=dict(_read_count(table, line, describe) for line in header.lines.get("daily count", ())),
+        charts=dict(_read_chart(table, columns, line) for line in header.lines.get("daily chart", ())),
         files_by="day" if files_by == "day" else "month",
         views=_read_views(table, header.get("unity views")),
     )
@@ -54,6 +55,18 @@ def _read_count(table: Table, line: str, describe: Describe) -> tuple[str, str]:
     if not found or [column.type for column in trial or ()] != ["boolean"]:
         raise DaylakeError(f"`-- daily count: {line}` is not of the form `-- daily count: NAME = CONDITION`")
     return found[1], found[2]
+
+
+def _read_chart(table: Table, columns: list[Column], line: str) -> tuple[str, tuple[str, str | None]]:
+    where = f"`-- daily chart: {line}`"
+    if not (found := re.fullmatch(r"(?:([^=]+?)\s*=\s*)?((\w+)(?:\s+by\s+(\w+))?)", line)):
+        raise DaylakeError(f"{where} is not of the form `-- daily chart: COLUMN by COLUMN`")
+    value, *by = (find_column(columns, name, where) for name in found.group(3, 4) if name)
+    if not table.day or not value.type.startswith(("long", "double", "decimal")):
+        raise DaylakeError(f"{where} needs a table with a day, and a column of numbers")
+    if personal := [column.name for column in (value, *by) if column.personal]:
+        raise DaylakeError(f"{where} would show {personal[0]}, which is personal")
+    return found[1] or found[2].capitalize(), (value.name, by[0].name if by else None)
 
 
 def _read_views(table: Table, line: str | None) -> tuple[str, str] | None:

@@ -1,5 +1,6 @@
 -- One row for each request, with ids and addresses hashed and its text masked.
 -- not null: time, log, line, kind, is_bot
+-- daily count: requests = true
 -- daily count: page views = kind = 'page' and not is_bot
 -- daily count: files = kind = 'file' and not is_bot
 -- daily count: errors = kind = 'error' and not is_bot

@@ -3,6 +3,8 @@
 -- reads: ikyu.session_users before=2 after=2 unchecked
 -- reads: ikyu.hotel_bookings before=2 after=2 unchecked
 -- not null: sessions, visitors, page_views, bookings, cancellations, revenue
+-- daily chart: sessions by channel
+-- daily chart: revenue by channel
 with cancelled as (
     -- A cancelled booking belongs to the session that it would have had if it were confirmed.
     select coalesce(session_day, day) as day, channel

@@ -2,6 +2,7 @@
 -- Building any day builds its whole month.
 -- key: ticker, date
 -- not null: ticker, open
+-- daily chart: Monthly highs = open by ticker
 -- unity views: ticker gold_{}_data
 select ticker, date, open, volume
 from stocks.silver
