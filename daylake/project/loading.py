@@ -64,6 +64,20 @@ def _add_calendar(pipeline: Pipeline) -> Pipeline:
     return replace(pipeline, tables=tables, days=replace(days, roots=tuple(roots)))
 
 
+def _spare_broken(pipeline: Pipeline, broken: Collection[str]) -> Pipeline:
+    """Return the pipeline without what needs its own models, if a user's copy has broken any of those."""
+    if not any(name in broken for name in _list_models(pipeline)):
+        return pipeline
+    if pipeline.result in broken:
+        pipeline = replace(pipeline, result=None, fan_out=None)
+    return replace(pipeline, checks=())
+
+
+def _list_models(pipeline: Pipeline) -> list[str]:
+    files = pipeline.models.glob(f"{pipeline.name}/*.sql") if pipeline.models else ()
+    return [f"{pipeline.name}.{path.stem}" for path in sorted(files)]
+
+
 def open_store(settings: Settings, sample: bool) -> Store:
     """The sample's tables, state and history never meet the user's."""
     root, url = settings.home, settings.storage or str(settings.home)
@@ -110,8 +124,7 @@ class Project:
     @cached_property
     def shipped_names(self) -> list[str]:
         """The names of those and of the pipelines' models, which are known without reading any SQL."""
-        files = [(name, one.models.glob(f"{name}/*.sql")) for name, one in self.shipped.items() if one.models]
-        return [*self.declared_tables, *(f"{name}.{path.stem}" for name, found in files for path in found)]
+        return [*self.declared_tables, *(name for one in self.shipped.values() for name in _list_models(one))]
 
     @property
     def shipped_tables(self) -> dict[str, Table]:
@@ -125,7 +138,7 @@ class Project:
     @cached_property
     def _joined(self) -> _Joined:
         pipelines, broken, views = self._models.join()
-        pipelines = {name: self._add_computing(one) for name, one in pipelines.items()}
+        pipelines = {name: self._add_computing(_spare_broken(one, broken)) for name, one in pipelines.items()}
         tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
         graph = Graph.of(
             self.store,

@@ -230,7 +230,9 @@ def choose_days(state: LakeState, table: Table, scope: Scope, retry: bool) -> se
     """The days to build now. Those that have failed are left, unless a run that covers them may `retry`."""
     built, expected = state.ledger(table.name).days, list_expected(state, table)
     surplus, data = list_surplus(state, table, expected), state.calendars[table.schema].data
-    missing = {day for day in scope.touched if day not in built and (day in scope.needed or day not in data)}
+    # The days beyond the data show only once the inputs are built, and are no partition's to ask for.
+    beyond = {day for day in (expected | scope.touched if scope.touched else ()) if day not in data}
+    missing = (scope.touched & scope.needed | beyond).difference(built)
     failed = {
         day for day in state.failed(table.name).days if not retry or (day in data and day not in scope.needed)
     }
