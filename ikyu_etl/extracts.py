@@ -7,9 +7,9 @@ from pathlib import Path
 
 from daylake import Column, DaylakeError, Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_HOTELS, LANDED_USERS, MONEY
-from ikyu_etl.queries import read_sql
 from ikyu_etl.settings import Queries
 
+_SQL = Path(__file__).with_name("sql") / "extract"
 # Hotels and users with no time of creation are older than any first day.
 _CREATED = "coalesce(created_at_day, date '1900-01-01')"
 _BAD_CREATION = {"created_at is not a time": "created_at_text is not null and created_at is null"}
@@ -22,6 +22,8 @@ def _read_date(name: str) -> str:
 
 @dataclass(frozen=True)
 class Extract:
+    """One query of the database, and how its rows become those of a landed table."""
+
     name: str
     landed: Table
     columns: tuple[str, ...]
@@ -35,9 +37,10 @@ class Extract:
     """SQL for the words that tell which row was rejected."""
 
     def load_query(self, queries: Queries) -> str:
+        """Return the user's own query, or else the shipped one."""
         given: str | None = getattr(queries, self.name)
         if not given or not given.lower().endswith(".sql"):
-            return given or read_sql(f"extract/{self.name}")
+            return given or (_SQL / f"{self.name}.sql").read_text("utf-8")
         path = Path(given).expanduser()
         if not path.is_file():
             raise DaylakeError(f"The setting ikyu.queries.{self.name} is {given}, but there is no such file.")
@@ -72,8 +75,8 @@ EXTRACTS = (
         {
             "has no booking_id": "booking_id is null",
             "booked_at is not a time": "booked_at is null",
-            "booked_at is before 2000": "booked_at < $earliest",
-            "booked_at is in the future": "booked_at > $latest",
+            "booked_at is before 2000": "booked_at_is_early",
+            "booked_at is in the future": "booked_at_is_future",
             "total_price is not a number": "total_price is null",
             "has no status": "source_status is null",
         },

@@ -2,30 +2,14 @@
 
 import re
 import time
-from functools import cached_property
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake import DaylakeError, Setup
-from daylake.engines import open_duckdb
-from daylake.ingest import (
-    EARLIEST_TIME,
-    Batch,
-    Clues,
-    Reject,
-    choose_marks,
-    clean_ids,
-    find_latest_time,
-    local_days,
-    name_some,
-    normalize_numbers,
-    parse_times,
-    write_text,
-)
-from daylake.tables import identifier, literal, render
-from ikyu_etl.erasure_list import read_erased
+from daylake import DaylakeError
+from daylake.engines import DuckDBEngine
+from daylake.ingest import Batch, ErasureList, Reject, Texts, name_some
+from daylake.tables import literal
 from ikyu_etl.extracts import Extract
 from ikyu_etl.landed import LANDED_USERS
 from ikyu_etl.masking import Masker
@@ -38,22 +22,16 @@ _LINE = "daylake_line"
 class RowJudge:
     """Turns the rows of one extract into those of its landed table, and rejects the bad ones."""
 
-    def __init__(self, extract: Extract, setup: Setup, options: IkyuSettings, masker: Masker) -> None:
-        self.extract, self.landed, self.options, self.masker = extract, extract.landed, options, masker
-        self.store, self.memory_mb = setup.store, setup.settings.memory_mb
-
-    @cached_property
-    def _connection(self) -> duckdb.DuckDBPyConnection:
-        """It has no folder to spill into, so rows that are not yet judged stay in memory."""
-        self._opened = open_duckdb(self.memory_mb, None)
-        return self._opened.__enter__().connection
+    def __init__(self, extract: Extract, options: IkyuSettings, key: bytes, erasures: ErasureList) -> None:
+        self.extract, self.landed, self.options = extract, extract.landed, options
+        self.key, self.erasures = key, erasures
 
     def parse(self, rows: pa.Table) -> Batch:
         """Return the valid rows and the rejects. The rows of erased users are neither."""
-        self.masker.erased = read_erased(self.store)
         columns = self._select_texts(rows) | {_LINE: pa.arange(0, len(rows))}
-        self._connection.register("batch", self._prepare(self._connection, columns))
-        judged = self._connection.sql(self._write_query()).to_arrow_table()
+        with DuckDBEngine.share() as engine:
+            engine.connection.register("batch", self._prepare(columns))
+            judged = engine.connection.sql(self._write_query()).to_arrow_table()
         bad, valid = (judged.filter(test(judged["reason"])) for test in (pc.is_valid, pc.is_null))
         rejects = [*map(Reject, bad[_LINE].to_pylist(), bad["reason"].to_pylist())]
         again_at = time.time() + 3600 if any(reason.endswith("future") for _, reason in rejects) else None
@@ -68,28 +46,24 @@ class RowJudge:
                 f"The extract of {extract.name} has no column {', '.join(missing)}. "
                 f"Select it, as null if need be, in ikyu.queries.{extract.name}."
             )
-        return {name: _to_text(rows[name].combine_chunks()) for name in extract.columns}
+        return {name: Texts.of(rows[name].combine_chunks()).values for name in extract.columns}
 
     def _write_query(self) -> str:
         extract = self.extract
-        names = self.landed.column_names
-        typed = ", ".join(
-            f"{extract.typed.get(name, identifier(name))} as {identifier(name)}" for name in names
-        )
-        texts = "".join(f", {name}_text" for name in extract.times)
+        columns = {name: f'"{name}"' for name in self.landed.column_names} | {**extract.typed}
+        typed = ", ".join(f'{sql} as "{name}"' for name, sql in columns.items())
+        notes = "".join(f", {name}_text, {name}_is_early, {name}_is_future" for name in extract.times)
         tests = " ".join(f"when {test} then {literal(reason)}" for reason, test in extract.faults.items())
-        reason = render(
-            f"case {tests} end", {"earliest": str(EARLIEST_TIME), "latest": str(find_latest_time())}
-        )
-        rows = f"select {typed}{texts}, {_LINE} from batch"
-        return f"select *, {extract.label} || {reason} as reason from ({rows})"
+        rows = f"select {typed}{notes}, {_LINE} from batch"
+        return f"select *, {extract.label} || case {tests} end as reason from ({rows})"
 
-    def _prepare(self, connection: duckdb.DuckDBPyConnection, columns: dict[str, pa.Array]) -> pa.Table:
-        columns = columns | {
-            name: clean_ids(columns[name]) for name in ("hotel_id", "booking_id") if name in columns
-        }
+    def _prepare(self, columns: dict[str, pa.Array]) -> pa.Table:
+        for name in columns.keys() & {"hotel_id", "booking_id"}:
+            columns[name] = Texts(columns[name]).read_ids()
         if "user_id" in columns:
-            columns["user_key"], erased = self.masker.hash_users(columns["user_id"])
+            columns["user_key"], erased = Masker(self.key, self.erasures.read()).hash_users(
+                columns["user_id"]
+            )
             if self.landed.name == LANDED_USERS.name:
                 columns = {name: values.filter(pc.invert(erased)) for name, values in columns.items()}
             for name in [
@@ -99,11 +73,11 @@ class RowJudge:
         prepared = {name: values for name, values in columns.items() if name != "user_id"}
         if "status" in columns:
             prepared |= {"source_status": columns["status"], "status": self._interpret(columns["status"])}
-            prepared["total_price"] = _read_money(columns["total_price"])
+            prepared["total_price"] = Texts(columns["total_price"]).read_amounts("price", "ikyu.queries")
         for name in self.extract.times:
-            instants = parse_times(connection, columns[name], self.options.timezone)
-            prepared |= {name: instants, f"{name}_text": columns[name]}
-            prepared[f"{name}_day"] = local_days(instants, self.options.timezone)
+            times = Texts(columns[name]).read_times(self.options.timezone)
+            prepared |= {name: times.instants, f"{name}_text": columns[name], f"{name}_day": times.days}
+            prepared |= {f"{name}_is_early": times.find_early(), f"{name}_is_future": times.find_future()}
         return pa.table(prepared)
 
     def _interpret(self, statuses: pa.Array) -> pa.Array:
@@ -115,27 +89,6 @@ class RowJudge:
                 "Map it to confirmed, cancelled or pending in the setting ikyu.statuses."
             )
         return pa.array(meanings.values(), pa.string()).take(encoded.indices)
-
-
-def _to_text(values: pa.Array) -> pa.Array:
-    """Ids are text, and drivers and SQLite's loose columns give any type for the same value."""
-    if (
-        pa.types.is_binary(values.type)
-        or pa.types.is_floating(values.type)
-        or pa.types.is_nested(values.type)
-    ):
-        values = pa.array(map(write_text, values.to_pylist()), pa.string())
-    text = pc.utf8_trim_whitespace(pc.replace_substring(values.cast(pa.string()), "\0", ""))
-    is_absent = pc.or_(pc.equal(text, ""), pc.starts_with(text, "0000-00-00"))
-    return pc.if_else(is_absent, pa.scalar(None, pa.string()), text)
-
-
-def _read_money(texts: pa.Array) -> pa.Array:
-    """Text may have a sign of currency and groups of digits, such as $1,234.50."""
-    if not pc.match_substring_regex(texts, r"[^\d.eE+-]").true_count:
-        return texts
-    marks = choose_marks([{"price": texts}], Clues(",", custom="."), "ikyu.queries")
-    return normalize_numbers(texts, marks.get("price", "."))[0]
 
 
 def _quote(status: str) -> str:

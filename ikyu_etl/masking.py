@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 from pydantic import SecretStr
 
 from daylake import DaylakeError
-from daylake.ingest import clean_ids
-from daylake.storage import Store, open_folder
-from ikyu_etl.erasure_list import seal
+from daylake.ingest import Texts
+from daylake.storage import Store
 
 KEY_FILE = "masking.key"
 KEY_LENGTH = 32
@@ -24,12 +23,12 @@ def load_key(store: Store, given: SecretStr | None, is_sample: bool) -> bytes:
 
     Only a sample's key may lie in `storage`, where whoever reads the tables could use it.
     """
-    shared, own = store.folder, open_folder(store.root)
+    shared, own = store.folder, store.root / KEY_FILE
     is_exposed = store.is_remote and not is_sample
     sealed, stored = shared.read("masking.seal"), shared.read(KEY_FILE)
     if given and not is_sample:
         key = given.get_secret_value().encode()
-    elif found := own.read(KEY_FILE) or (None if is_exposed else stored):
+    elif found := (own.is_file() and own.read_bytes()) or (None if is_exposed else stored):
         key = found.strip()
     elif stored:
         raise DaylakeError(
@@ -38,9 +37,7 @@ def load_key(store: Store, given: SecretStr | None, is_sample: bool) -> bytes:
             "The next run then deletes the file."
         )
     elif sealed:
-        raise DaylakeError(
-            f"The masking key is missing. Set ikyu.masking_key, or restore {own.url}/{KEY_FILE}."
-        )
+        raise DaylakeError(f"The masking key is missing. Set ikyu.masking_key, or restore {own}.")
     elif is_exposed:
         raise DaylakeError(
             "With storage, set ikyu.masking_key to the same secret on every host, so that the key does not "
@@ -62,30 +59,30 @@ def _prove(key: bytes) -> bytes:
 
 
 class Masker:
-    def __init__(self, key: bytes) -> None:
-        self.key = key
+    """Hashes ids with the masking key, and tells which keys are of people who have been erased."""
+
+    def __init__(self, key: bytes, erased: Collection[str] = ()) -> None:
+        self.erased = erased
         # HMAC with its two keyed states computed once, which takes half the time of `hmac.digest`.
         block = (key if len(key) <= 64 else hashlib.sha256(key).digest()).ljust(64, b"\0")
         self._inner = hashlib.sha256(bytes(byte ^ 0x36 for byte in block))
         self._outer = hashlib.sha256(bytes(byte ^ 0x5C for byte in block))
-        self.erased: Collection[str] = ()
-        """Read it under the table's lock, so that no landing can slip past an erasure."""
 
-    def digest(self, message: bytes) -> str:
+    def _digest(self, message: bytes) -> str:
         inner, outer = self._inner.copy(), self._outer.copy()
         inner.update(message)
         outer.update(inner.digest())
         return outer.hexdigest()[:KEY_LENGTH]
 
     def hash(self, kind: str, values: pa.Array) -> pa.Array:
-        """`kind` keeps a user and a visitor that share an id apart."""
+        """Return the keys. `kind` keeps a user and a visitor that share an id apart."""
         messages = pc.binary_join_element_wise(kind, values.fill_null(""), ":").cast(pa.binary())
-        keys = pa.array(list(map(self.digest, messages.to_numpy(zero_copy_only=False))), pa.string())
+        keys = pa.array(list(map(self._digest, messages.to_numpy(zero_copy_only=False))), pa.string())
         return pc.if_else(values.is_valid(), keys, pa.scalar(None, pa.string()))
 
     def hash_users(self, ids: pa.Array) -> tuple[pa.Array, pa.Array]:
-        """The keys, and which ids are of people who have been erased. Those have no key."""
-        cleaned = clean_ids(ids)
+        """Return the keys, and which ids are of people who have been erased. Those have no key."""
+        cleaned = Texts(ids).read_ids()
         keys = self.hash("user", cleaned)
         erased = self.find_erased(keys)
         # The list may have an id only as it was spelled.
@@ -94,6 +91,7 @@ class Masker:
         return pc.if_else(erased, pa.scalar(None, pa.string()), keys), erased
 
     def find_erased(self, keys: pa.Array) -> pa.Array:
+        """Return which of the keys are on the list of erased people."""
         if not self.erased:
             return pa.repeat(False, len(keys))
-        return pa.array([bool(key) and seal(key) in self.erased for key in keys.to_pylist()], pa.bool_())
+        return pa.array([key in self.erased for key in keys.to_pylist()], pa.bool_())

@@ -6,19 +6,16 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from daylake import DaylakeError, Setup, Source, Table, sql_source
-from daylake.ingest import Person, Reader
-from daylake.storage import list_old_spellings, lock
+from daylake.ingest import ErasureList, Person, Reader
+from daylake.storage import lock
+from daylake.transform import find_cluster
 from ikyu_etl import sample
-from ikyu_etl.erasure_list import add_erased
 from ikyu_etl.extracts import Extract, list_extracts
 from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.settings import IkyuSettings, Queries
-
-if TYPE_CHECKING:
-    from ikyu_etl.masking import Masker
 
 ALL_TIME = {"everything": 1, "start": datetime(1900, 1, 1), "end": datetime(9000, 1, 4)}
 """The parameters that a user's query may name."""
@@ -63,39 +60,43 @@ def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
 
 
 def _count_lines(rows: int, stored: Mapping[str, Any]) -> tuple[int, int]:
-    """A line is a duplicate if its log is in several files, or if another log has given it already."""
-    from ikyu_etl.logs.notes import read_notes
+    from daylake.ingest import LogSource
 
-    notes, copies = read_notes(stored), dict[str, list[int]]()
-    for name, file in notes.files.items():
-        lines = max(0, notes.tracked[name].rows - notes.logs[file.log].forgotten)
-        copies.setdefault(file.log, []).append(lines)
-    duplicates = sum(sum(counts) - max(counts) for counts in copies.values())
-    return rows, duplicates + sum(log.repeats for log in notes.logs.values())
+    return rows, LogSource.count_duplicates(stored)
 
 
 def list_landed(options: IkyuSettings) -> list[Table]:
     return [*(extract.landed for extract in list_extracts(options.queries)), LANDED_EVENTS]
 
 
+def _list_erased(setup: Setup) -> ErasureList:
+    filled = {"source_status": "coalesce(source_status, status)"}
+    return ErasureList(setup.store, LANDED_EVENTS, "user_key", "visitor_key", filled)
+
+
 def _repair(setup: Setup, options: IkyuSettings, tables: Sequence[Table]) -> None:
-    from ikyu_etl.repairs import repair
+    from ikyu_etl.logs import events, texts
 
+    repair = partial(_list_erased(setup).repair, memory_mb=setup.settings.memory_mb)
     for table in tables:
-        repair(setup, options, table)
+        if table.name == LANDED_EVENTS.name:
+            mask_again = partial(events.mask_again, texts.TextMasker(options))
+            repair(table, masking=texts.describe_masking(options), mask_again=mask_again)
+        else:
+            repair(table)
 
 
-def _open_masker(setup: Setup, options: IkyuSettings) -> "Masker":
-    from ikyu_etl.masking import Masker, load_key
+def _load_key(setup: Setup, options: IkyuSettings) -> bytes:
+    from ikyu_etl.masking import load_key
 
-    return Masker(load_key(setup.store, options.masking_key, setup.is_sample))
+    return load_key(setup.store, options.masking_key, setup.is_sample)
 
 
 def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
     from daylake.ingest import DatabaseReader
     from ikyu_etl.judging import RowJudge
 
-    url, masker = options.database_url, _open_masker(setup, options)
+    url, key = options.database_url, _load_key(setup, options)
     if url is None:
         url, options = (
             sample.locate(_generate_sample(setup.store.root))[0],
@@ -109,7 +110,7 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
         cursor=None if url.startswith("sqlite") else "updated_at",
         trust_cursor=False,
         parameters=ALL_TIME,
-        parse=RowJudge(extract, setup, options, masker).parse,
+        parse=RowJudge(extract, options, key, _list_erased(setup)).parse,
         snapshot="ikyu",
         timeout_seconds=options.timeout_seconds,
     )
@@ -118,10 +119,11 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
 
 
 def _open_logs(setup: Setup, options: IkyuSettings) -> Reader:
-    from ikyu_etl.logs.source import LogReader
+    from ikyu_etl.logs.events import declare_logs
 
     folder = options.log_folder or sample.locate(_generate_sample(setup.store.root))[1]
-    return LogReader(folder, setup, options, _open_masker(setup, options))
+    key, cluster = _load_key(setup, options), find_cluster(setup.settings, setup.store, folder)
+    return declare_logs(options).open(folder, setup.settings.home, key, _list_erased(setup), cluster)
 
 
 def _generate_sample(root: Path) -> Path:
@@ -140,16 +142,15 @@ def _generate_sample(root: Path) -> Path:
 def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
     import pyarrow as pa
 
-    from daylake.ingest import clean_ids
+    from daylake.ingest import Texts
+    from ikyu_etl.masking import Masker
 
-    given = user_id.strip()
-    if (cleaned := clean_ids(pa.array([given]))[0].as_py()) is None:
-        raise DaylakeError(f"{given} stands for nobody.")
-    spellings = {given, cleaned, *list_old_spellings(cleaned)}
-    keys = _open_masker(setup, options).hash("user", pa.array(sorted(spellings))).to_pylist()
+    if not (spellings := Texts(pa.array([user_id.strip()])).list_spellings()):
+        raise DaylakeError(f"{user_id.strip()} stands for nobody.")
+    keys = Masker(_load_key(setup, options)).hash("user", pa.array(spellings)).to_pylist()
 
     def erase() -> None:
-        add_erased(setup.store, *keys)
+        _list_erased(setup).add(keys)
         _repair(setup, options, list_landed(options))
 
     remains = [
@@ -161,6 +162,6 @@ def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
 
 
 def tidy(setup: Setup) -> None:
-    from ikyu_etl.logs.checksums import ChecksumFiles
+    from ikyu_etl.logs.events import declare_logs
 
-    ChecksumFiles(setup.store).remove_unused(setup.settings.keep_days * 24)
+    declare_logs(setup.section("ikyu", IkyuSettings)).tidy(setup.store, setup.settings.keep_days * 24)

@@ -38,7 +38,7 @@ from mine.items
 """
 ITEMS = "import daylake\nitems = daylake.file_source(%r, day='day', types={'price': 'double'})"
 SMALL_TASKS = """
-import ikyu_etl.logs.briefs as briefs, daylake.transform.window_check as check, daylake.cli.main as cli
+import daylake.ingest.logs.briefs as briefs, daylake.transform.window_check as check, daylake.cli.main as cli
 briefs.TASK_BYTES, check.LOCAL_ROWS = 1_500_000, 0
 cli.main()
 """

@@ -8,7 +8,6 @@ import zipfile
 from contextlib import suppress
 from datetime import date, timedelta
 
-import duckdb
 import pyarrow
 import pytest
 from hypothesis import given, settings
@@ -17,11 +16,11 @@ from openpyxl import Workbook
 
 from daylake.errors import BadFileError
 from daylake.ingest import Input, Spelling
+from daylake.ingest.logs import lines, parsing
+from daylake.ingest.logs.shapes import ShapeFinder
 from glue_flow.columns import Declaration
 from glue_flow.csv_file import parse_csv
-from ikyu_etl.logs import events, lines
-from ikyu_etl.logs.shapes import ShapeFinder
-from ikyu_etl.masking import Masker
+from ikyu_etl.logs.events import declare_logs
 from ikyu_etl.settings import IkyuSettings
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
@@ -31,7 +30,6 @@ from tests.support.site import Event, at
 many = settings(max_examples=int(os.environ.get("EXAMPLES", 150)))
 PRICES = PriceReader(StockSettings(), date(2025, 1, 1))
 FULL_WIDTH = str.maketrans("0123456789", "０１２３４５６７８９")
-MASKER = Masker(b"key")
 
 
 def save_workbook(*sheets):
@@ -147,22 +145,17 @@ def test_any_table_converts_to_the_same_cells_from_any_ordinary_form(tmp_path, d
 
 
 def parse_log(path):
-    if not (shape := ShapeFinder(IkyuSettings(encoding="cp932")).find(path)):
+    rules, found = declare_logs(IkyuSettings(encoding="cp932")), []
+    if not (shape := ShapeFinder(rules).find(path)):
         return []
-    found = []
     for block in lines.read_blocks(path, shape):
         text = block.decode(shape.encoding)[max(0, shape.header_lines - block.index) :]
-        if not len(text):
-            continue
-        table = pyarrow.table(
-            {"text": text, **{name: [1] * len(text) for name in ("file", "log", "line", "checksum")}}
-        )
-        parsed = events.parse(CONNECTION, table, shape.format, events.Rules(MASKER, IkyuSettings()))
-        found += [row for row in parsed.events.to_pylist() if row["day"]]
+        if count := len(text):
+            names = dict.fromkeys(["file", "log"], pyarrow.array(["log"] * count).dictionary_encode())
+            table = pyarrow.table({"text": text, **names, "line": [1] * count, "checksum": [1] * count})
+            for batch in parsing.parse(rules, rules.open_parser(b"key", ()), table, shape.format).values():
+                found += batch.rows.to_pylist()
     return found
-
-
-CONNECTION = duckdb.connect().execute("set timezone = 'UTC'")
 
 
 @many

@@ -6,9 +6,9 @@ import pytest
 from pyarrow.parquet import ParquetFile
 
 from daylake.engines import pool
-from daylake.ingest import ingestion, tracker
+from daylake.ingest import ingestion, texts, tracker
+from daylake.ingest.logs import briefs, lines, parsing
 from daylake.project import landing
-from ikyu_etl.logs import briefs, events, inspection, lines
 from tests.support.release import unpack_release
 from tests.support.site import KEY, Event, at, key
 from tests.support.workspace import PATIENCE
@@ -146,11 +146,9 @@ def test_a_line_still_being_written_counts_once_it_is_whole(lake, logs, before):
 
 def test_only_new_lines_are_parsed_and_unchanged_files_are_not_opened(logs, monkeypatch):
     logs(old=A + B, log=C)
-    opened, parsed, parse, open_bytes = [], [], events.parse, lines.open_bytes
+    opened, parsed, parse, open_bytes = [], [], parsing.parse, lines.open_bytes
     monkeypatch.setattr(lines, "open_bytes", lambda path: opened.append(path.name) or open_bytes(path))
-    monkeypatch.setattr(
-        events, "parse", lambda c, found, *a, **k: parsed.append(len(found)) or parse(c, found, *a, **k)
-    )
+    monkeypatch.setattr(parsing, "parse", lambda *given: parsed.append(len(given[2])) or parse(*given))
     assert logs(log=C + D) == "abcd"
     assert (set(opened), parsed) == ({"log"}, [1])
 
@@ -283,7 +281,6 @@ def test_worker_processes_land_what_threads_do(lake, logs, monkeypatch):
     monkeypatch.setattr(briefs, "TASK_BYTES", 100)
     monkeypatch.setattr(pool, "PROCESS_BYTES", 1)
     monkeypatch.setattr(pool, "ThreadPoolExecutor", None)
-    monkeypatch.setattr(inspection, "share_out", lambda changes, size: [changes])
     monkeypatch.setattr(pool.Pool, "open", lambda *given: pool.Pool(pool.Task.here(*given), workers=2))
     assert logs(one=A + "{broken\n" + B, two=C + D, three=E) == "abcde"
     assert lake.rows("select file, line from ikyu.rejected") == [("one", 2)]
@@ -407,7 +404,7 @@ def test_after_any_mishaps_the_requests_are_what_the_logs_last_said(lake, seed, 
                 lake.ok("upkeep")
             elif action == "clock":
                 with monkeypatch.context() as patch:
-                    patch.setattr(events, "find_latest_time", lambda: at("03-03 00:00"))
+                    patch.setattr(texts, "find_latest_time", lambda: at("03-03 00:00"))
                     lake.ok("run", "ikyu")
         elif action in ("rotate", "copy"):
             files[f"{step}.gz"] = drop(name) if action == "rotate" else log

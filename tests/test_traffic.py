@@ -11,8 +11,8 @@ import httpx
 import pyarrow as pa
 import pytest
 
+from daylake.ingest import texts
 from ikyu_etl.generator import Site
-from ikyu_etl.logs import events
 from ikyu_etl.logs.kinds import name_device
 from ikyu_etl.logs.texts import TextMasker, clean_agents
 from ikyu_etl.settings import IkyuSettings
@@ -285,7 +285,7 @@ def test_a_line_from_the_future_is_judged_again(site, monkeypatch):
     site.write("logs/a.log", line() + line() + line(second=30))
     with monkeypatch.context() as patch:
         patch.setattr(
-            events, "find_latest_time", lambda: datetime(2024, 3, 1, 1, tzinfo=UTC) + timedelta(seconds=5)
+            texts, "find_latest_time", lambda: datetime(2024, 3, 1, 1, tzinfo=UTC) + timedelta(seconds=5)
         )
         assert site.land("ikyu.landed_events", "count(*)")[1] == [(2,)]
     assert site.land("ikyu.landed_events", "count(*)")[1] == [(3,)] and site.rows("from ikyu.rejected") == []

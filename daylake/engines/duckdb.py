@@ -44,11 +44,26 @@ _ENGINES: "WeakValueDictionary[int, DuckDBEngine]" = WeakValueDictionary()
 
 
 class DuckDBEngine:
+    """The default engine, which runs SQL over Parquet files in this process."""
+
     writes_to_storage = False
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, memory_mb: int) -> None:
         self.connection, self.memory_mb, self.is_stopped = connection, memory_mb, False
         _ENGINES[id(self)] = self
+
+    @classmethod
+    @contextmanager
+    def share(cls) -> Iterator["DuckDBEngine"]:
+        """Yield a session of this process's engine for small jobs.
+
+        It computes in the thread that calls it, and never spills, so nothing that it sees reaches the disk.
+        """
+        with _STARTING:
+            _, engine = _start_shared(os.getpid())
+        with engine.connection.cursor() as cursor:
+            cursor.execute(_QUIET)
+            yield cls(cursor, SHARED_MB)
 
     def open_session(self, name: str) -> "DuckDBEngine":
         """Return another connection to the same database, whose views are its own."""
@@ -214,16 +229,6 @@ def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) 
         yield DuckDBEngine(connection, memory_mb)
 
 
-@contextmanager
-def open_shared() -> Iterator[DuckDBEngine]:
-    """Yield a session of this process's engine for small jobs, which computes in the thread that calls it."""
-    with _STARTING:
-        _, engine = _start_shared(os.getpid())
-    with engine.connection.cursor() as cursor:
-        cursor.execute(_QUIET)
-        yield DuckDBEngine(cursor, SHARED_MB)
-
-
 @lru_cache
 def _start_shared(process: int) -> tuple[object, DuckDBEngine]:
     """The opener is kept, since dropping it would close the engine. A forked process starts its own."""
@@ -237,7 +242,7 @@ def query_arrow(sql: str, **columns: "pa.Array") -> "pa.Table":
     """Return the rows of a query over the table `given`, which has these columns. It never spills."""
     import pyarrow as pa
 
-    with open_shared() as engine:
+    with DuckDBEngine.share() as engine:
         engine.connection.register("given", pa.table(columns))
         return engine.connection.sql(sql).to_arrow_table()
 

@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.engines.duckdb import connect, open_shared, select_rows
+from daylake.engines.duckdb import DuckDBEngine, connect, select_rows
 from daylake.errors import DaylakeError
 from daylake.tables.declarations import Column, TableFiles
 from daylake.tables.sql import identifier
@@ -113,7 +113,7 @@ def describe_schema(schema: pa.Schema) -> tuple[Column, ...]:
         raise DaylakeError("two of its columns have the same name")
     if not len(schema):
         return ()
-    with open_shared() as engine:
+    with DuckDBEngine.share() as engine:
         engine.connection.register("found", schema.empty_table())
         columns = engine.describe("from found")
     return tuple(
@@ -168,7 +168,7 @@ def _would_round(files: TableFiles, name: str) -> bool:
         where if(contains(exact, '.'), exact_digits != rounded_digits, try_cast(exact as hugeint) > {2**53})
         limit 1
     """
-    with open_shared() as engine:
+    with DuckDBEngine.share() as engine:
         return bool(engine.fetch(query))
 
 

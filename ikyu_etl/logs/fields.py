@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.ingest import Synonyms
-
 HEADINGS = {
     "time": "time timestamp ts datetime event_time time_iso8601 time_local 日時 start_utc event_timestamp "
     "collector_tstamp msec",
@@ -29,11 +27,9 @@ HEADINGS = {
 _ADDRESS = r"(?:\d{1,3}(?:\.\d{1,3}){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)"
 
 
-def load_synonyms(own: Mapping[str, Sequence[str]]) -> Synonyms:
+def list_headings(own: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
     """Return the names of the fields, with the user's own ones first."""
-    return Synonyms(
-        {**own} | {field: [*own.get(field, ()), *names.split()] for field, names in HEADINGS.items()}
-    )
+    return {**own} | {field: [*own.get(field, ()), *names.split()] for field, names in HEADINGS.items()}
 
 
 def find_client(addresses: pa.Array) -> pa.Array:

@@ -74,7 +74,7 @@ def classify(
     """A page view is a successful GET of no static file. What a log lacks counts against nothing."""
     is_got = pc.equal(methods.dictionary, "GET").take(methods.indices).fill_null(True)
     is_static = pc.match_substring_regex(pages.dictionary, STATIC).take(pages.indices).fill_null(False)
-    status = statuses.fill_null(200).to_numpy()
+    status = statuses.cast(pa.int64()).fill_null(200).to_numpy()
     tests = [
         np.asarray(erased),
         status >= 400,

@@ -60,6 +60,18 @@ def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str 
     return pc.replace_with_mask(values, wanted, changed) if len(changed) else values
 
 
+def unescape(texts: pa.Array) -> pa.Array:
+    """Return the texts without escapes. Servers write a quote as \\" and other bytes as \\xhh."""
+
+    def replace(found: re.Match[bytes]) -> bytes:
+        return bytes.fromhex(found[1].decode()) if found[1] else found[2]
+
+    def change(text: str) -> str:
+        return re.sub(rb'\\(?:x([0-9A-Fa-f]{2})|(["\\]))', replace, text.encode()).decode(errors="replace")
+
+    return change_matching(texts, r"\\", change)
+
+
 def _is_random(text: str) -> bool:
     """Words and numbers come in long pieces. Random text changes between kinds of character all the time."""
     pieces = _PIECE.findall(text)

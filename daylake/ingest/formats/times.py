@@ -1,18 +1,16 @@
-"""Source times as instants, and the local day that each falls on."""
+"""Source times as instants."""
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daylake.engines.duckdb import query_arrow
 from daylake.ingest.formats.casts import cast_all
 
-EARLIEST_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 _RANGE = (datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
-CLOCK_SKEW = timedelta(minutes=10)
 INSTANT = pa.timestamp("us", "UTC")
 
 # For a connection set to UTC, which reads a time that carries no zone as if it were UTC.
@@ -36,19 +34,12 @@ _QUERY = r"""
         end,
         (text[5] not in ('-', '/') and text[3] <> '.')
         or regexp_matches(text, ':\d\d[\d:.]* ?(Z|[+-]\d\d|[A-Z][A-Za-z/_]{2,}$)')
-    from (select replace(trim(text), ',', '.') as text from texts)
+    from (select replace(trim(text), ',', '.') as text from given)
 """
 
 
-def parse_times(connection: duckdb.DuckDBPyConnection, texts: pa.Array, zone: str) -> pa.Array:
-    """Null where the text is not a time. A time with no zone is in `zone`."""
-    return read_times(connection, texts, zone)[0]
-
-
-def read_times(
-    connection: duckdb.DuckDBPyConnection, texts: pa.Array, zone: str
-) -> tuple[pa.Array, pa.Array]:
-    """The instants, and which of them were written with their zone."""
+def read_times(texts: pa.Array, zone: str) -> tuple[pa.Array, pa.Array]:
+    """Return the instants, and which of them were written with their zone. The others are in `zone`."""
     # Arrow is several times faster, but takes only ISO times, all with a zone or all without.
     with suppress(pa.ArrowInvalid):
         if re.search(r"(Z|[+-]\d\d:?\d\d)$", pc.first(texts).as_py() or ""):
@@ -57,8 +48,9 @@ def read_times(
         return _localize(clocks, zone), pa.repeat(False, len(texts))
     # Servers write the same second many times.
     encoded = texts.dictionary_encode()
-    connection.register("texts", pa.table({"text": encoded.dictionary}))
-    instants, zoned = (column.combine_chunks() for column in connection.sql(_QUERY).to_arrow_table().columns)
+    instants, zoned = (
+        column.combine_chunks() for column in query_arrow(_QUERY, text=encoded.dictionary).columns
+    )
     instants = _keep_sane(instants.cast(INSTANT))
     instants = pc.if_else(zoned, instants, _localize(instants, zone)) if zoned.false_count else instants
     return instants.take(encoded.indices), zoned.take(encoded.indices)
@@ -74,11 +66,3 @@ def _localize(clocks: pa.Array, zone: str) -> pa.Array:
     """A clock time that occurs twice is taken at its first occurrence."""
     clocks = clocks.cast(pa.timestamp("us"))
     return pc.assume_timezone(clocks, zone, ambiguous="earliest", nonexistent="latest").cast(INSTANT)
-
-
-def local_days(times: pa.Array, zone: str) -> pa.Array:
-    return pc.local_timestamp(times.cast(pa.timestamp("us", zone))).cast(pa.date32())
-
-
-def find_latest_time() -> datetime:
-    return datetime.now(UTC) + CLOCK_SKEW

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from daylake.ingest import Change, Tracked
-from daylake.storage import dump_records, load_records, upgrade_log_notes
+from daylake.ingest.tracker import Change, Tracked
+from daylake.storage.migrations import upgrade_log_notes
+from daylake.storage.records import dump_records, load_records
 
 
 class Log(NamedTuple):

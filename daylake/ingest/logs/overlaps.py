@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.parquet
 
-from daylake import Column, Table
-from daylake.engines import Task
-from daylake.tables import DAY, TableFiles, Window
-from ikyu_etl.logs.loading import Tally
-from ikyu_etl.logs.notes import Log
+from daylake.engines.tasks import Task
+from daylake.ingest.logs.loading import Tally
+from daylake.ingest.logs.notes import Log
+from daylake.tables.days import DAY, Window
+from daylake.tables.declarations import Column, Table, TableFiles
 
 Span = tuple[int, int]
 _HOUR_MICROS, _DAY_MICROS = 3600 * 10**6, 86_400 * 10**6

@@ -1,5 +1,6 @@
 """Looking over the files that have changed: each one's format, and what identifies its lines."""
 
+import hmac
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -7,19 +8,23 @@ from functools import partial
 
 import numpy as np
 
-from daylake import BadFileError
-from daylake.engines import Pool, Task
-from daylake.ingest import Change, is_plain
-from ikyu_etl.logs import briefs
-from ikyu_etl.logs.briefs import Brief, share_out
-from ikyu_etl.logs.checksums import ChecksumFiles
-from ikyu_etl.logs.formats import Shape
-from ikyu_etl.logs.lines import START, Position, Scan, read_blocks, read_first
-from ikyu_etl.logs.notes import Log, LogNotes
-from ikyu_etl.logs.shapes import ShapeFinder
-from ikyu_etl.masking import Masker
+from daylake.engines.pool import Pool
+from daylake.engines.tasks import Task
+from daylake.errors import BadFileError
+from daylake.ingest.formats.streams import is_plain
+from daylake.ingest.listing import share_out
+from daylake.ingest.logs import briefs
+from daylake.ingest.logs.briefs import Brief
+from daylake.ingest.logs.checksums import ChecksumFiles
+from daylake.ingest.logs.formats import Shape
+from daylake.ingest.logs.lines import START, Position, Scan, read_blocks, read_first
+from daylake.ingest.logs.notes import Log, LogNotes
+from daylake.ingest.logs.shapes import ShapeFinder
+from daylake.ingest.tracker import Change
 
 MAX_PIECES = 200
+INSPECTED_BYTES = 30_000_000
+"""The size of the files that make one task."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def inspect(pool: Pool, brief: Brief, notes: LogNotes, changes: Sequence[Change]
     """Return what each file is. One that starts like no other is new, and is scanned as it is parsed."""
 
     def look(changes: Sequence[Change], starts: Collection[str]) -> dict[str, Found]:
-        groups = share_out(changes, lambda change: change.record.size)
+        groups = share_out(changes, lambda change: change.record.size, INSPECTED_BYTES)
         results = pool.map(partial(_inspect, brief, notes, starts), groups)
         return {one.name: one for group in results for one in group}
 
@@ -64,13 +69,13 @@ def _inspect(
     brief: Brief, notes: LogNotes, starts: Collection[str], task: Task, changes: Sequence[Change]
 ) -> list[Found]:
     """Scan the files that have one of these first lines, and those that are large enough to be cut."""
-    checksums, shapes, masker = ChecksumFiles(task.store), ShapeFinder(brief.options), brief.open_masker()
+    checksums, shapes, key = ChecksumFiles(task.store), ShapeFinder(brief.rules), brief.read_key()
     found, scans = list[Found](), list[tuple[Found, Log | None, Scan]]()
     for change in changes:
         file = notes.files.get(change.file.name)
         was = notes.logs[file.log] if file else None
         try:
-            one = _open(change, was, shapes, masker)
+            one = _open(change, was, shapes, key)
             is_large = change.record.size > 2 * briefs.TASK_BYTES and is_plain(change.file.path)
             if one.log and (one.log.first in starts or one.completes or is_large or notes.omits(change)):
                 start = Position(*file.position) if file and change.is_grown else START
@@ -82,15 +87,17 @@ def _inspect(
     return sorted([*found, *record_scans(scans, checksums)], key=lambda one: one.name)
 
 
-def _open(change: Change, was: Log | None, shapes: ShapeFinder, masker: Masker) -> Found:
+def _open(change: Change, was: Log | None, shapes: ShapeFinder, key: bytes) -> Found:
     if not (shape := shapes.find(change.file.path)) or not (start := read_first(change.file.path, shape)):
         return Found(change)
     first, known = start
     is_unfinished = was and not was.terminated and was.records == 1 and len(first) > was.first_length
-    completes = bool(was and is_unfinished and masker.digest(first[: was.first_length]) == was.first)
-    return Found(
-        change, None, shape, Log(masker.digest(first), len(first), "", 0, True), completes, (), known
-    )
+    completes = bool(was and is_unfinished and _digest(key, first[: was.first_length]) == was.first)
+    return Found(change, None, shape, Log(_digest(key, first), len(first), "", 0, True), completes, (), known)
+
+
+def _digest(key: bytes, line: bytes) -> str:
+    return hmac.digest(key, line, "sha256").hex()[:32]
 
 
 def _scan(one: Found, was: Log | None, start: Position, checksums: ChecksumFiles) -> Scan:

@@ -1,22 +1,30 @@
 """Staging the new rows, without those that are repeats, and without the stored ones that they replace."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
 import pyarrow as pa
 
-from daylake.engines import DuckDBEngine, Pool, Task
-from daylake.storage import PERIOD, Engine, PeriodFiles, StageRequest, Transaction
-from daylake.tables import ALL_DAYS, DAY, TableFiles, Window, literal, render, select_nothing, to_ranges
-from ikyu_etl.landed import LANDED_EVENTS
-from ikyu_etl.logs.loading import Loaded, Tally
-from ikyu_etl.logs.notes import Log
-from ikyu_etl.logs.overlaps import find_overlaps, list_days, write_hours
-from ikyu_etl.queries import read_sql
+from daylake.engines.duckdb import DuckDBEngine
+from daylake.engines.pool import Pool
+from daylake.engines.tasks import Task
+from daylake.ingest.logs.loading import Tally, list_facts
+from daylake.ingest.logs.notes import Log
+from daylake.ingest.logs.overlaps import find_overlaps, list_days, write_hours
+from daylake.ingest.logs.rules import LogRules
+from daylake.ingest.parts import Part
+from daylake.storage.snapshots import PeriodFiles
+from daylake.storage.staging import PERIOD, Engine, StageRequest
+from daylake.storage.transaction import Transaction
+from daylake.tables.days import ALL_DAYS, DAY, Window, to_ranges
+from daylake.tables.declarations import Table, TableFiles
+from daylake.tables.sql import literal, render, select_nothing
 
 Repeats = tuple[str, str, int]
 """A log, one that it repeats, and how many of its lines do."""
@@ -53,24 +61,33 @@ def register_kept(engine: DuckDBEngine, kept: Mapping[str, int]) -> None:
     engine.connection.register("kept", lines)
 
 
+def _read_sql(rules: LogRules, name: str) -> str:
+    """Return the query in a file of the folder `sql`, in which `{{ name }}` stands for columns or a file."""
+    columns = {"request": ", ".join(rules.request), "telling": rules.request[0], "event_id": rules.event_id}
+    sql = render(Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8"), {})
+    return re.sub(r"\{\{ (\w+) \}\}", lambda found: columns.get(found[1]) or _read_sql(rules, found[1]), sql)
+
+
 def stage_events(
+    rules: LogRules,
     transaction: Transaction,
     engine: Engine,
     pool: Pool,
     logs: Mapping[str, Log],
     revision: Revision,
-    loaded: Loaded,
+    parts: Sequence[Part],
 ) -> Sequence[Repeats]:
     """Stage the loaded files. One task first writes again the days that lose rows."""
-    base, revised, fresh = transaction.base, _Revised((), (), (), {}), loaded.files
+    base, revised, read_sql = transaction.base, _Revised((), (), (), {}), partial(_read_sql, rules)
+    fresh = [(date.fromisoformat(part.folder), part.path, part.rows) for part in parts if part.rows]
 
     def gather(windows: Sequence[Window]) -> dict[str, TableFiles]:
         paths = tuple(path for day, path, _ in fresh if any(day in window for window in windows))
         known = base.files(None if ALL_DAYS in windows else windows)
-        return {"known": known, "fresh": pool.here.reach(TableFiles(LANDED_EVENTS, paths))}
+        return {"known": known, "fresh": pool.here.reach(TableFiles(rules.table, paths))}
 
     def find_days(query: str, inputs: Mapping[str, TableFiles]) -> list[date]:
-        sql = f"select distinct day from ({render(read_sql(query), {})}) as found"
+        sql = f"select distinct day from ({read_sql(query)}) as found"
         return [day for (day,) in transaction.ask(engine, inputs, {query: sql})[query]]
 
     shortened = [log.days for name, log in logs.items() if revision.kept[name] < log.lines and log.days]
@@ -78,7 +95,7 @@ def stage_events(
     windows = [Window(date.fromisoformat(a) - 2 * DAY, date.fromisoformat(b) + 2 * DAY) for a, b in shortened]
     queries, hours = list[str](), dict[str, TableFiles]()
     staying = {name: log for name, log in logs.items() if revision.kept[name]}
-    if spans := find_overlaps(staying, tallies := loaded.list_facts(Tally)):
+    if spans := find_overlaps(staying, tallies := list_facts(parts, Tally)):
         hours = {"hours": write_hours(pool.here, spans)}
         # Most logs that overlap are no copies. A cluster makes sure, as one executor would take them out.
         tests = ["coincidences", "repeats"] if pool.spread and not shortened else ["coincidences"]
@@ -90,9 +107,9 @@ def stage_events(
         queries.append(f"select log, line, day, original from ({read_sql('resent')}) where place > 1")
     if windows or revision.rezoning:
         inputs = gather([ALL_DAYS] if revision.rezoning else windows) | hours
-        (revised,) = pool.map(partial(_revise, revision, queries), [inputs])
+        (revised,) = pool.map(partial(_revise, rules.table, revision, queries), [inputs])
     if revised.stored_days:
-        transaction.stage(engine, select_nothing(LANDED_EVENTS), revised.stored_days, audited=False)
+        transaction.stage(engine, select_nothing(rules.table), revised.stored_days, audited=False)
     files = {day: dict(found) for day, found in revised.files.items()}
     for day, path, rows in fresh:
         if day not in revised.fresh_days:
@@ -103,7 +120,7 @@ def stage_events(
 
 
 def _revise(
-    revision: Revision, queries: Sequence[str], task: Task, inputs: Mapping[str, TableFiles]
+    table: Table, revision: Revision, queries: Sequence[str], task: Task, inputs: Mapping[str, TableFiles]
 ) -> _Revised:
     """Each of the queries finds repeats among the rows that the one before it has left."""
     with task.open_engine() as engine:
@@ -119,7 +136,7 @@ def _revise(
             create view known as from staying anti join repeats using (log, line)
         """)
         for query in queries:
-            engine.fetch(f"insert into repeats {render(query, {})}")
+            engine.fetch(f"insert into repeats {query}")
         repeated = "select day from {} semi join repeats using (log, line)"
         changed = "stored" if revision.rezoning else "dropped"
         engine.fetch(f"""
@@ -129,7 +146,7 @@ def _revise(
         known = "from known" if revision.rezoning else "from known semi join stored_days using (day)"
         fresh = "from fresh semi join fresh_days using (day)"
         rows = f"select *, day::text as {PERIOD} from ({known} union all {fresh})"
-        written, _ = engine.stage(StageRequest(LANDED_EVENTS, rows, {}), str(task.scratch / uuid4().hex))
+        written, _ = engine.stage(StageRequest(table, rows, {}), str(task.scratch / uuid4().hex))
         return _Revised(
             engine.fetch("select log, original, count(*) from repeats group by all"),
             [day for (day,) in engine.fetch("from stored_days")],

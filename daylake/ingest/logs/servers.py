@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake import DaylakeError
-from daylake.ingest import Synonyms
-from ikyu_etl.logs.formats import Fields, Pattern
+from daylake.errors import DaylakeError
+from daylake.ingest.formats.headers import Synonyms
+from daylake.ingest.logs.formats import Pattern
+from daylake.ingest.logs.rules import Fields
 
 _TEXT = r'(?:[^"\\]|\\.)*'
 _W3C_CELL = r'"(?:[^"]|"")*"|\S+'
@@ -37,7 +37,8 @@ _VARIABLE = re.compile(r"\$\{?(?P<nginx>\w+)\}?|%[<>!\d,]*(?:\{(?P<of>[^}]*)\})?
 class Combined:
     """The common and combined formats, with a host or forwarded addresses in front, and anything behind."""
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+    def split(self, lines: pa.ChunkedArray) -> Fields:
+        """Return the fields, with any host and forwarded addresses."""
         found = _cut_combined(lines.combine_chunks())
         front, back = found.pop("front"), found.pop("back")
         found["ip"] = front
@@ -93,8 +94,8 @@ def _cut_combined(lines: pa.Array) -> Fields:
     }
 
 
-def read_log_format(line: str, synonyms: Synonyms) -> Pattern:
-    """From nginx's `log_format` or Apache's `LogFormat`, with or without the directive around it."""
+def read_log_format(line: str, synonyms: Synonyms, setting: str) -> Pattern:
+    """Return the pattern of nginx's `log_format` or Apache's `LogFormat`, with or without its directive."""
     if directive := re.fullmatch(r'\s*LogFormat\s+"(.*)"\s*\w*\s*', line, re.DOTALL):
         line = directive[1]
     elif re.match(r"\s*(log_format\s|')", line):
@@ -111,7 +112,7 @@ def read_log_format(line: str, synonyms: Synonyms) -> Pattern:
         pattern += _escape(line[end : variable.start()]) + (rf"\[{value}\]" if variable[0] == "%t" else value)
         end = variable.end()
     if "time" not in names or not {"request", "path"} & set(names):
-        raise DaylakeError("The setting ikyu.log_format needs the time, and the request or its path.")
+        raise DaylakeError(f"The setting {setting} needs the time, and the request or its path.")
     return Pattern(f"{pattern}{_escape(line[end:])}$", tuple(names))
 
 
@@ -129,7 +130,7 @@ def _escape(text: str) -> str:
 
 
 def read_w3c(directive: str, synonyms: Synonyms) -> Pattern | None:
-    """From the `#Fields:` line of IIS or CloudFront. Its times are in UTC."""
+    """Return the pattern of the `#Fields:` line of IIS or CloudFront, whose times are in UTC."""
     headings = [re.sub(r"[()]", "", name) for name in directive.split()[1:]]
     places = {columns[0]: field for field, columns in synonyms.match(headings).items()}
     if not {"date", "time", "path"} <= set(places.values()):

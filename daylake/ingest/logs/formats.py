@@ -1,6 +1,5 @@
 """The formats of access logs. Each turns lines into the same text fields."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pydantic_core import from_json
 
-from daylake.ingest import Synonyms
-from daylake.tables import literal
-from ikyu_etl.logs.texts import change_matching
+from daylake.engines.duckdb import query_arrow
+from daylake.ingest.formats.headers import Synonyms
+from daylake.ingest.logs.rules import Fields
+from daylake.tables.sql import literal
 
 _REQUEST_KEYS = ("request", "req", "http", "httprequest", "context")
 MAX_ROW_LINES = 20
@@ -28,8 +28,6 @@ _GA4_FIELDS = {
     for name, key in [("path", "page_location"), ("referrer", "page_referrer")]
 }
 
-Fields = dict[str, Any]
-"""For each field that the lines have, its text in each. `valid` tells the lines that are whole."""
 KeyPath = tuple[str, ...]
 """The way into a JSON object. "0" stands for a list's first item."""
 
@@ -37,8 +35,8 @@ KeyPath = tuple[str, ...]
 class Format(Protocol):
     """A way of writing requests as lines."""
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
-        """Return the fields of the lines, as text."""
+    def split(self, lines: pa.ChunkedArray) -> Fields:
+        """Return the fields of the lines as text, and as `valid` which lines are whole."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ class JsonLines:
             found.setdefault(name, []).append(path)
         return found
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+    def split(self, lines: pa.ChunkedArray) -> Fields:
         """Return the fields, each from the first of its paths that a line has."""
         pointers, columns = ["'/event_params'"], dict(_GA4_FIELDS) if "event_params" in self.keys else {}
         for name, paths in self._find_paths(lines).items():
@@ -113,18 +111,18 @@ class JsonLines:
         texts = f"json_extract_string(if(ends_with(line, '}}'), line, null), [{', '.join(pointers)}])"
         # `try` is slow, and most broken lines are simply cut off.
         try:
-            return _select(connection, lines, f"{start} {texts} as texts from lines)")
+            return _select(lines, f"{start} {texts} as texts from given)")
         except (duckdb.Error, UnicodeDecodeError):  # The error may quote half a character.
-            return _select(connection, lines, f"{start} try({texts}) as texts from lines)")
+            return _select(lines, f"{start} try({texts}) as texts from given)")
 
 
 def _write_pointer(path: KeyPath) -> str:
     return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path))
 
 
-def _select(connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray, query: str) -> Fields:
-    connection.register("lines", pa.table({"line": lines}))
-    found = connection.sql(query).to_arrow_table()
+def _select(lines: pa.ChunkedArray, query: str) -> Fields:
+    """The engine never spills, so raw lines do not reach the disk."""
+    found = query_arrow(query, line=lines)
     return dict(zip(found.column_names, found.columns, strict=True))
 
 
@@ -134,10 +132,10 @@ class Docker:
 
     inner: Format
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+    def split(self, lines: pa.ChunkedArray) -> Fields:
         """Return the fields of the inner lines."""
-        query = "select coalesce(trim(try(line ->> 'log'), chr(10) || chr(13)), '') as line from lines"
-        return self.inner.split(connection, _select(connection, lines, query)["line"])
+        query = "select coalesce(trim(try(line ->> 'log'), chr(10) || chr(13)), '') as line from given"
+        return self.inner.split(_select(lines, query)["line"])
 
 
 @dataclass(frozen=True)
@@ -148,10 +146,10 @@ class Pattern:
     names: tuple[str, ...]
     is_w3c: bool = False
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+    def split(self, lines: pa.ChunkedArray) -> Fields:
         """Return the groups. A line that does not match has them all empty."""
-        query = f"select unnest(regexp_extract(line, {literal(self.pattern)}, {list(self.names)})) from lines"
-        found = {name: texts.combine_chunks() for name, texts in _select(connection, lines, query).items()}
+        query = f"select unnest(regexp_extract(line, {literal(self.pattern)}, {list(self.names)})) from given"
+        found = {name: texts.combine_chunks() for name, texts in _select(lines, query).items()}
         found["valid"] = pc.not_equal(found["time" if "time" in found else "date"], "")
         if self.is_w3c:
             for name in self.names:
@@ -163,18 +161,6 @@ class Pattern:
         return found
 
 
-def unescape(texts: pa.Array) -> pa.Array:
-    """Return the texts without escapes. Servers write a quote as \\" and other bytes as \\xhh."""
-
-    def replace(found: re.Match[bytes]) -> bytes:
-        return bytes.fromhex(found[1].decode()) if found[1] else found[2]
-
-    def change(text: str) -> str:
-        return re.sub(rb'\\(?:x([0-9A-Fa-f]{2})|(["\\]))', replace, text.encode()).decode(errors="replace")
-
-    return change_matching(texts, r"\\", change)
-
-
 @dataclass(frozen=True)
 class Delimited:
     """A table. It is parsed line by line, so that a quote left open by a broken write swallows no other."""
@@ -184,7 +170,7 @@ class Delimited:
     width: int
     columns: tuple[tuple[str, int], ...]
 
-    def join(self, connection: duckdb.DuckDBPyConnection, lines: pa.Table) -> pa.Table:
+    def join(self, lines: pa.Table) -> pa.Table:
         """Make one row of the lines that a quoted line break has parted. No whole line is taken in."""
         quotes = pc.count_substring(lines["text"], '"').to_numpy()
         if self.escape:
@@ -192,18 +178,16 @@ class Delimited:
         if len(odd := np.flatnonzero(quotes % 2).tolist()) < 2:
             return lines
         text, keep = lines["text"].to_pylist(), np.ones(len(lines), bool)
-        is_whole = self.split(connection, lines["text"])["valid"].to_pylist()
+        is_whole = self.split(lines["text"])["valid"].to_pylist()
         pairs = [(a, b) for a, b in pairwise(odd) if b - a <= MAX_ROW_LINES and not any(is_whole[a:b])]
         rows = [_LINE_BREAK.join(text[first : last + 1]) for first, last in pairs]
-        fits = (
-            self.split(connection, pa.chunked_array([rows], pa.string()))["valid"].to_pylist() if rows else []
-        )
+        fits = self.split(pa.chunked_array([rows], pa.string()))["valid"].to_pylist() if rows else []
         for (first, last), row in compress(zip(pairs, rows, strict=True), fits):
             if keep[first]:
                 text[first], keep[first + 1 : last + 1] = row, False
         return lines.drop_columns("text").append_column("text", pa.array(text)).filter(pa.array(keep))
 
-    def split(self, connection: duckdb.DuckDBPyConnection, lines: pa.ChunkedArray) -> Fields:
+    def split(self, lines: pa.ChunkedArray) -> Fields:
         """Return the fields. Each line gets a last cell that closes any open quote, and so shows it."""
         misfits, names = list[int](), [str(at) for at in range(self.width + 1)]
 

@@ -4,59 +4,72 @@ import json
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from daylake import DaylakeError, Setup
-from daylake.engines import DuckDBEngine, Pool
-from daylake.ingest import Landing, Rejects, Request, SourceFile, Tracker, Unwanted, name_some
-from daylake.storage import Transaction, open_snapshot
-from daylake.transform import find_cluster
-from ikyu_etl.erasure_list import add_erased, read_erased, seal
-from ikyu_etl.landed import REJECTED
-from ikyu_etl.logs import events
-from ikyu_etl.logs.briefs import Brief
-from ikyu_etl.logs.checksums import ChecksumFiles
-from ikyu_etl.logs.counts import KEEP_REJECTS, add_counts, count_bad_lines
-from ikyu_etl.logs.identity import Register
-from ikyu_etl.logs.inspection import Found, inspect
-from ikyu_etl.logs.loading import Loaded, Tally, load
-from ikyu_etl.logs.notes import LogFile, LogNotes, read_notes
-from ikyu_etl.logs.revising import Revision, register_kept, stage_events, write_rezoning
-from ikyu_etl.logs.texts import describe_masking
-from ikyu_etl.masking import Masker
-from ikyu_etl.settings import IkyuSettings
+from daylake.engines.duckdb import DuckDBEngine
+from daylake.engines.pool import Pool
+from daylake.errors import DaylakeError
+from daylake.ingest.erasure_list import ErasureList
+from daylake.ingest.listing import SourceFile
+from daylake.ingest.logs.briefs import Brief
+from daylake.ingest.logs.checksums import ChecksumFiles
+from daylake.ingest.logs.counts import KEEP_REJECTS, add_counts, count_bad_lines
+from daylake.ingest.logs.identity import Register
+from daylake.ingest.logs.inspection import Found, inspect
+from daylake.ingest.logs.loading import Tally, list_facts, load
+from daylake.ingest.logs.notes import LogFile, LogNotes, read_notes
+from daylake.ingest.logs.parsing import Exposed, find_earliest_time
+from daylake.ingest.logs.ranges import LineRange
+from daylake.ingest.logs.revising import Revision, register_kept, stage_events, write_rezoning
+from daylake.ingest.logs.rules import LogRules
+from daylake.ingest.parts import REJECTS, Parsed
+from daylake.ingest.sources import Landing, Rejects, Request, Unwanted, name_some
+from daylake.ingest.tracker import Tracker
+from daylake.storage.snapshots import open_snapshot
+from daylake.storage.staging import Cluster
+from daylake.storage.transaction import Transaction
 
-_NO_REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "log": pa.string()})
+READING = 2
+"""Raise it when lines give more than they did, so that the logs that are still there are read again."""
 
 
 class LogReader:
-    """The reader of the source that `ikyu.logs` names."""
+    """The reader of a folder or glob of access logs."""
 
-    def __init__(self, folder: str | Path, setup: Setup, options: IkyuSettings, masker: Masker) -> None:
-        self.folder, self.store, self.home = folder, setup.store, setup.settings.home
-        self.options, self.masker, self.rules = options, masker, events.describe_rules(options)
-        self.cluster = find_cluster(setup.settings, setup.store, folder)
+    def __init__(
+        self,
+        rules: LogRules,
+        folder: str | Path,
+        home: Path,
+        key: bytes,
+        erasures: ErasureList,
+        cluster: Cluster | None,
+    ) -> None:
+        self.rules, self.key, self.erasures, self.cluster = rules, key, erasures, cluster
+        self.store, self.setting = erasures.store, rules.spelling.name
+        self._list_files = partial(SourceFile.find_all, folder, self.setting("logs"), home)
+        own = {"timezone": rules.timezone, "reading": READING, "earliest": find_earliest_time(rules).year}
+        self.version = json.dumps({**rules.settings, **own})
+        """Text that changes when the same lines would give other events."""
 
     def probe(self) -> str:
         """Return text that changes when a file or a setting does."""
-        files = SourceFile.find_all(self.folder, "ikyu.logs", self.home)
-        return repr([self.rules, [(file.name, file.stamp()) for file in files]])
+        files = self._list_files()
+        return repr([self.version, [(file.name, file.stamp()) for file in files]])
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         """Stage the lines that are new, in place of any that have changed."""
         stored = transaction.base.ledger.notes
-        notes = read_notes({"rules": self.rules, **stored})
-        files, tracker = (
-            SourceFile.find_all(self.folder, "ikyu.logs", self.home),
-            Tracker(notes.tracked, self.rules),
-        )
+        notes = read_notes({"rules": self.version, **stored})
+        files, tracker = self._list_files(), Tracker(notes.tracked, self.version)
         found, staged = list[Found](), None
         changes = tracker.find_appended(files, request.is_quick)
-        if changes or tracker.records != notes.tracked or notes.rules != self.rules:
+        if changes or tracker.records != notes.tracked or notes.rules != self.version:
             pool = Pool.open(transaction, self.cluster)
-            brief = Brief.write(pool, self.options, self.masker)
+            brief = Brief.write(pool, self.rules, self.key)
             found = inspect(pool, brief, notes, changes)
             if _reopen_copies(tracker, notes, self._register(notes, tracker, found).edited):
                 found = inspect(pool, brief, notes, tracker.find_appended(files, request.is_quick))
@@ -67,12 +80,12 @@ class LogReader:
                 transaction.restart()
                 staged = self._stage(transaction, engine, pool, brief, notes, tracker, found)
         return Landing(
-            {"masking": describe_masking(self.options), **stored, **staged.dump()} if staged else None,
+            {"masking": self.rules.masking, **stored, **staged.dump()} if staged else None,
             Rejects(KEEP_REJECTS, "from rejects") if staged else None,
             tracker.list_refusals(),
             {"files": len(files), "files read": len(found), "files refused": len(tracker.refused)},
             name_some([one.name for one in found]),
-            [] if files else ["The setting ikyu.logs finds no file."],
+            [] if files else [f"The setting {self.setting('logs')} finds no file."],
             tracker.find_next_due(),
         )
 
@@ -83,8 +96,8 @@ class LogReader:
         if not (gone := notes.find_logs(unwanted.file or "")):
             return None
         kept = {name: 0 if name in gone else log.lines for name, log in notes.logs.items()}
-        pool, tracker = Pool.open(transaction, self.cluster), Tracker(notes.tracked, self.rules)
-        stage_events(transaction, self.cluster or engine, pool, notes.logs, Revision(kept), Loaded())
+        pool, tracker = Pool.open(transaction, self.cluster), Tracker(notes.tracked, self.version)
+        stage_events(self.rules, transaction, self.cluster or engine, pool, notes.logs, Revision(kept), ())
         register_kept(engine, kept)
         _reopen_copies(tracker, notes, gone)
         logs = {name: log.empty(log.lines) if name in gone else log for name, log in notes.logs.items()}
@@ -93,7 +106,7 @@ class LogReader:
 
     def _register(self, notes: LogNotes, tracker: Tracker, found: Sequence[Found]) -> Register:
         register = Register(notes, tracker.records, ChecksumFiles(self.store).load)
-        register.enter([one for one in found if not one.refusal], notes.rules != self.rules)
+        register.enter([one for one in found if not one.refusal], notes.rules != self.version)
         return register
 
     def _stage(
@@ -107,39 +120,43 @@ class LogReader:
         found: Sequence[Found],
     ) -> LogNotes | None:
         """Return the new notes, or None if it must be done again without what was refused or erased."""
-        register, erased = self._register(notes, tracker, found), read_erased(self.store)
+        register, erased = self._register(notes, tracker, found), self.erasures.read()
         logs, ranges = register.logs, register.ranges
         kept = {name: ranges[name].start if name in ranges else log.lines for name, log in notes.logs.items()}
         revision = Revision(kept, self._write_rezoning(notes, kept))
-        loaded = load(pool, replace(brief, erased=erased), ranges.values())
-        visitors = {key for one in loaded.list_facts(events.Exposed) for key in one.keys}
-        if exposed := {key for key in visitors if seal(key) not in erased}:
-            add_erased(self.store, *exposed)
+        outcomes = load(pool, replace(brief, erased=erased), ranges.values())
+        loaded = [(one, parsed) for one, parsed in outcomes if isinstance(parsed, Parsed)]
+        parts = [part for _, parsed in loaded for part in parsed.parts]
+        if exposed := {key for one in list_facts(parts, Exposed) for key in one.keys if key not in erased}:
+            self.erasures.add(exposed)
             return None
-        if loaded.refused:
-            tracker.refused.update(loaded.refused)
+        if refused := {one.found.name: cause for one, cause in outcomes if isinstance(cause, str)}:
+            tracker.refused |= refused
             return None
-        scanned = loaded.list_facts(Found)
+        scanned = list_facts(parts, Found)
         logs |= {register.files[one.name]: one.log for one in scanned if one.log}
-        repeats = stage_events(transaction, self.cluster or engine, pool, notes.logs, revision, loaded)
-        add_counts(logs, loaded.list_facts(Tally), repeats)
+        repeats = stage_events(
+            self.rules, transaction, self.cluster or engine, pool, notes.logs, revision, parts
+        )
+        add_counts(logs, list_facts(parts, Tally), repeats)
         register_kept(engine, kept)
-        engine.bind("old", open_snapshot(self.store, REJECTED).files())
-        engine.connection.register("rejects", pa.concat_tables([_NO_REJECTS.empty_table(), *loaded.rejects]))
-        if refused := count_bad_lines(engine, logs, {one.found.name: name for name, one in ranges.items()}):
+        engine.bind("old", open_snapshot(self.store, self.rules.rejected).files())
+        engine.connection.register("rejects", _tabulate_rejects(loaded))
+        read = {one.found.name: name for name, one in ranges.items()}
+        if refused := count_bad_lines(engine, logs, read, self.setting):
             tracker.refused |= refused
             return None
         found = [*{one.name: one for one in [*found, *scanned]}.values()]
-        _accept(tracker, found, loaded.again_at)
+        _accept(tracker, found, loaded)
         positions = {name: file.position for name, file in notes.files.items()}
         positions |= {one.name: one.positions[-1] if one.positions else () for one in found}
         files = {name: LogFile(log, positions[name]) for name, log in register.files.items()}
         logs |= {log: logs[log]._replace(file=name) for name, log in register.files.items()}
-        return LogNotes(logs, tracker.records, files, self.rules)
+        return LogNotes(logs, tracker.records, files, self.version)
 
     def _write_rezoning(self, notes: LogNotes, kept: Mapping[str, int]) -> str:
         """After a change of zone, the logs that are not read again move too."""
-        if (zone := json.loads(notes.rules or "{}").get("timezone")) == self.options.timezone:
+        if (zone := json.loads(notes.rules or "{}").get("timezone")) == self.rules.timezone:
             return ""
         local = {
             name: log
@@ -148,14 +165,26 @@ class LogReader:
         }
         if mixed := [log.file or name for name, log in local.items() if "zoned" in log.clocks]:
             raise DaylakeError(
-                f"The change to ikyu.timezone needs {name_some(mixed)}, which has times with and without an "
-                "offset. Restore it, or take its rows out with `daylake forget`."
+                f"The change to {self.setting('timezone')} needs {name_some(mixed)}, which has times with "
+                "and without an offset. Restore it, or take its rows out with `daylake forget`."
             )
-        return write_rezoning(zone, self.options.timezone, [*local])
+        return write_rezoning(zone, self.rules.timezone, [*local])
 
 
-def _accept(tracker: Tracker, found: Sequence[Found], early: Mapping[str, float]) -> None:
+def _tabulate_rejects(loaded: Sequence[tuple[LineRange, Parsed]]) -> pa.Table:
+    tables = [REJECTS.append(pa.field("log", pa.string())).empty_table()]
+    for one, parsed in loaded:
+        if count := len(parsed.rejects):
+            tables.append(
+                parsed.tabulate_rejects(one.found.name).append_column("log", pa.repeat(one.log, count))
+            )
+    return pa.concat_tables(tables)
+
+
+def _accept(tracker: Tracker, found: Sequence[Found], loaded: Sequence[tuple[LineRange, Parsed]]) -> None:
     """A file is due again once the first of its lines from the future is no longer so."""
+    times = [(parsed.again_at, one.found.name) for one, parsed in loaded if parsed.again_at]
+    early = {name: at for at, name in sorted(times, reverse=True)}
     for one in found:
         was = None if one.change.is_due else tracker.records.get(one.name)
         lines = one.log.lines - one.shape.header_lines if one.log and one.shape else 0

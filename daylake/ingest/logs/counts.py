@@ -1,12 +1,12 @@
 """Each log's counts of lines, by which one that is mostly bad is refused."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from daylake.engines import DuckDBEngine
-from daylake.tables import literal
-from ikyu_etl.logs.loading import Tally
-from ikyu_etl.logs.notes import Log
-from ikyu_etl.logs.revising import Repeats
+from daylake.engines.duckdb import DuckDBEngine
+from daylake.ingest.logs.loading import Tally
+from daylake.ingest.logs.notes import Log
+from daylake.ingest.logs.revising import Repeats
+from daylake.tables.sql import literal
 
 KEEP_REJECTS = "starts_with(log, 'database:') or line <= (select lines from kept where kept.log = old.log)"
 
@@ -29,7 +29,9 @@ def add_counts(logs: dict[str, Log], tallies: Iterable[Tally], repeats: Iterable
         )
 
 
-def count_bad_lines(engine: DuckDBEngine, logs: dict[str, Log], files: Mapping[str, str]) -> dict[str, str]:
+def count_bad_lines(
+    engine: DuckDBEngine, logs: dict[str, Log], files: Mapping[str, str], setting: Callable[[str], str]
+) -> dict[str, str]:
     """Count the rejects of the logs that these files were read into. Return the causes of any refusals."""
     rejects = f"from old where {KEEP_REJECTS} union all by name select *, true as is_new from rejects"
     query = f"select log, count(*), count(is_new) from ({rejects}) group by 1"
@@ -41,7 +43,7 @@ def count_bad_lines(engine: DuckDBEngine, logs: dict[str, Log], files: Mapping[s
         if 2 * (bad if log.terminated else bad - 1) > log.records:
             first = f"select line, reason from rejects where log = {literal(name)} order by 1 limit 1"
             detail = "".join(f"; line {line}: {reason}" for line, reason in engine.fetch(first))
-            advice = "" if log.records > bad else "; see ikyu.log_format and ikyu.fields"
-            advice = "; set ikyu.start to admit it" if "before" in detail else advice
+            advice = "" if log.records > bad else f"; see {setting('log_format')} and {setting('fields')}"
+            advice = f"; set {setting('start')} to admit it" if "before" in detail else advice
             refused[file] = f"{bad:,} of its {log.records:,} lines are bad{detail}{advice}"
     return refused

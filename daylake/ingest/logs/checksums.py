@@ -7,10 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from daylake.storage import Ledger, Store, open_transaction
-from ikyu_etl.landed import LANDED_EVENTS
-from ikyu_etl.logs.lines import Checksums
-from ikyu_etl.logs.notes import Log, read_notes
+from daylake.ingest.logs.lines import Checksums
+from daylake.ingest.logs.notes import Log, read_notes
+from daylake.storage.ledger import Ledger
+from daylake.storage.store import Store
+from daylake.storage.transaction import open_transaction
+from daylake.tables.declarations import Table
 
 FOLDER = "log_checksums"
 
@@ -42,10 +44,10 @@ class ChecksumFiles:
     def _map_file(self, name: str) -> Checksums:
         return np.memmap(self.store.folder.fetch([f"{FOLDER}/{name}"], self.store.cache)[0], "<u4", "r")
 
-    def remove_unused(self, keep_hours: int) -> None:
+    def remove_unused(self, table: Table, keep_hours: int) -> None:
         """Delete the checksums that edited and copied logs left, once no kept version names them."""
         folder, cutoff = self.store.folder, time.time() - keep_hours * 3600
-        with open_transaction(self.store, LANDED_EVENTS) as transaction:
+        with open_transaction(self.store, table) as transaction:
             used = {
                 f"{FOLDER}/{name}"
                 for ledger in folder.scan(f"{transaction.base.prefix}/_ledger")

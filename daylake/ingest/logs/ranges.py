@@ -1,8 +1,9 @@
 """The parser of access logs: ranges of lines go in, and batches of events and rejects come out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,16 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake import BadFileError
-from daylake.engines import open_duckdb
-from daylake.ingest import Batch, Input, Stretch
-from ikyu_etl.logs import events
-from ikyu_etl.logs.briefs import Brief
-from ikyu_etl.logs.formats import Delimited, Format, Shape
-from ikyu_etl.logs.inspection import Found
-from ikyu_etl.logs.lines import START, Position, Scan, read_blocks
+from daylake.errors import BadFileError
+from daylake.ingest.formats.contract import Batch, Input, Stretch
+from daylake.ingest.logs import parsing
+from daylake.ingest.logs.briefs import Brief
+from daylake.ingest.logs.formats import Delimited, Format, Shape
+from daylake.ingest.logs.inspection import Found
+from daylake.ingest.logs.lines import START, Position, Scan, read_blocks
 
-PARSER_MB = 1000
 PARSE_BYTES, TOGETHER_BYTES = 32_000_000, 48_000_000
 
 
@@ -59,15 +58,15 @@ class LogParser:
 
     def __call__(self, given: Input) -> Iterator[Batch]:
         scan, parts, size = Scan(), list[pa.Table](), 0
-        with self._open() as parse:
-            for part in _number(given, scan):
-                parts.append(part)
-                size += part["text"].nbytes + 100 * len(part)
-                if size >= PARSE_BYTES:
-                    yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
-                    parts, size = [], 0
-            if parts:
+        parse = self._open()
+        for part in _number(given, scan):
+            parts.append(part)
+            size += part["text"].nbytes + 100 * len(part)
+            if size >= PARSE_BYTES:
                 yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
+                parts, size = [], 0
+        if parts:
+            yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
         yield from _report(given, scan)
 
     def parse_together(self, inputs: Sequence[Input], scratch: Path) -> dict[str, list[Batch]]:
@@ -86,20 +85,17 @@ class LogParser:
                     found[given.name] = _report(given, scan)
             if size > TOGETHER_BYTES:
                 break
-        with self._open() as parse:
-            for form, parts in by_format.items():
-                # Copying small parts into one costs less than handing each to the engine.
-                batches = parse(pa.concat_tables(parts).combine_chunks(), form) if parts else {}
-                for name, batch in batches.items():
-                    found[name].insert(0, batch)
+        parse = self._open()
+        for form, parts in by_format.items():
+            # Copying small parts into one costs less than handing each to the engine.
+            batches = parse(pa.concat_tables(parts).combine_chunks(), form) if parts else {}
+            for name, batch in batches.items():
+                found[name].insert(0, batch)
         return found
 
-    @contextmanager
-    def _open(self) -> Iterator[Callable[[pa.Table, Format], dict[str, Batch]]]:
-        rules = events.Rules(self.brief.open_masker(), self.brief.options)
-        # This engine sees raw lines, so it has nowhere to spill.
-        with open_duckdb(PARSER_MB, None, threads=1) as engine:
-            yield lambda lines, form: events.parse(engine.connection, lines, form, rules)
+    def _open(self) -> Callable[[pa.Table, Format], dict[str, Batch]]:
+        brief = self.brief
+        return partial(parsing.parse, brief.rules, brief.rules.open_parser(brief.read_key(), brief.erased))
 
 
 def _report(given: Input, scan: Scan) -> list[Batch]:

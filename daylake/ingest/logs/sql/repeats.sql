@@ -2,8 +2,8 @@
 -- count as copies only where most of their lines in the time that they share are the same.
 with events as materialized (
     select
-        log, line, day, time, is_fresh, event_key,
-        hash(time, visitor_key, user_key, page, query, referrer_host, user_agent, status) as request
+        log, line, day, time, is_fresh, {{ event_id }} as event_id,
+        hash(time, {{ request }}) as request
     from ({{ overlapping }}) as overlapping
 ),
 
@@ -18,7 +18,7 @@ pairs as materialized (
     from shared as later
     join shared as earlier using (request, occurrence)
     where later.is_fresh and (not earlier.is_fresh or earlier.log < later.log) and earlier.log <> later.log
-        and coalesce(later.event_key = earlier.event_key, true)
+        and coalesce(later.event_id = earlier.event_id, true)
 ),
 
 spreads as (

@@ -9,21 +9,28 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake import BadFileError
-from daylake.ingest import Spelling
-from ikyu_etl.logs.fields import load_synonyms
-from ikyu_etl.logs.formats import Delimited, Docker, Format, JsonLines, Shape, parse_objects
-from ikyu_etl.logs.servers import COMBINED, ERROR_LINE, LOAD_BALANCER, Combined, read_log_format, read_w3c
-from ikyu_etl.settings import IkyuSettings
+from daylake.errors import BadFileError
+from daylake.ingest.formats.headers import Synonyms
+from daylake.ingest.logs.formats import Delimited, Docker, Format, JsonLines, Shape, parse_objects
+from daylake.ingest.logs.rules import LogRules
+from daylake.ingest.logs.servers import (
+    COMBINED,
+    ERROR_LINE,
+    LOAD_BALANCER,
+    Combined,
+    read_log_format,
+    read_w3c,
+)
 
 
 class ShapeFinder:
     """Tells the shapes of files, by one set of settings."""
 
-    def __init__(self, options: IkyuSettings) -> None:
-        self.synonyms = load_synonyms({str(field): names for field, names in options.fields.items()})
-        self.spelling = Spelling("ikyu.{}", options.encoding)
-        self.own = read_log_format(options.log_format, self.synonyms) if options.log_format else None
+    def __init__(self, rules: LogRules) -> None:
+        self.synonyms, self.spelling = Synonyms(rules.headings), rules.spelling
+        self.format_setting, self.fields_setting = map(rules.spelling.name, ("log_format", "fields"))
+        own = rules.log_format
+        self.own = read_log_format(own, self.synonyms, self.format_setting) if own else None
 
     def find(self, path: Path) -> Shape | None:
         """Return the file's shape, or None if it has no lines yet or is an error log."""
@@ -36,7 +43,7 @@ class ShapeFinder:
         if directive := next((line for line in comments if line.startswith("#Fields:")), None):
             if (form := read_w3c(directive, self.synonyms)) is None:
                 raise BadFileError(
-                    "its #Fields line lacks date, time or cs-uri-stem; name others in ikyu.fields"
+                    f"its #Fields line lacks date, time or cs-uri-stem; name others in {self.fields_setting}"
                 )
             return Shape(form, encoding, len(comments), has_comments=True)
         if found := self._find_served(lines):
@@ -71,14 +78,16 @@ class ShapeFinder:
                 raise
             raise BadFileError(
                 "it is not JSON Lines, a server's usual format, or a table with time, visitor_id and path; "
-                "set ikyu.log_format or ikyu.fields"
+                f"set {self.format_setting} or {self.fields_setting}"
             ) from None
         if layout is None:
             return None
         found = self.synonyms.match(layout.header[: layout.width])
         needs = {"time": "date", "visitor_id": "ip", "path": "request"}
         if missing := [field for field, other in needs.items() if field not in found and other not in found]:
-            raise BadFileError(f"its header has no {' or '.join(missing)} column; name one in ikyu.fields")
+            raise BadFileError(
+                f"its header has no {' or '.join(missing)} column; name one in {self.fields_setting}"
+            )
         if twice := [field for field, columns in found.items() if len(columns) > 1]:
             raise BadFileError(f"its header has two {twice[0]} columns")
         columns = tuple((field, places[0]) for field, places in found.items())

@@ -12,8 +12,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.ingest import MAX_LINE_BYTES, is_plain, open_bytes
-from ikyu_etl.logs.formats import Shape
+from daylake.ingest.formats.streams import MAX_LINE_BYTES, is_plain, open_bytes
+from daylake.ingest.logs.formats import Shape
 
 BLOCK_BYTES, FIRST_BYTES = 1_000_000, 8_000
 UNDECODABLE, OVERLONG = "\x01", "\x02"

@@ -9,10 +9,10 @@ from itertools import count
 
 import numpy as np
 
-from ikyu_etl.logs.inspection import Found
-from ikyu_etl.logs.lines import START, Checksums
-from ikyu_etl.logs.notes import Log, LogNotes
-from ikyu_etl.logs.ranges import LineRange
+from daylake.ingest.logs.inspection import Found
+from daylake.ingest.logs.lines import START, Checksums
+from daylake.ingest.logs.notes import Log, LogNotes
+from daylake.ingest.logs.ranges import LineRange
 
 _Match = tuple[str, int | None]
 """A log, and the index from which a file's lines replace its own. That is None if it has all of them."""
