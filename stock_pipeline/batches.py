@@ -8,10 +8,12 @@ from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daylake import BadFileError
 from daylake.ingest import Batch, Input, Reject
-from stock_pipeline.prices import PriceReader, Prices, read_whole
+from stock_pipeline.columns import read_header
+from stock_pipeline.prices import PriceReader, Prices
 from stock_pipeline.repeats import has_repeats
 
 
@@ -73,31 +75,26 @@ def read_together(reader: PriceReader, files: Sequence[tuple[Path, str]], scratc
 def _read_joined(
     reader: PriceReader, files: Sequence[tuple[Path, str]], bodies: Mapping[int, bytes], joined: Path
 ) -> dict[int, Prices]:
-    layout, header = reader.lay_out(files[next(iter(bodies))][0])
-    if not layout or not header or layout.header_end != 1 or layout.width != len(layout.header):
+    sheet = reader.open(joined)
+    if not sheet or sheet.layout.header_end != 1 or sheet.layout.width != len(sheet.layout.header):
         return {}
-    cells, ends = (
-        read_whole(joined, layout, 0),
-        np.cumsum([1, *(body.count(b"\n") for body in bodies.values())]),
-    )
-    owners = np.searchsorted(ends[1:], cells.lines.to_numpy())
-    prices = reader.read_plain(
-        header, cells, layout, pa.array([files[at][1] for at in bodies]).take(owners), False
-    )
-    if prices is None or has_repeats(rows := prices.rows):
+    dates = sheet.read_column(read_header(sheet, reader.synonyms).series[0].columns["date"])
+    if any(pc.match_substring_regex(cells.unique(), r"^\d{4}-\d\d-\d\d$").false_count for cells in dates):
         return {}
-    misfitting = set(np.searchsorted(ends[1:], [one.line for one in cells.misfits]).tolist())
-    rejects: list[list[Reject]] = [[] for _ in bodies]
-    for line, reason in prices.rejects:
-        owner = int(np.searchsorted(ends[1:], line))
-        rejects[owner].append(Reject(line - int(ends[owner]) + 1, reason))
-    lines = rows["line"].to_numpy()
-    own_lines = lines - ends[np.searchsorted(ends[1:], lines)] + 1
-    rows = rows.set_column(rows.column_names.index("line"), "line", pa.array(own_lines))
-    cuts = np.searchsorted(lines, ends, "right").tolist()
-    found = {
-        at: Prices(rows[cuts[n] : cuts[n + 1]], rejects[n])
-        for n, at in enumerate(bodies)
-        if n not in misfitting
-    }
-    return {at: one for at, one in found.items() if len(one.rejects) < len(one.rows)}
+    # The last line of the header, and then of each file.
+    ends = np.cumsum([1, *(body.count(b"\n") for body in bodies.values())])
+    tickers = pa.array([files[at][1] for at in bodies])
+    prices = reader.read_sheet(sheet, lambda lines: tickers.take(np.searchsorted(ends[1:], lines)))
+    if not prices.is_plain or has_repeats(prices.rows):
+        return {}
+    misfitting = set(np.searchsorted(ends[1:], [one.line for cells in sheet for one in cells.misfits]))
+    lines = prices.rows["line"].to_numpy()
+    own_lines = pa.array(lines - ends[np.searchsorted(ends[1:], lines)] + 1)
+    rows = prices.rows.set_column(prices.rows.column_names.index("line"), "line", own_lines)
+    cuts, bad = (np.searchsorted(one, ends, "right") for one in (lines, [r.line for r in prices.rejects]))
+    found = {}
+    for n, at in enumerate(bodies):
+        rejects = [Reject(line - int(ends[n]) + 1, why) for line, why in prices.rejects[bad[n] : bad[n + 1]]]
+        if n not in misfitting and len(rejects) < cuts[n + 1] - cuts[n]:
+            found[at] = Prices(rows[cuts[n] : cuts[n + 1]], rejects)
+    return found

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from daylake import BadFileError
-from daylake.ingest import Layout, Synonyms, normalize
+from daylake.ingest import Sheet, Synonyms
 from stock_pipeline.settings import StockSettings
 
 NUMBERS = ("open", "high", "low", "close", "adjusted_close", "volume")
@@ -50,26 +50,29 @@ def ticker_from_name(name: str) -> str:
     return _DECORATION.sub("", stem) or stem
 
 
-def read_header(layout: Layout, synonyms: Synonyms) -> Header:
+def read_header(sheet: Sheet, synonyms: Synonyms) -> Header:
+    """Return the series that the sheet's header names."""
+    layout = sheet.layout
     found = synonyms.match(layout.header)
     below = [row for row in layout.below if any(row)][:2]
     # yfinance names the tickers in a row above or below the fields, and then may label the dates.
     for row, used in [*((row, 1) for row in below[:1]), *((row, 0) for row in layout.above[-1:])]:
-        if series := _split_by_ticker(layout, synonyms, row, found.get("date", [0])[0]):
+        if series := _split_by_ticker(sheet, synonyms, row, found.get("date", [0])[0]):
             labelled = any(
                 not any(label[1:]) and not label[0][:1].isdigit() for label in below[used : used + 1]
             )
             return Header(series, used + labelled)
-    if "date" not in found and normalize(layout.header[0]) in ("", "unnamed0", "index"):
+    if "date" not in found and synonyms.normalize(layout.header[0]) in ("", "unnamed0", "index"):
         found["date"] = [0]
-    return Header([Series(_settle(found, layout))])
+    return Header([Series(_settle(found, sheet))])
 
 
-def _split_by_ticker(layout: Layout, synonyms: Synonyms, row: Sequence[str], dates: int) -> list[Series]:
+def _split_by_ticker(sheet: Sheet, synonyms: Synonyms, row: Sequence[str], dates: int) -> list[Series]:
     """Nothing, unless the row gives every column after the dates a ticker, and each ticker an open."""
-    if len(row) != len(layout.header) or not row[dates + 1 :] or not all(row[dates + 1 :]):
+    header = sheet.layout.header
+    if len(row) != len(header) or not row[dates + 1 :] or not all(row[dates + 1 :]):
         return []
-    label = normalize(row[0])
+    label = synonyms.normalize(row[0])
     if label not in ("ticker", "symbols", "") or (dates and row[dates]):
         return []
     columns: dict[str, list[int]] = {}
@@ -79,18 +82,18 @@ def _split_by_ticker(layout: Layout, synonyms: Synonyms, row: Sequence[str], dat
     for ticker, own in columns.items():
         found = {
             field: [own[at] for at in places]
-            for field, places in synonyms.match([layout.header[at] for at in own]).items()
+            for field, places in synonyms.match([header[at] for at in own]).items()
         }
         # A row of units or numbers can look the same.
         if "open" not in found or (not label and _NO_TICKER.fullmatch(ticker)):
             return []
-        series.append(Series(_settle(found | {"date": [dates]}, layout), ticker))
+        series.append(Series(_settle(found | {"date": [dates]}, sheet), ticker))
     return series
 
 
-def _settle(found: Mapping[str, list[int]], layout: Layout) -> dict[str, int]:
-    header = layout.header
-    found = {field: columns for field, columns in found.items() if columns[0] < layout.width}
+def _settle(found: Mapping[str, list[int]], sheet: Sheet) -> dict[str, int]:
+    header = sheet.layout.header
+    found = {field: columns for field, columns in found.items() if columns[0] < sheet.layout.width}
     for field in ("date", "open"):
         if field not in found:
             names = ", ".join(name.strip()[:30] for name in header[:12])

@@ -24,7 +24,7 @@ from daylake.storage import fetch_files
 from daylake.tables import TableFiles, literal
 from stock_pipeline.guards import describe_jumps, judge_restatements
 from stock_pipeline.notes import read_tracker, write_records
-from stock_pipeline.prices import FUTURE, SCHEMA
+from stock_pipeline.series import FUTURE, SCHEMA
 from stock_pipeline.tables import LANDED, read_sql
 
 INCOMING = SCHEMA.append(pa.field("file", pa.string()))

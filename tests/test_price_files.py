@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from daylake.errors import BadFileError
-from stock_pipeline import prices
+from daylake.ingest.formats import cells, sheets
 from stock_pipeline.batches import read_together
 from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.prices import PriceReader
@@ -155,8 +155,8 @@ def test_files_give_the_same_rows_together_alone_or_in_pieces(tmp_path, monkeypa
     together = read_together(reader, files, tmp_path)
     alone = {at: describe(reader.read(*files[at])) for at in together}
     assert len(together) > 15 and {at: describe(found) for at, found in together.items()} == alone
-    monkeypatch.setattr(prices, "LARGE_BYTES", 0)
-    monkeypatch.delattr(PriceReader, "_read_at_once")
+    monkeypatch.setattr(cells, "BLOCK_BYTES", 48)
+    monkeypatch.setattr(sheets, "JOINED_BLOCKS", 1)
     assert {at: describe(reader.read(*files[at])) for at in together} == alone
     # One file's thousands must not decide what another's commas mean.
     files[0][0].write_text("Date,Open,Volume\n2021-01-01,1.5,1.000\n")

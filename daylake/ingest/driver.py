@@ -14,7 +14,6 @@ from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.pieces import Piece, copy_piece, plan_pieces
 from daylake.ingest.listing import LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
 from daylake.ingest.parts import HELD_BYTES, Named, Parsed, Part, Write, join_pieces, spool, write_parts
-from daylake.ingest.rejects import require_mostly_valid
 from daylake.ingest.tracker import Change, Tracker
 
 PIECE_BYTES, SMALL_BYTES = 128_000_000, 1_500_000
@@ -156,7 +155,7 @@ class Driver:
             for _, batch in rest:
                 parsed.add(batch)
         if not piece:
-            require_mostly_valid(parsed.rejects, parsed.rows)
+            parsed.require_mostly_valid()
         return parsed, rest
 
     def _parse_together(self, task: Task, extents: Sequence[Extent]) -> dict[int, Iterable[Batch]]:

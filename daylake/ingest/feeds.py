@@ -19,7 +19,7 @@ from daylake.ingest.merging import EVERY_ROW, Merger
 from daylake.ingest.parsers import judge_rows
 from daylake.ingest.parts import Parsed, spool, write_parts
 from daylake.ingest.redaction import describe_failure
-from daylake.ingest.rejects import Reject, require_few_deletions, require_mostly_valid
+from daylake.ingest.rejects import Reject, require_few_deletions
 from daylake.tables.sql import identifier
 
 _KINDS: dict[type, Callable[[str], Any]] = {
@@ -85,7 +85,7 @@ class Feed:
         try:
             reply.parts += write_parts(task, spool(task, name, self._parse(tables, reply), reply))
             if not may_be_bad:
-                require_mostly_valid(reply.rejects, reply.rows)
+                reply.require_mostly_valid()
         except BadFileError as error:
             raise DaylakeError(f"{self.what} was refused: {error}.") from None
         return reply

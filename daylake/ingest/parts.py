@@ -11,7 +11,7 @@ import pyarrow.parquet
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
 from daylake.ingest.formats.contract import Batch
-from daylake.ingest.rejects import Reject, require_mostly_valid
+from daylake.ingest.rejects import Reject
 
 SPARE_REJECTS = 10_000
 """An input is given up part way once its bad rows outnumber the others by more than this."""
@@ -94,7 +94,15 @@ class Parsed:
         self.readings = {**self.readings, **batch.readings}
         self.again_at = min(filter(None, [self.again_at, batch.again_at]), default=None)
         if not self.may_be_bad:
-            require_mostly_valid(self.rejects, self.rows + SPARE_REJECTS)
+            self.require_mostly_valid(is_whole=False)
+
+    def require_mostly_valid(self, is_whole: bool = True) -> None:
+        """Refuse an input whose rows are mostly bad. One that is not read whole yet may still recover."""
+        if (bad := len(self.rejects)) > self.rows + (0 if is_whole else SPARE_REJECTS):
+            line, reason = min(self.rejects)
+            raise BadFileError(
+                f"{bad:,} of its {bad + self.rows:,} rows are bad; the first is line {line}: {reason}"
+            )
 
     def tabulate_rejects(self, file: str) -> pa.Table:
         """Return the rejected rows as a table with the columns `file`, `line` and `reason`."""

@@ -13,7 +13,6 @@ from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.parsers import apply_types, judge_rows
 from daylake.ingest.parts import Parsed, write_parts
-from daylake.ingest.rejects import require_mostly_valid
 
 
 def retype_files(
@@ -36,7 +35,7 @@ def retype_files(
             parsed.add(
                 batch := judge_rows(apply_types(batch, dict(source.types), spelling), source, spelling)
             )
-            require_mostly_valid(parsed.rejects, parsed.rows)
+            parsed.require_mostly_valid()
         except BadFileError as error:
             raise BadFileError(f"as for {name}, {error}") from None
         parsed.parts += write_parts(task, [(name, batch)])

@@ -52,6 +52,14 @@ class Cells:
         return Cells(columns, self.lines.take(kept), misfits, self.last_line)
 
 
+def join_cells(batches: Sequence[Cells]) -> Cells:
+    """Return consecutive batches as one."""
+    if len(batches) == 1:
+        return batches[0]
+    *columns, lines = map(pa.concat_arrays, zip(*([*one.columns, one.lines] for one in batches), strict=True))
+    return Cells(columns, lines, [row for one in batches for row in one.misfits], batches[-1].last_line)
+
+
 def read_cells(path: Path, layout: Layout) -> Iterator[Cells]:
     """Yield every row after the header, but for empty ones and repetitions of the header."""
     skipped: deque[Any] = deque()

@@ -11,13 +11,6 @@ _SIGNS = re.compile(r"[$¢-¥฿₠-₿%‰]|[<>≤≥](?==? ?\d)|\+$")
 """The marks that often are all that tells two headings apart."""
 
 
-@lru_cache(maxsize=10_000)
-def normalize(heading: str) -> str:
-    """Lower case, without punctuation, spaces or a unit in brackets."""
-    text = unicodedata.normalize("NFKC", heading[:200]).casefold()
-    return re.sub(r"^\d+[a-z]?\. |(?<=\w)\s*[(\[].*[)\]]|[^\w%]|_", "", text)
-
-
 def to_snake_case(heading: str) -> str:
     """Return a heading's words as a name: `Traded On` is `traded_on`."""
     return "_".join(re.findall(r"\w+", unicodedata.normalize("NFKC", heading).lower()))
@@ -48,16 +41,25 @@ def list_shortened(header: Sequence[str], names: Sequence[str]) -> frozenset[tup
 
 
 class Synonyms:
+    """The headings that each wanted field may have."""
+
     def __init__(self, headings: Mapping[str, Sequence[str]]) -> None:
         """`headings` lists each field's names, the most trusted first."""
         self._meanings: dict[str, tuple[str, int]] = {}
         for field, names in headings.items():
             for rank, name in enumerate(names):
-                self._meanings.setdefault(normalize(name), (field, rank))
+                self._meanings.setdefault(self.normalize(name), (field, rank))
+
+    @staticmethod
+    @lru_cache(maxsize=10_000)
+    def normalize(heading: str) -> str:
+        """Return the heading in lower case, without punctuation, spaces or a unit in brackets."""
+        text = unicodedata.normalize("NFKC", heading[:200]).casefold()
+        return re.sub(r"^\d+[a-z]?\. |(?<=\w)\s*[(\[].*[)\]]|[^\w%]|_", "", text)
 
     def find(self, heading: str) -> tuple[str, int] | None:
         """Its field, and how far down that field's names it stands."""
-        return None if _NUMBER.fullmatch(heading) else self._meanings.get(normalize(heading))
+        return None if _NUMBER.fullmatch(heading) else self._meanings.get(self.normalize(heading))
 
     def match(self, header: Sequence[str]) -> dict[str, list[int]]:
         """For each field found, the columns that bear its most trusted name."""

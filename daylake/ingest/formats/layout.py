@@ -21,7 +21,7 @@ from daylake.ingest.formats.first_rows import (
     list_columns,
     split_head,
 )
-from daylake.ingest.formats.headers import normalize
+from daylake.ingest.formats.headers import Synonyms
 from daylake.ingest.formats.numbers import Mark
 from daylake.ingest.formats.streams import MAX_LINE_BYTES, open_bytes
 from daylake.ingest.formats.text import HEAD_BYTES, decode_head, guess_encoding, refuse_encoding
@@ -198,11 +198,13 @@ def _is_sparse_header(rows: Sequence[tuple[list[str], int]], width: int, spellin
 def _check_header(layout: Layout, spelling: Spelling) -> Layout:
     """A first row of data must not be lost as names."""
     names, header, setting = list(spelling.columns), layout.header, spelling.name("columns")
-    if names and not {*map(normalize, names)} & {*map(normalize, header)}:
+    if names and not {*map(Synonyms.normalize, names)} & {*map(Synonyms.normalize, header)}:
         if len(names) != layout.width:
             raise BadFileError(f"it has {layout.width} columns, and {setting} names {len(names)}")
         return replace(layout, header=names, below=[header, *layout.below], header_end=layout.header_end - 1)
-    if [*map(normalize, names)] != [*map(normalize, header)] and is_data(header, layout.below):
+    if [*map(Synonyms.normalize, names)] != [*map(Synonyms.normalize, header)] and is_data(
+        header, layout.below
+    ):
         raise BadFileError(f"line {layout.header_end} is data, and no header; add one, or set {setting}")
     return layout
 

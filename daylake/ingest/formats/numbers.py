@@ -28,7 +28,7 @@ _SAME_DIGITS = bytes.maketrans(b"23456789", b"11111111")
 
 @dataclass(frozen=True)
 class Clues:
-    """What else a file says about its decimal mark."""
+    """What else a file says about its numbers and dates."""
 
     delimiter: str
     others: Sequence[pa.Array] = ()
@@ -39,10 +39,8 @@ class Clues:
     """The columns that count things, though their type would allow fractions."""
     multipliers: bool = False
     """Whether K, M and B mean thousands, millions and billions. Outside prices they may be units."""
-
-    def expects_point(self, mark: Mark | None) -> bool:
-        """Whether numbers that a program would read are taken as it would read them."""
-        return mark == "." or (mark is None and self.delimiter == "," and self.custom != ",")
+    dots_put_day_first: bool = False
+    """Whether the setting `month_first` is only for the dates that are written without dots."""
 
 
 def normalize_numbers(cells: pa.Array, mark: Mark, multipliers: bool = False) -> tuple[pa.Array, pa.Array]:

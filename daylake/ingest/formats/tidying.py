@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.ingest.formats.cells import Cells
+from daylake.ingest.formats.cells import Cells, join_cells
 from daylake.ingest.formats.first_rows import HEAD_ROWS, is_value
 from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.numbers import ABSENT
@@ -56,10 +56,7 @@ def _set_footer_aside(batches: Iterator[Cells]) -> Iterator[Cells]:
             last = held
         held = cells
     # The file's last batch may begin anywhere, in its footer too.
-    if held:
-        columns = [pa.concat_arrays(pair) for pair in zip(last.columns, held.columns, strict=True)]
-        lines = pa.concat_arrays([last.lines, held.lines])
-        last = Cells(columns, lines, [*last.misfits, *held.misfits], held.last_line)
+    last = join_cells([last, held]) if held else last
     last = last.without(range(_find_notes(last), len(last.lines)), "is a note below the table")
     end = len(last.lines) - 1
     yield last.without([end], "is a total of the rows above") if end > 0 and _is_total(last, end) else last

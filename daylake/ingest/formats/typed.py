@@ -1,7 +1,6 @@
 """Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from daylake.ingest.formats.casts import drop_blanks
-from daylake.ingest.formats.cells import Cells, read_cells
+from daylake.ingest.formats.cells import Cells
 from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.headers import to_snake_case
 from daylake.ingest.formats.layout import Layout, Spelling
 from daylake.ingest.formats.numbers import Clues
+from daylake.ingest.formats.sheets import Sheet
 from daylake.ingest.formats.tidying import tidy
 from daylake.ingest.formats.values import Columns, Converter, explain_bad_cells
 from daylake.ingest.rejects import Reject
@@ -52,20 +52,14 @@ def read_typed(
     Only a file that `ends_table` can have a footer: a piece from the middle of one cannot.
     """
 
-    def name_cells(cells: Cells) -> Columns:
-        given = {name: pa.repeat(value, len(cells.lines)) for name, value in more.items()}
-        return dict(zip(names, cells.columns, strict=True)) | given
+    def name_cells(columns: Sequence[pa.Array]) -> Columns:
+        given = {name: pa.repeat(value, len(columns[0])) for name, value in more.items()}
+        return dict(zip(names, columns, strict=True)) | given
 
-    def read() -> Iterator[Cells]:
-        return tidy(read_cells(path, layout), layout, ends_table)
-
-    def read_again() -> Iterator[Columns]:
-        return map(name_cells, read() if first[1:] else first)
-
-    first = list(islice(batches := read(), 2))
-    converter = Converter(types, layout.spelling, Clues(layout.delimiter), read_again)
-    for cells in chain(first, batches):
-        texts = {name: drop_blanks(column) for name, column in name_cells(cells).items()}
+    sheet = Sheet(path, layout, lambda blocks: tidy(blocks, layout, ends_table))
+    converter = sheet.make_converter(name_cells, types)
+    for cells in sheet:
+        texts = {name: drop_blanks(column) for name, column in name_cells(cells.columns).items()}
         yield convert_cells(cells, texts, converter)
 
 

@@ -79,6 +79,11 @@ class Converter:
         self._marks: dict[str, Mark] | None = None
         self._orders: dict[str, Order] = {}
 
+    @property
+    def has_judged(self) -> bool:
+        """Whether any cell's value has depended on the other cells of the file."""
+        return self._marks is not None or bool(self._orders)
+
     def convert(self, columns: Columns) -> dict[str, Values]:
         """Return the values of one batch. Columns with no type stay as they are."""
         converted = {name: Values(texts) for name, texts in columns.items()}
@@ -103,11 +108,15 @@ class Converter:
             raise BadFileError(f"the values of {', '.join(names)} are ambiguous; {advice}") from None
 
     def _convert_numbers(self, columns: Columns) -> dict[str, Values]:
-        plain = {name: convert_plainly(texts, self.types[name]) for name, texts in columns.items()}
+        plain = {name: _convert_plainly(texts, self.types[name]) for name, texts in columns.items()}
         dotted = [name for name, texts in columns.items() if has_text(texts, ".")]
         if self._marks is None and not self.spelling.decimal_mark:
             odd = [pa.array([], pa.string()), *(columns[name] for name in columns if not plain[name])]
-            is_doubtful = not self.clues.expects_point(None) or set(dotted) & set(self.clues.counts)
+            is_doubtful = (
+                self.clues.delimiter != ","
+                or self.clues.custom == ","
+                or set(dotted) & set(self.clues.counts)
+            )
             if (dotted and is_doubtful) or pc.match_substring_regex(pa.concat_arrays(odd), _DOUBT).true_count:
                 self._choose_marks(list(columns))
             else:
@@ -159,8 +168,10 @@ class Converter:
 
     def _read_dates(self, name: str, texts: pa.Array) -> pa.Array:
         if name not in self._orders and len(find_unordered(texts)):
-            setting = self.spelling.name("date_order")
-            self._orders[name] = choose_order(self._unordered[name], self.spelling.date_order, setting)
+            order, unordered = self.spelling.date_order, self._unordered[name]
+            if self.clues.dots_put_day_first and order == "month_first" and "." in unordered[0].as_py():
+                order = None
+            self._orders[name] = choose_order(unordered, order, self.spelling.name("date_order"))
             self.readings[name] = self._orders[name]
         is_past = self.types[name] == "day" or name == self.spelling.day
         return parse_dates(texts, self._orders.get(name, "day_first"), is_past)
@@ -175,7 +186,7 @@ class Converter:
         return found
 
 
-def convert_plainly(texts: pa.Array, kind: str) -> Values | None:
+def _convert_plainly(texts: pa.Array, kind: str) -> Values | None:
     """Return the numbers if all are written as a program writes them, and else None."""
     try:
         values = cast_all(drop_blanks(texts), arrow_type(kind))
