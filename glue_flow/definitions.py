@@ -1,80 +1,127 @@
-"""The Glue flow's declarations: the conversion and the crawl, with AppFlow before and Redshift after."""
+"""The Glue flow: the conversion and the crawl, with AppFlow before them and Redshift after."""
 
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from daylake import DaylakeError, Flow, Pipeline, Plugin, Setup
-from daylake.ingest import Tracker, name_some
+from daylake.ingest import HiveTable
 from daylake.tables import Window
 from daylake.transform import LakeState
-from glue_flow import steps
-from glue_flow.catalog import Catalog
+from glue_flow import sample
 from glue_flow.settings import GlueSettings
-from glue_flow.sources import Places
-from glue_flow.tables import DESCRIPTION, REJECTED, declare_logs
+
+if TYPE_CHECKING:
+    from daylake.services import Aws
+    from glue_flow.request import Request
 
 APPFLOW = "The AppFlow flow that delivers the CSV files."
 PARQUET = "The CSV files as Hive-partitioned Parquet. Only new or changed files are converted."
+LOGS = "The input's rows, as the crawler found them in the Parquet output. Columns are text unless declared."
 REDSHIFT = "The rows in Redshift, with partition columns. Changed partitions are replaced in one transaction."
+
+Metadata = dict[str, Any]
 
 
 class GlueFlow(Flow):
-    """The conversion and the crawl, with AppFlow before them and Redshift after them if these are set."""
+    """The steps that the settings ask for. Each returns what the UI shows about it."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, setup: Setup, options: GlueSettings) -> None:
         super().__init__()
-        self.places, self.options = places, (options := places.options)
+        self.setup, self.options = setup, options
         self.schedule, self.reads_files = options.schedule, not options.is_own_job
+        foreign_types = (options.types or {}) if options.is_own_job else None
+        self.logs = HiveTable(setup.store, "glue.logs", LOGS, options.output, foreign_types)
         if options.appflow:
-            self.add_step("appflow", APPFLOW, "aws", partial(steps.run_flow, places))
-        self.add_step(
-            "parquet", PARQUET, "aws" if options.job else "parquet", partial(steps.convert_files, places)
-        )
-        self.add_step(
-            "logs", DESCRIPTION, "aws" if options.crawler else "python", partial(steps.crawl_output, places)
-        )
+            self.add_step("appflow", APPFLOW, "aws", self._deliver)
+        self.add_step("parquet", PARQUET, "aws" if options.job else "parquet", self.convert)
+        self.add_step("logs", LOGS, "aws" if options.crawler else "python", self._crawl)
         if options.redshift.database:
-            self.add_step("redshift", REDSHIFT, "redshift", partial(steps.load_redshift, places))
+            self.add_step("redshift", REDSHIFT, "redshift", self._load)
+
+    @cached_property
+    def request(self) -> "Request":
+        """What is to be converted."""
+        from glue_flow.request import Request
+
+        options, output = self.options, self.logs.output.url
+        spelling = options.model_dump(include={"encoding", "date_order", "decimal_mark", "columns"})
+        return Request(options.input or sample.INPUT, output, options.types, options.partition_keys, spelling)
+
+    @cached_property
+    def _aws(self) -> "Aws":
+        from daylake.services import Aws
+
+        return Aws(self.setup.store, self.options)
+
+    def _deliver(self, days: Window) -> Metadata:
+        return {"result": self._aws.run_appflow(str(self.options.appflow), "glue.appflow")}
+
+    def convert(self, days: Window) -> Metadata:
+        """Bring the Parquet files up to date, here or in a Glue job."""
+        from glue_flow.request import ARGUMENT
+
+        job, metadata = self.options.job, Metadata()
+        with self.logs.hold_output() as output:
+            if job and self.options.is_own_job:
+                return dict(self._aws.run_script(job, self.options.pipes, "glue/parquet"))
+            before = output.read_manifest()
+            if job:
+                metadata["Glue run"] = self._aws.run_job(job, {ARGUMENT: self.request.encode()}, output.tidy)
+            else:
+                self.request.update(self.setup.settings.home, output=output)
+            return metadata | self.logs.describe_conversion(before)
+
+    def _crawl(self, days: Window) -> Metadata:
+        options, metadata = self.options, Metadata()
+        with self.logs.hold_output():
+            found = self.logs.crawl()
+            if options.crawler:
+                metadata["Glue crawl"] = self._aws.run_crawler(options.crawler)
+            elif options.database and found.files:
+                database, folders = self._aws.open_database(options.database), found.list_folders()
+                database.register(
+                    options.table, found.location, found.columns, found.keys, folders, "glue.table"
+                )
+            return metadata | self.logs.publish(found)
+
+    def _load(self, days: Window) -> Metadata:
+        from glue_flow.aws.redshift import RedshiftLoad
+
+        with self.logs.hold_output():
+            return {
+                "partitions loaded": RedshiftLoad(self.logs.read_catalog(), self.options, self._aws).run()
+            }
+
+    def _list_changed(self) -> list[str]:
+        return self.request.list_changed(self.logs.read_manifest(), self.setup.settings.home)
 
     def is_due(self) -> bool:
         """What happens in AWS is known only by running."""
-        if not self.options.is_embedded:
-            return True
-        places, manifest = self.places, self.places.read_manifest()
-        is_crawled = places.read_catalog().revision == manifest.revision
-        return bool(places.list_changed() or manifest.refused) or not (places.output.is_tidy() and is_crawled)
+        return not self.options.is_embedded or bool(self._list_changed()) or not self.logs.is_settled()
 
     def explain(self, days: Window) -> list[str]:
         if self.options.is_own_job:
             return [f"glue.logs: the Glue job {self.options.job} would run"]
-        names = self.places.list_changed()
-        return [f"glue.logs: {len(names):,} files are new or changed: {name_some(names)}"] if names else []
+        return self.logs.explain(self._list_changed())
 
     def list_remarks(self, state: LakeState) -> list[str]:
-        if self.options.is_own_job:
-            return []
         partitions = {path.rpartition("/")[0] for path in state.files("glue.logs").paths}
-        return [f"{len(partitions):,} partitions in {self.places.output.url}"]
+        return [f"{len(partitions):,} partitions in {self.logs.output.url}"] if self.reads_files else []
 
     def list_refusals(self) -> list[str]:
-        return [
-            f"{name} was refused: {cause}." for name, cause in self.places.read_manifest().refused.items()
-        ]
+        return [f"{name} was refused: {cause}." for name, cause in self.logs.read_manifest().refused.items()]
 
     def count_duplicates(self) -> int:
-        return Tracker(self.places.read_manifest().tracked).count_copied_rows()
+        return self.logs.read_manifest().track().count_copied_rows()
 
     def forget(self, file: str) -> bool:
-        from glue_flow.converter import forget
-
-        with self.places.hold_output() as output:
-            return not self.options.is_own_job and forget(output, file)
+        with self.logs.hold_output() as output:
+            return not self.options.is_own_job and output.forget(file)
 
     def tidy(self) -> None:
         """Only the embedded converter is known to be idle while this host holds the output."""
         if not self.options.job:
-            with self.places.hold_output() as output:
+            with self.logs.hold_output() as output:
                 output.tidy()
 
     def deploy(self) -> list[str]:
@@ -82,23 +129,19 @@ class GlueFlow(Flow):
 
         if not self.options.role:
             raise DaylakeError("Set glue.role, glue.job, glue.input and glue.output before deploying.")
-        return deploy(self.options, self.places.request)
+        return deploy(self.options, self.request, self.logs, self._aws)
 
 
 def declare(setup: Setup) -> Pipeline:
     """Return the pipeline, whose two tables are kept outside the store."""
-    options = setup.section("glue", GlueSettings)
-    places = Places(setup, options)
+    flow = GlueFlow(setup, options := setup.section("glue", GlueSettings))
     return Pipeline(
         "glue",
         "demo_etl_job",
         "Converts CSV to Parquet, then crawls it into a catalog.",
         options.is_embedded and not setup.settings.storage,
-        tables=[
-            replace(declare_logs(Catalog()), locate=places.locate_logs),
-            replace(REJECTED, locate=places.locate_rejected),
-        ],
-        flow=GlueFlow(places),
+        tables=flow.logs.declare(),
+        flow=flow,
         result="glue.logs",
     )
 

@@ -1,34 +1,25 @@
-"""What to convert, and its form as a Glue job's argument."""
+"""What the flow converts, and its form as a Glue job's argument."""
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict
 
-from daylake.ingest import Spelling
+from daylake.ingest import Conversion
 
 ARGUMENT = "--daylake_request"
 
 
-@dataclass(frozen=True)
-class Request:
-    input: str
-    output: str
-    types: Mapping[str, str] | None = None
-    keys: Sequence[str] | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Those of `Spelling`."""
+class Request(Conversion):
+    """The flow's conversion. With nothing set, it partitions as the article does."""
 
-    @property
-    def spelling(self) -> Spelling:
-        return Spelling("glue.{}", **self.settings)
+    SECTION = "glue"
+    USUAL_KEYS = ("year", "month", "day", "hour")
 
+    def encode(self) -> str:
+        """Return it in Base64, since Glue does not hand nested JSON to a script intact."""
+        return base64.b64encode(json.dumps(asdict(self)).encode()).decode()
 
-def encode_request(request: Request) -> str:
-    """In Base64, since Glue does not hand nested JSON to a script intact."""
-    return base64.b64encode(json.dumps(asdict(request)).encode()).decode()
-
-
-def decode_request(argument: str) -> Request:
-    return Request(**json.loads(base64.b64decode(argument)))
+    @classmethod
+    def decode(cls, argument: str) -> "Request":
+        """Return the request that `encode` wrote."""
+        return cls(**json.loads(base64.b64decode(argument)))

@@ -1,10 +1,10 @@
 """The `[glue]` settings."""
 
-from typing import Annotated, Literal, Self
+from typing import Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from daylake.settings import Cron, Encoding, Names, RelativePath, Section, WaitingSection, check_type
+from daylake.settings import ConversionSection, Section
 
 
 class RedshiftSettings(Section):
@@ -29,25 +29,9 @@ class RedshiftSettings(Section):
         return self
 
 
-class GlueSettings(WaitingSection):
-    input: Annotated[str | None, RelativePath()] = Field(None, examples=["csv/"])
-    """A folder or s3:// prefix of CSV files."""
-    output: Annotated[str | None, RelativePath()] = Field(None, examples=["s3://bucket/logs"])
-    """The folder or s3:// prefix of the Parquet files. Unset, it is beside the tables."""
-    types: dict[str, Annotated[str, AfterValidator(check_type)]] | None = Field(
-        None, examples=[{"price": "decimal(12,2)"}]
-    )
-    """The types of the columns that are not text."""
-    partition_keys: Names | None = Field(None, examples=[["year", "month"]])
-    """The columns that become folders. Unset, they are year, month, day and hour if a file has all four."""
-    encoding: Encoding | None = Field(None, examples=["cp932"])
-    """That of the files that have no BOM and are not UTF-8."""
-    date_order: Literal["day_first", "month_first", "year_first"] | None = Field(None, examples=["day_first"])
-    """How to read 02/03/21 in a declared column. Unset, its other dates decide."""
-    decimal_mark: Literal[".", ","] | None = Field(None, examples=[","])
-    """How to read 7,672 in a declared column. Unset, the other numbers decide."""
-    columns: Names = Field((), examples=[["id", "ordered_on", "price"]])
-    """The column names of files that have no header."""
+class GlueSettings(ConversionSection):
+    """The settings of the Glue flow."""
+
     job: str | None = Field(None, examples=["se2_job1"])
     """The AWS Glue job that converts. Unset, daylake converts in its own process."""
     role: str | None = Field(None, examples=["arn:aws:iam::123456789012:role/glue"])
@@ -64,8 +48,6 @@ class GlueSettings(WaitingSection):
     """The table in that database. One that a crawler has named is found by its location."""
     appflow: str | None = Field(None, examples=["salesforce-to-s3"])
     """An on-demand AppFlow flow to run before the conversion."""
-    schedule: Cron = "0 * * * *"
-    """When the job runs, as a cron line in UTC."""
     redshift: RedshiftSettings = RedshiftSettings()
 
     @property

@@ -9,10 +9,9 @@ from functools import partial
 from typing import ClassVar
 
 from daylake import Flow, Setup
-from daylake.services import Waiter
 from daylake.storage import lock
-from daylake.tables import Window, month_of
-from daylake.transform import LakeState, lay_out, read_clock
+from daylake.tables import Window
+from daylake.transform import LakeState
 from stock_pipeline.settings import StockSettings
 
 STEPS = {
@@ -24,6 +23,8 @@ STEPS = {
 
 @dataclass(frozen=True)
 class Done:
+    """The days that one job has done."""
+
     KIND: ClassVar[str] = "databricks_jobs"
     days: frozenset[date] = frozenset()
 
@@ -49,14 +50,10 @@ class ExistingJobs(Flow):
 
     def _run(self, table: str, asked: Window) -> dict[str, str]:
         """The window is widened to whole months, or a month's highest open would be that of a part."""
-        from daylake.services import JobRun, connect_databricks
-
-        store, service, job = self.setup.store, self.setup.settings.databricks, self.jobs[table]
-        partitions = lay_out(self.options, None, read_clock(self.options.timezone).date()).partitions
-        window = Window(month_of(asked.first).first, month_of(asked.last).last) & partitions
+        store, job = self.setup.store, self.jobs[table]
+        window = asked.widen_to_months() & self.setup.read().calendars["stocks"].partitions
         parameters = {"first_day": str(window.first), "last_day": str(window.last)}
-        waiter = Waiter(store, service.timeout_seconds, service.poll_seconds)
-        state = waiter.run(JobRun(connect_databricks(service), int(job), str(window), parameters))
+        link = self.setup.run_databricks_job(int(job), parameters, str(window))
         with lock(store.root, "databricks_jobs"):
             store.write_state(job, Done(self.read_done(table).union(window)))
-        return {"Databricks run": state.link, "days built": str(window)}
+        return {"Databricks run": link, "days built": str(window)}

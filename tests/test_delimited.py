@@ -15,9 +15,9 @@ from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.pieces import Piece, copy_piece
+from daylake.ingest.hive.columns import Declaration
+from daylake.ingest.hive.csv_file import parse_csv
 from daylake.ingest.parts import Parsed
-from glue_flow.columns import Declaration
-from glue_flow.csv_file import parse_csv
 from tests.test_file_forms import save_workbook
 
 YEAR = date.today().year

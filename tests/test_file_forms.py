@@ -16,10 +16,10 @@ from openpyxl import Workbook
 
 from daylake.errors import BadFileError
 from daylake.ingest import Input, Spelling
+from daylake.ingest.hive.columns import Declaration
+from daylake.ingest.hive.csv_file import parse_csv
 from daylake.ingest.logs import lines, parsing
 from daylake.ingest.logs.shapes import ShapeFinder
-from glue_flow.columns import Declaration
-from glue_flow.csv_file import parse_csv
 from ikyu_etl.logs.events import declare_logs
 from ikyu_etl.settings import IkyuSettings
 from stock_pipeline.prices import PriceReader

@@ -11,15 +11,15 @@ import pyarrow.parquet
 import pytest
 
 from daylake.errors import ConflictError
+from daylake.ingest.hive import converter, partitions
+from daylake.ingest.hive.output import Output
 from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
 from daylake.storage import leases, open_folder
 from daylake.tables import NO_DAYS
-from glue_flow import converter, partitions, steps
-from glue_flow.output import Output
+from glue_flow.definitions import GlueFlow
 from glue_flow.request import Request
 from glue_flow.settings import GlueSettings
-from glue_flow.sources import Places
 from tests.support.dagster import open_instance
 from tests.support.webserver import wait_for
 from tests.support.workspace import ROOT
@@ -260,7 +260,7 @@ def convert_both_ways(folder, content, monkeypatch, **settings):
         inputs.clear()
         out = folder / f"out{number}"
         request = Request(str(folder / "in"), str(out), {"n": "int", "price": "double"}, ["k"], settings)
-        manifest = converter.update(request, folder / "home", spread, PIECE)
+        manifest = request.update(folder / "home", spread, PIECE)
         files = [file for entry in manifest.entries.values() for file in entry.files]
         assert sorted(out.rglob("*.parquet")) == sorted(out / file for file in files)
         rows = pyarrow.dataset.dataset(out, partitioning="hive").to_table().sort_by("n") if files else None
@@ -330,7 +330,7 @@ def test_a_file_that_is_replaced_between_its_pieces_is_read_again(tmp_path):
             if len(tasks) > 1:
                 path.write_text(make_large().replace("xx", "yy"))
 
-    converter.update(Request(str(path), str(tmp_path / "out")), tmp_path / "home", spread, PIECE)
+    Request(str(path), str(tmp_path / "out")).update(tmp_path / "home", spread, PIECE)
     notes = pyarrow.dataset.dataset(tmp_path / "out").to_table()["note"]
     assert (len(notes), notes.unique().to_pylist()) == (22_000, ['é;"' + "y" * 400])
 
@@ -343,7 +343,7 @@ def hosts(request, flow, aws):
     for home in ("one", "other"):
         flow.set(home=home, glue__output=request.param)
         setup = flow.project.setup
-        found.append(Places(setup, setup.section("glue", GlueSettings)))
+        found.append(GlueFlow(setup, setup.section("glue", GlueSettings)))
     return found
 
 
@@ -351,7 +351,7 @@ def test_a_second_host_waits_for_a_conversion_that_is_under_way(flow, hosts, mon
     def commit_beside_the_other(output, before, after):
         monkeypatch.setattr(Output, "commit", commit)
         flow.write("in/b.csv", "n\n2\n")
-        later.append(pool.submit(steps.convert_files, hosts[1], NO_DAYS))
+        later.append(pool.submit(hosts[1].convert, NO_DAYS))
         wait_for(lambda: later[0].done() or "aiting for another" in caplog.text, "the other host")
         commit(output, before, after)
 
@@ -360,9 +360,9 @@ def test_a_second_host_waits_for_a_conversion_that_is_under_way(flow, hosts, mon
     monkeypatch.setattr(leases.random, "uniform", lambda *_: 0.05)
     monkeypatch.setattr(Output, "commit", commit_beside_the_other)
     with ThreadPoolExecutor() as pool:
-        converted = [steps.convert_files(hosts[0], NO_DAYS), later[0].result()]
+        converted = [hosts[0].convert(NO_DAYS), later[0].result()]
     assert [one["files converted"] for one in converted] == [1, 1]
-    assert flow.rows(ALL) == [("1",), ("2",)] and len(hosts[0].output.folder.scan("logs")) == 2
+    assert flow.rows(ALL) == [("1",), ("2",)] and len(hosts[0].logs.output.folder.scan("logs")) == 2
 
 
 @pytest.mark.parametrize("hosts", ["s3://lake/out/logs"], indirect=True)
@@ -371,16 +371,16 @@ def test_a_host_whose_lease_ran_out_leaves_the_next_hosts_work_alone(flow, hosts
         monkeypatch.setattr(Output, "commit", commit)
         monkeypatch.setattr(leases, "LEASE_SECONDS", 0)
         flow.write("in/a.csv", "n\n22\n")
-        with hosts[1].hold_output():
-            converter.update(hosts[1].request, flow.home)
+        with hosts[1].logs.hold_output():
+            hosts[1].request.update(flow.home)
         commit(output, before, after)
 
     commit = Output.commit
     monkeypatch.setattr(Output, "commit", commit_after_sleeping)
     monkeypatch.setattr(leases._Lease, "keep", lambda *_: None)
     with pytest.raises(ConflictError, match="not renewed in time"):
-        steps.convert_files(hosts[0], NO_DAYS)
-    assert flow.rows(ALL) == [("22",)] and len(hosts[0].output.folder.scan("logs")) == 1
+        hosts[0].convert(NO_DAYS)
+    assert flow.rows(ALL) == [("22",)] and len(hosts[0].logs.output.folder.scan("logs")) == 1
 
 
 def test_a_lease_is_renewed_while_it_is_held_and_then_given_up(lake, aws, monkeypatch):

@@ -12,12 +12,11 @@ import pytest
 from daylake.engines import Task
 from daylake.ingest import Driver, Spelling
 from daylake.ingest.formats.pieces import plan_pieces
+from daylake.ingest.hive import columns
+from daylake.ingest.hive.csv_file import parse_csv
 from daylake.storage import Store
 from daylake.storage.buckets import Bucket
-from glue_flow import columns
 from glue_flow.aws.deployment import LIBRARIES
-from glue_flow.csv_file import parse_csv
-from glue_flow.inputs import list_inputs
 from glue_flow.request import Request
 from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE
@@ -331,7 +330,7 @@ def test_a_piece_downloads_its_own_range_and_little_more(aws, tmp_path, monkeypa
     monkeypatch.setattr(Bucket, "open", lambda *_: stream)
     monkeypatch.delattr(Bucket, "fetch")
     request = Request("s3://lake/in", "s3://lake/out/logs")
-    (file,) = list_inputs(request.input, tmp_path)
+    (file,) = request.list_inputs(tmp_path)
     driver = Driver(partial(parse_csv, columns.Declaration({}, []), request.spelling))
     (converted,) = driver._read_group(Task(Store(tmp_path, str(tmp_path)), tmp_path), [(file, middle)])
     assert converted.rows == content[middle.start : middle.end].count(b"\n")

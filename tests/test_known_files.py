@@ -6,9 +6,9 @@ import json
 import pytest
 
 from daylake.ingest import listing
+from daylake.ingest.hive import converter
 from daylake.storage import open_folder
 from daylake.storage.buckets import Bucket
-from glue_flow import converter
 from tests.support.prices import FEBRUARY, HEADER, JANUARY
 from tests.support.release import unpack_release
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from daylake.ingest.formats.tidying import is_blank
     from daylake.ingest.formats.typed import NO_VALUE, read_folders, read_typed
     from daylake.ingest.formats.values import name_arrow_type
+    from daylake.ingest.hive.catalog import Catalog
+    from daylake.ingest.hive.converter import Conversion
+    from daylake.ingest.hive.table import HiveTable
     from daylake.ingest.listing import SourceFile
     from daylake.ingest.logs.source import LogSource
     from daylake.ingest.parts import Parsed, Part

@@ -28,7 +28,7 @@ def run_script(
     """
     from dagster_aws import pipes
 
-    from daylake.services.aws import connect_aws, explain_aws
+    from daylake.services.aws.client import connect_aws, explain_aws
 
     bucket, _, folder = f"{url.rstrip('/')}/{uuid4().hex}".removeprefix("s3://").partition("/")
 

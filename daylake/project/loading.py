@@ -12,7 +12,6 @@ from daylake.project.models.files import Broken, find_models, list_model_files
 from daylake.project.models.resolving import Models
 from daylake.project.models.sources import name_landed
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
-from daylake.services.databricks.access import uses_storage
 from daylake.settings import Settings
 from daylake.settings.loading import find_config, load_settings, settings_model
 from daylake.storage.home import create_home
@@ -212,7 +211,11 @@ class Project:
             raise DaylakeError(f"{pipeline.name} has an export named warehouse already. Choose another name.")
         if self.settings.engine == "databricks":
             options = self.settings.databricks
-            server = f"{options.host} in place" if uses_storage(options, self.store) else str(options.host)
+            server = (
+                f"{options.host} in place"
+                if self.store.is_remote and options.use_storage
+                else str(options.host)
+            )
             exports += [
                 Export(table.name, "catalog", options.catalog_schema, self._open_catalog, server)
                 for table in graph.list_built(pipeline.name)
@@ -223,5 +226,5 @@ class Project:
         from daylake.services.databricks.catalog import ExternalTable, ManagedCopy
 
         options = self.settings.databricks
-        kind = ExternalTable if uses_storage(options, self.store) else ManagedCopy
+        kind = ExternalTable if self.store.is_remote and options.use_storage else ManagedCopy
         return kind(options, self.store, table, "sample_" if self.is_sample else "")

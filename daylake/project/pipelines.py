@@ -10,6 +10,7 @@ from daylake.fanout.declaration import FanOut
 from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source
 from daylake.project.flows import Flow
+from daylake.services.remote import Waiter
 from daylake.settings import Section, Settings
 from daylake.storage.store import Store
 from daylake.tables.days import NO_DAYS, Window
@@ -40,6 +41,18 @@ class Setup:
         from daylake.transform.builder import build_day
 
         build_day(self.find_graph(), self.settings, table, day)
+
+    def run_databricks_job(self, job_id: int, parameters: Mapping[str, str], work: str) -> str:
+        """Run a job until it has succeeded, and return its link. After a crash, the same `work` finds it."""
+        from daylake.services.databricks.client import connect_databricks
+        from daylake.services.databricks.runs import JobRun
+
+        options = self.settings.databricks
+        return (
+            Waiter(self.store, options)
+            .run(JobRun(connect_databricks(options), job_id, work, parameters))
+            .link
+        )
 
     def section(self, name: str, kind: type[S]) -> S:
         """Return the pipeline's own settings."""

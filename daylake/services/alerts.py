@@ -72,7 +72,7 @@ def _send_mail(title: str, text: str, options: AlertSettings) -> None:
     message.set_content(text, cte="quoted-printable")
     assert options.mail_server
     if (server := options.mail_server.get_secret_value()) == "ses":
-        from daylake.services.aws import connect_aws, explain_aws
+        from daylake.services.aws.client import connect_aws, explain_aws
 
         with explain_aws("send e-mail"):
             connect_aws("sesv2").send_email(

@@ -9,12 +9,13 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeVar
 from uuid import uuid4
 
 from daylake.errors import DaylakeError, TransientError
+from daylake.settings.services import WaitingSection
 from daylake.storage.locks import lock
 from daylake.storage.store import Store
 
@@ -49,10 +50,14 @@ class Attempt:
 
 
 class RemoteJob(ABC):
+    """One run of something on another service."""
+
     title: str
     """Such as "the Glue job x"."""
     work: str = ""
     """Runs with different work are never taken for each other."""
+    explain: Callable[[str, bool], AbstractContextManager[None]]
+    """Turns the service's errors into daylake's. The waiter calls the three methods inside it."""
 
     @abstractmethod
     def start(self, token: str) -> str:
@@ -67,15 +72,16 @@ class RemoteJob(ABC):
 
 @dataclass(frozen=True)
 class Waiter:
+    """Runs remote jobs, and waits for each as long as the settings allow."""
+
     store: Store
-    timeout_seconds: float
-    poll_seconds: float
+    options: WaitingSection
     say: Callable[[str], None] = log.info
 
     def run(self, job: RemoteJob) -> State:
         """Return only if the job has succeeded."""
         name = hashlib.sha256(f"{job.title} {job.work}".encode()).hexdigest()[:24]
-        deadline = time.monotonic() + self.timeout_seconds
+        deadline = time.monotonic() + self.options.timeout_seconds
         with lock(self.store.root, f"remote.{hashlib.sha256(job.title.encode()).hexdigest()[:24]}"):
             while (state := self._attempt(job, name, deadline)).outcome == "crowded out":
                 self._pause(job, deadline, state.message)
@@ -89,7 +95,7 @@ class Waiter:
             self.store.write_state(name, attempt := Attempt(uuid4().hex))
         token = attempt.token
         try:
-            run = self._insist(job, lambda: job.start(token), deadline)
+            run = self._insist(job, "start", lambda: job.start(token), deadline)
         except RefusedError:
             self.store.delete_state(Attempt, name)
             raise
@@ -98,8 +104,8 @@ class Waiter:
         except BaseException:
             # If the end cannot be confirmed, the token stays, and the next attempt finds this run.
             with suppress(Exception):
-                limit = time.monotonic() + min(STOP_SECONDS, self.timeout_seconds)
-                self._insist(job, lambda: job.stop(run), limit)
+                limit = time.monotonic() + min(STOP_SECONDS, self.options.timeout_seconds)
+                self._insist(job, "stop", lambda: job.stop(run), limit)
                 self._watch(job, run, limit)
                 self.store.delete_state(Attempt, name)
             raise
@@ -109,7 +115,7 @@ class Waiter:
     def _watch(self, job: RemoteJob, run: str, deadline: float) -> State:
         label = None
         while True:
-            state = self._insist(job, lambda: job.poll(run), deadline)
+            state = self._insist(job, "read", lambda: job.poll(run), deadline)
             if state.label != label:
                 label = state.label
                 self.say(f"The run of {job.title} is {label}. {state.link}".strip())
@@ -117,11 +123,12 @@ class Waiter:
                 return state
             self._pause(job, deadline, f"it was {label}")
 
-    def _insist(self, job: RemoteJob, call: Callable[[], T], deadline: float) -> T:
+    def _insist(self, job: RemoteJob, verb: str, call: Callable[[], T], deadline: float) -> T:
         patience = 1
         while True:
             try:
-                return call()
+                with job.explain(f"{verb} {job.title}", True):
+                    return call()
             except TransientError as error:
                 self.say(f"Waiting for {job.title}: {error}")
                 self._pause(job, deadline, str(error), patience)
@@ -129,5 +136,5 @@ class Waiter:
 
     def _pause(self, job: RemoteJob, deadline: float, cause: str, polls: int = 1) -> None:
         if (left := deadline - time.monotonic()) <= 0:
-            raise DaylakeError(f"Gave up on {job.title} after {self.timeout_seconds:g} s: {cause}.")
-        time.sleep(min(left, self.poll_seconds * polls))
+            raise DaylakeError(f"Gave up on {job.title} after {self.options.timeout_seconds:g} s: {cause}.")
+        time.sleep(min(left, self.options.poll_seconds * polls))

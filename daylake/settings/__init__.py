@@ -7,19 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from daylake.settings.sections import (
-    Cron,
-    DailySection,
-    Encoding,
-    Names,
-    RelativePath,
-    Section,
-    Zone,
-    check_type,
-)
+from daylake.settings.sections import Cron, DailySection, Encoding, Names, RelativePath, Section, Zone
 from daylake.settings.services import (
     AlertSettings,
     BigQuerySettings,
+    ConversionSection,
     DatabricksSettings,
     ExportSettings,
     SchemaSettings,
@@ -28,8 +20,8 @@ from daylake.settings.services import (
 )
 
 __all__ = [
-    "BigQuerySettings", "Cron", "DailySection", "Encoding", "Names", "RelativePath", "Section", "Settings",
-    "WaitingSection", "Zone", "check_type",
+    "BigQuerySettings", "ConversionSection", "DailySection", "Encoding", "Names", "RelativePath", "Section",
+    "Settings", "Zone",
 ]  # fmt: skip
 
 PREFIX = "DAYLAKE_"

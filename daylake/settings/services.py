@@ -1,22 +1,45 @@
 """The settings of outside services."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    SecretStr,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from daylake.settings.sections import Names, RelativePath, Section, Zone
+from daylake.settings.sections import Cron, Encoding, Names, RelativePath, Section, Zone, check_type
 
 
 class WaitingSection(Section):
+    """How long to wait for a service."""
+
     timeout_seconds: float = Field(3 * 3600, gt=0)
     """The deadline of each wait for the service."""
     poll_seconds: float = Field(2, gt=0)
     """The time between two questions to the service."""
+
+
+class ConversionSection(WaitingSection):
+    """The settings of a scheduled conversion from CSV files to Hive-partitioned Parquet."""
+
+    input: Annotated[str | None, RelativePath()] = Field(None, examples=["csv/"])
+    """A folder or s3:// prefix of CSV files."""
+    output: Annotated[str | None, RelativePath()] = Field(None, examples=["s3://bucket/logs"])
+    """The folder or s3:// prefix of the Parquet files. Unset, it is beside the tables."""
+    types: dict[str, Annotated[str, AfterValidator(check_type)]] | None = Field(
+        None, examples=[{"price": "decimal(12,2)"}]
+    )
+    """The types of the columns that are not text."""
+    partition_keys: Names | None = Field(None, examples=[["year", "month"]])
+    """The columns that become folders. Unset, they are year, month, day and hour if a file has all four."""
+    encoding: Encoding | None = Field(None, examples=["cp932"])
+    """That of the files that have no BOM and are not UTF-8."""
+    date_order: Literal["day_first", "month_first", "year_first"] | None = Field(None, examples=["day_first"])
+    """How to read 02/03/21 in a declared column. Unset, its other dates decide."""
+    decimal_mark: Literal[".", ","] | None = Field(None, examples=[","])
+    """How to read 7,672 in a declared column. Unset, the other numbers decide."""
+    columns: Names = Field((), examples=[["id", "ordered_on", "price"]])
+    """The column names of files that have no header."""
+    schedule: Cron = "0 * * * *"
+    """When the job runs, as a cron line in UTC."""
 
 
 class SparkSettings(Section):

@@ -30,6 +30,10 @@ class Window:
     def __and__(self, other: "Window") -> "Window":
         return Window(max(self.first, other.first), min(self.last, other.last))
 
+    def widen_to_months(self) -> "Window":
+        """Return the whole calendar months that these days lie in."""
+        return Window(month_of(self.first).first, month_of(self.last).last)
+
     def __str__(self) -> str:
         return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
 

@@ -52,8 +52,6 @@ def find_latest(snapshot: Snapshot) -> TableFiles:
     files = snapshot.files(
         to_ranges(filled[-(1 if table.files_by == "day" else 10) :]) if table.day else None
     )
-    if files.hive_keys is not None:
-        return replace(files, paths=files.paths[-LATEST_FILES:])
     counts = {f"{snapshot.url}/{path}": n for found in snapshot.periods.values() for path, n in found.items()}
     totals = accumulate(counts.get(path, 0) for path in reversed(files.paths))
     return replace(files, paths=files.paths[-1 - sum(total < LATEST_ROWS for total in totals) :])
@@ -72,6 +70,8 @@ def preview(files: TableFiles, memory_mb: int, limit: int = 10) -> tuple[list[st
     table = files.table
     if not table.shown_names:
         return [], []
+    if files.hive_keys is not None:
+        files = replace(files, paths=files.paths[-LATEST_FILES:])
     order = [f"{table.day_sql} desc"] if table.day else []
     order += map(identifier, table.key or table.shown_names[:3])
     shown = ", ".join(map(identifier, table.shown_names))

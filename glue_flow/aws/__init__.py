@@ -1,1 +1,1 @@
-"""The flow on AWS: Glue jobs and crawlers, the catalog, Redshift and AppFlow."""
+"""The flow on AWS: the Glue job's script, deploying it, and loading Redshift."""

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import daylake
 import glue_flow
-from daylake.services import connect_aws, explain_aws
-from glue_flow.aws.registration import ensure_database
-from glue_flow.output import Output
-from glue_flow.request import ARGUMENT, Request, encode_request
+from daylake.ingest import HiveTable
+from daylake.services import Aws
+from glue_flow.request import ARGUMENT, Request
 from glue_flow.settings import GlueSettings
 
 GLUE_VERSION = "5.1"
@@ -31,8 +30,9 @@ def _pack() -> bytes:
     return content.getvalue()
 
 
-def deploy(options: GlueSettings, request: Request) -> list[str]:
-    output, glue = Output(request.output), connect_aws("glue")
+def deploy(options: GlueSettings, request: Request, table: HiveTable, aws: Aws) -> list[str]:
+    """Upload the code beside the output, put the job and any crawler in place, and return what was done."""
+    output = table.output
     code = f"{output.folder.url}/{output.work}/code"
     output.folder.write(f"{output.work}/code/script.py", Path(__file__).with_name("script.py").read_bytes())
     output.folder.write(f"{output.work}/code/daylake.zip", _pack())
@@ -43,7 +43,7 @@ def deploy(options: GlueSettings, request: Request) -> list[str]:
         "DefaultArguments": {
             "--extra-py-files": f"{code}/daylake.zip",
             "--additional-python-modules": ",".join(f"{name}=={version(name)}" for name in LIBRARIES),
-            ARGUMENT: encode_request(request),
+            ARGUMENT: request.encode(),
         },
         "ExecutionProperty": {"MaxConcurrentRuns": 1},
         "WorkerType": "G.1X",
@@ -51,22 +51,12 @@ def deploy(options: GlueSettings, request: Request) -> list[str]:
         "Timeout": min(math.ceil(options.timeout_seconds / 60), 7 * 24 * 60),
         "MaxRetries": 0,
     }
-    done = [f"Uploaded the script to {code}/."]
-    with explain_aws(f"deploy the Glue job {options.job}"):
-        try:
-            glue.get_job(JobName=options.job)
-        except glue.exceptions.EntityNotFoundException:
-            glue.create_job(Name=options.job, **job)
-            done.append(f"Created the job {options.job}.")
-        else:
-            glue.update_job(JobName=options.job, JobUpdate=job)
-            done.append(f"Updated the job {options.job}.")
+    verb = "Created" if aws.put_job(str(options.job), job) else "Updated"
+    done = [f"Uploaded the script to {code}/.", f"{verb} the job {options.job}."]
     if not options.crawler:
         return done
     crawler = {
-        "Name": options.crawler,
         "Role": options.role,
-        "DatabaseName": options.database or "default",
         "Targets": {"S3Targets": [{"Path": f"{output.url}/"}]},
         "SchemaChangePolicy": {
             "UpdateBehavior": "UPDATE_IN_DATABASE",
@@ -81,11 +71,5 @@ def deploy(options: GlueSettings, request: Request) -> list[str]:
             }
         ),
     }
-    with explain_aws(f"deploy the Glue crawler {options.crawler}"):
-        ensure_database(glue, options.database or "default")
-        try:
-            glue.create_crawler(**crawler)
-            return [*done, f"Created the crawler {options.crawler}."]
-        except glue.exceptions.AlreadyExistsException:
-            glue.update_crawler(**crawler)
-            return [*done, f"Updated the crawler {options.crawler}."]
+    is_new = aws.open_database(options.database or "default").put_crawler(options.crawler, crawler)
+    return [*done, f"{'Created' if is_new else 'Updated'} the crawler {options.crawler}."]

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from pyspark import SparkContext
 
 from daylake.ingest import Driver
-from glue_flow.converter import update
-from glue_flow.request import ARGUMENT, decode_request
+from glue_flow.request import ARGUMENT, Request
 
 T = TypeVar("T")
 
@@ -25,11 +24,11 @@ def spread_over_executors(spark: SparkContext, work: Callable[[Any], T], tasks: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    parser.add_argument(ARGUMENT, dest="request", type=decode_request, required=True)
+    parser.add_argument(ARGUMENT, dest="request", type=Request.decode, required=True)
     parser.add_argument("--daylake_piece_bytes", dest="piece_bytes", type=int, default=Driver.piece_bytes)
     arguments = parser.parse_known_args()[0]
     spread = partial(spread_over_executors, SparkContext.getOrCreate())
-    manifest = update(arguments.request, Path.cwd(), spread, arguments.piece_bytes)
+    manifest = arguments.request.update(Path.cwd(), spread, arguments.piece_bytes)
     print(
         f"{arguments.request.output} has the rows of {len(manifest.entries)} "
         f"files; {len(manifest.refused)} were refused."

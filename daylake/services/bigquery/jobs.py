@@ -44,6 +44,8 @@ def explain(doing: str, waiting: bool = False) -> Iterator[None]:
 
 
 class _Job(RemoteJob):
+    explain = staticmethod(explain)
+
     def __init__(self, dataset: "Dataset", title: str, work: str, create: Callable[[str], Any]) -> None:
         self.dataset, self.title, self.work, self.create = dataset, title, work, create
         self.client, self.restarts = dataset.client, 0
@@ -51,18 +53,16 @@ class _Job(RemoteJob):
 
     def start(self, token: str) -> str:
         # A job's id is ours to choose, and BigQuery refuses one that exists.
-        with explain(f"start {self.title}", waiting=True):
-            location = self.dataset.location
-            try:
-                self.client.get_job(f"daylake_{token}", location=location, **ONCE)
-            except exceptions.NotFound:
-                with suppress(exceptions.Conflict):
-                    self.create(f"daylake_{token}")
+        location = self.dataset.location
+        try:
+            self.client.get_job(f"daylake_{token}", location=location, **ONCE)
+        except exceptions.NotFound:
+            with suppress(exceptions.Conflict):
+                self.create(f"daylake_{token}")
         return f"daylake_{token}"
 
     def poll(self, run: str) -> State:
-        with explain(f"read {self.title}", waiting=True):
-            self.found = self.client.get_job(run, location=self.dataset.location, **ONCE)
+        self.found = self.client.get_job(run, location=self.dataset.location, **ONCE)
         if self.found.state != "DONE":
             return State("running", self.found.state)
         if not (error := self.found.error_result):
@@ -75,15 +75,14 @@ class _Job(RemoteJob):
         return State("crowded out" if crowded else "failed", reason, message)
 
     def stop(self, run: str) -> None:
-        with explain(f"cancel {self.title}", waiting=True):
-            self.client.cancel_job(run, location=self.dataset.location, **ONCE)
+        self.client.cancel_job(run, location=self.dataset.location, **ONCE)
 
 
 class Dataset:
     def __init__(self, options: BigQuerySettings, store: Store) -> None:
         assert options.dataset
         self.options, self.name = options, options.dataset
-        self.waiter = Waiter(store, options.timeout_seconds, options.poll_seconds)
+        self.waiter = Waiter(store, options)
         emulated: dict[str, Any] = {}
         if options.endpoint:
             emulated["credentials"] = AnonymousCredentials()  # type: ignore[no-untyped-call]

@@ -15,6 +15,10 @@ FINISHED = {"TERMINATED", "SKIPPED", "INTERNAL_ERROR"}
 
 
 class JobRun(RemoteJob):
+    """One run of a job in the workspace."""
+
+    explain = staticmethod(explain)
+
     def __init__(
         self, client: WorkspaceClient, job_id: int, work: str, parameters: Mapping[str, str] | Sequence[str]
     ) -> None:
@@ -23,14 +27,13 @@ class JobRun(RemoteJob):
         self.title, self.work = f"the Databricks job {job_id}", work
 
     def start(self, token: str) -> str:
-        with explain(f"start {self.title}", waiting=True):
-            given: dict[str, Any] = {"python_params": self.parameters}
-            if isinstance(self.parameters, Mapping):
-                given = {self._choose_kind(): self.parameters}
-            queue = QueueSettings(enabled=True)
-            return str(
-                self.client.jobs.run_now(self.job_id, idempotency_token=token, queue=queue, **given).run_id
-            )
+        given: dict[str, Any] = {"python_params": self.parameters}
+        if isinstance(self.parameters, Mapping):
+            given = {self._choose_kind(): self.parameters}
+        queue = QueueSettings(enabled=True)
+        return str(
+            self.client.jobs.run_now(self.job_id, idempotency_token=token, queue=queue, **given).run_id
+        )
 
     def _choose_kind(self) -> str:
         """A job that declares parameters refuses the older kind, which only notebooks receive."""
@@ -48,8 +51,7 @@ class JobRun(RemoteJob):
         return "notebook_params"
 
     def poll(self, run: str) -> State:
-        with explain(f"read the run of {self.title}", waiting=True):
-            found = self.client.jobs.get_run(int(run))
+        found = self.client.jobs.get_run(int(run))
         state, link = found.state.as_dict() if found.state else {}, found.run_page_url or ""
         stage, result = state.get("life_cycle_state", "in an unknown state"), state.get("result_state")
         if stage not in FINISHED:
@@ -71,5 +73,4 @@ class JobRun(RemoteJob):
         return ""
 
     def stop(self, run: str) -> None:
-        with explain(f"cancel the run of {self.title}", waiting=True):
-            self.client.jobs.cancel_run(int(run))
+        self.client.jobs.cancel_run(int(run))

@@ -13,7 +13,6 @@ from typing import Any
 from databricks.sdk.errors import NotFound
 
 from daylake.errors import DaylakeError
-from daylake.services.databricks.access import uses_storage
 from daylake.services.databricks.client import connect_databricks, explain
 from daylake.services.databricks.runs import JobRun
 from daylake.services.pipes import run_with_pipes
@@ -30,7 +29,7 @@ THREADS = 8
 class Workspace:
     def __init__(self, options: DatabricksSettings, store: Store) -> None:
         self.options, self.store, self.client = options, store, connect_databricks(options)
-        self.uses_storage = uses_storage(options, store)
+        self.uses_storage = store.is_remote and options.use_storage
 
     def locate(self, files: TableFiles) -> Sequence[str]:
         """Each file's URL if Databricks reads it in place, and else its name in the run's folder.
@@ -58,11 +57,10 @@ class Workspace:
         """
         work = hashlib.sha256(json.dumps([task, request, self.store.url]).encode()).hexdigest()[:24]
         options, folder = self.options, f"{self.options.volume}/{work}"
-        waiter = Waiter(self.store, options.timeout_seconds, options.poll_seconds)
 
         def start(arguments: list[str]) -> None:
             assert options.job_id
-            waiter.run(JobRun(self.client, options.job_id, work, arguments))
+            Waiter(self.store, options).run(JobRun(self.client, options.job_id, work, arguments))
 
         scratch = f"{STAGING}/{work}"
         extras = {"task": task, "request": request, "folder": folder, "staged": staged}

@@ -1,6 +1,6 @@
 """boto3 clients, and sorting AWS's errors into those that pass and those that stay."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from daylake.errors import DaylakeError, TransientError
-from daylake.services.remote import RefusedError
+from daylake.services.remote import RefusedError, RemoteJob
 
 TRANSIENT = {
     *("ThrottlingException", "Throttling", "TooManyRequestsException", "RequestLimitExceeded"),
@@ -50,3 +50,27 @@ def explain_aws(doing: str, waiting: bool = False) -> Iterator[None]:
         if waiting and isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
             raise TransientError(str(error)) from None
         raise DaylakeError(f"Could not {doing}: {error}") from None
+
+
+def list_pages(ask: Callable[..., Any], items: str, token: str, **arguments: Any) -> Iterator[Any]:
+    """Yield the `items` of every page of a call that boto3 has no paginator for."""
+    while True:
+        page = ask(**arguments)
+        yield from page.get(items, [])
+        if not page.get(token):
+            return
+        arguments[token] = page[token]
+
+
+class AwsJob(RemoteJob):
+    """A run on one of AWS's services."""
+
+    explain = staticmethod(explain_aws)
+
+    def __init__(self, service: str, title: str) -> None:
+        self.client, self.title = connect_aws(service, retries=0), title
+
+    def link(self, console: str, page: str) -> str:
+        """Return the address of a page in AWS's console."""
+        region = self.client.meta.region_name
+        return f"https://{region}.console.aws.amazon.com/{console}/home?region={region}#/{page}"

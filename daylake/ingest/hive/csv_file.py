@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from daylake import BadFileError
-from daylake.ingest import Batch, Input, Spelling, name_headings, read_folders, read_typed, to_snake_case
-from glue_flow.columns import Declaration
+from daylake.errors import BadFileError
+from daylake.ingest.formats.contract import Batch, Input
+from daylake.ingest.formats.headers import name_headings, to_snake_case
+from daylake.ingest.formats.layout import Spelling
+from daylake.ingest.formats.typed import read_folders, read_typed
+from daylake.ingest.hive.columns import Declaration
 
 
 def parse_csv(declaration: Declaration, spelling: Spelling, given: Input) -> Iterable[Batch]:
@@ -21,10 +24,11 @@ def parse_csv(declaration: Declaration, spelling: Spelling, given: Input) -> Ite
         if name.lower() not in map(str.lower, own)
     }
     names = {name.lower(): name for name in [*own, *more]}
+    setting = spelling.name("partition_keys")
     if missing := [key for key in declaration.keys if key not in names]:
-        raise BadFileError(f"it has no column {', '.join(missing)}, which glue.partition_keys needs")
+        raise BadFileError(f"it has no column {', '.join(missing)}, which {setting} needs")
     if len(declaration.keys) == len(names):
-        raise BadFileError("all its columns are partition keys; leave one out of glue.partition_keys")
+        raise BadFileError(f"all its columns are partition keys; leave one out of {setting}")
     types = {names[name]: kind for name, kind in declaration.types.items() if name in names}
     return read_typed(given.path, layout, own, types, more, given.ends_table)
 

@@ -10,10 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from daylake import BadFileError
-from daylake.engines import WORKERS, Pool, Task
-from daylake.ingest import Batch, Driver, Part, is_blank
-from glue_flow.columns import name_folder
+from daylake.engines.pool import WORKERS, Pool
+from daylake.engines.tasks import Task
+from daylake.errors import BadFileError
+from daylake.ingest.driver import Driver
+from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.tidying import is_blank
+from daylake.ingest.hive.columns import name_folder
+from daylake.ingest.parts import Part
 
 MAX_PARTITIONS = 20_000
 """For one file. Past it, the keys are surely the wrong columns."""
@@ -23,25 +27,23 @@ PIECE_ROWS = 120_000
 Values = tuple[Any, ...]
 
 
-def write_partitions(driver: Driver, keys: Sequence[str]) -> Driver:
+def write_partitions(driver: Driver, keys: Sequence[str], setting: str) -> Driver:
     """Return the driver with a writer that partitions by these columns, whose names are in lower case."""
     return replace(
         driver,
-        write=partial(_write, keys),
+        write=partial(_write, keys, setting),
         held_bytes=HELD_BYTES,
         mixes_files=False,
-        check=lambda parts: _refuse_if_too_many(len({part.folder for part in parts})),
+        check=lambda parts: _refuse_if_too_many(len({part.folder for part in parts}), setting),
     )
 
 
-def _refuse_if_too_many(partitions: int) -> None:
+def _refuse_if_too_many(partitions: int, setting: str) -> None:
     if partitions > MAX_PARTITIONS:
-        raise BadFileError(
-            f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check glue.partition_keys"
-        )
+        raise BadFileError(f"its rows fall into more than {MAX_PARTITIONS:,} partitions; check {setting}")
 
 
-def _write(keys: Sequence[str], task: Task, batches: Sequence[tuple[str, Batch]]) -> list[Part]:
+def _write(keys: Sequence[str], setting: str, task: Task, batches: Sequence[tuple[str, Batch]]) -> list[Part]:
     if not any(len(batch.rows) for _, batch in batches):
         return []
     rows = pa.Table.from_batches([batch.rows for _, batch in batches])
@@ -55,7 +57,7 @@ def _write(keys: Sequence[str], task: Task, batches: Sequence[tuple[str, Batch]]
 
     def split(task: Task, start: int) -> dict[Values, pa.RecordBatch]:
         (piece,) = rows[start : start + PIECE_ROWS].combine_chunks().to_batches()
-        return _split(piece, [headings[key] for key in keys], names)
+        return _split(piece, [headings[key] for key in keys], names, setting)
 
     def write(task: Task, values: Values) -> Part:
         path, table = task.name_file(), pa.Table.from_batches(partitions[values])
@@ -67,11 +69,13 @@ def _write(keys: Sequence[str], task: Task, batches: Sequence[tuple[str, Batch]]
     for piece in pool.map(split, range(0, len(rows), PIECE_ROWS)):
         for values, batch in piece.items():
             partitions.setdefault(values, []).append(batch)
-    _refuse_if_too_many(len(partitions))
+    _refuse_if_too_many(len(partitions), setting)
     return pool.map(write, list(partitions))
 
 
-def _split(rows: pa.RecordBatch, keys: Sequence[str], kept: Sequence[str]) -> dict[Values, pa.RecordBatch]:
+def _split(
+    rows: pa.RecordBatch, keys: Sequence[str], kept: Sequence[str], setting: str
+) -> dict[Values, pa.RecordBatch]:
     """By the values of the keys, the `kept` columns of the rows that have them."""
     codes = np.zeros(len(rows), np.int64)
     for key in keys:
@@ -81,7 +85,7 @@ def _split(rows: pa.RecordBatch, keys: Sequence[str], kept: Sequence[str]) -> di
             codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
     counts = np.bincount(codes)
     counts = counts[counts > 0]
-    _refuse_if_too_many(len(counts))
+    _refuse_if_too_many(len(counts), setting)
     # numpy sorts 16-bit numbers by radix.
     order, starts = np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(counts) - counts
     values = [rows[key].take(order[starts]).to_pylist() for key in keys]

@@ -1,15 +1,15 @@
 """A Glue job run, with its CloudWatch logs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from daylake import DaylakeError
-from daylake.services import RefusedError, RemoteJob, State, connect_aws, explain_aws
-from glue_flow.request import ARGUMENT, Request, encode_request
+from daylake.errors import DaylakeError
+from daylake.services.aws.client import AwsJob, connect_aws, explain_aws
+from daylake.services.remote import RefusedError, State
 
 TOKEN = "--daylake_attempt"
 MESSAGES = "--dagster-pipes-messages"
@@ -20,14 +20,14 @@ RETRY_SECONDS = 120
 """How long Glue may take to start its own retry of a failed run."""
 
 
-class GlueJob(RemoteJob):
+class GlueJob(AwsJob):
     """A job with `MaxRetries` is retried by Glue under new run ids, and the last attempt is what counts."""
 
-    def __init__(self, name: str, request: Request | None, say: Callable[[str], None]) -> None:
-        self.name, self.title, self.say = name, f"the Glue job {name}", say
-        self.glue, self.logs = connect_aws("glue", retries=0), connect_aws("logs", retries=2)
+    def __init__(self, name: str, arguments: Mapping[str, str], say: Callable[[str], None]) -> None:
+        super().__init__("glue", f"the Glue job {name}")
+        self.name, self.say, self.logs = name, say, connect_aws("logs", retries=2)
         self.has_ended = self._is_stopping = False
-        self.arguments = {ARGUMENT: encode_request(request)} if request else {}
+        self.arguments = dict(arguments)
         """What a run is started with. One that is found after a crash says here where its messages go."""
         self._positions: dict[tuple[str, str], str] = {}
         self._retries: dict[str, str] = {}
@@ -37,31 +37,28 @@ class GlueJob(RemoteJob):
     def _definition(self) -> dict[str, Any]:
         """Empty for a caller who may run the job but not read it."""
         with suppress(RefusedError), explain_aws(f"read {self.title}", waiting=True):
-            return dict(self.glue.get_job(JobName=self.name)["Job"])
+            return dict(self.client.get_job(JobName=self.name)["Job"])
         return {}
 
     def _list_runs(self) -> list[dict[str, Any]]:
         """The newest come first."""
-        return list(self.glue.get_job_runs(JobName=self.name, MaxResults=200)["JobRuns"])
+        return list(self.client.get_job_runs(JobName=self.name, MaxResults=200)["JobRuns"])
 
     def start(self, token: str) -> str:
         # Glue has no idempotency token, so ours travels as an argument.
         self.has_ended = False
-        with explain_aws(f"start {self.title}", waiting=True):
-            for run in self._list_runs():
-                if run.get("Arguments", {}).get(TOKEN) == token:
-                    if MESSAGES in run["Arguments"]:
-                        self.arguments[MESSAGES] = run["Arguments"][MESSAGES]
-                    return str(run["Id"])
-            started = self.glue.start_job_run(JobName=self.name, Arguments=self.arguments | {TOKEN: token})
+        for run in self._list_runs():
+            if run.get("Arguments", {}).get(TOKEN) == token:
+                if MESSAGES in run["Arguments"]:
+                    self.arguments[MESSAGES] = run["Arguments"][MESSAGES]
+                return str(run["Id"])
+        started = self.client.start_job_run(JobName=self.name, Arguments=self.arguments | {TOKEN: token})
         return str(started["JobRunId"])
 
     def _follow_retry(self, first: str, failed: dict[str, Any]) -> bool:
         """Return whether Glue has retried the failed attempt, or is about to."""
         attempt, earlier = failed.get("Attempt", 0), {first, failed["Id"], failed.get("PreviousRunId", first)}
-        with explain_aws(f"read the runs of {self.title}", waiting=True):
-            runs = self._list_runs()
-        for run in runs:
+        for run in self._list_runs():
             if run.get("PreviousRunId") in earlier and run.get("Attempt", 0) > attempt:
                 self._retries[first] = run["Id"]
                 if self._is_stopping:
@@ -72,19 +69,14 @@ class GlueJob(RemoteJob):
 
     def poll(self, run: str) -> State:
         first, run = run, self._retries.get(run, run)
-        with explain_aws(f"read the run of {self.title}", waiting=True):
-            found = self.glue.get_job_run(JobName=self.name, RunId=run)["JobRun"]
+        found = self.client.get_job_run(JobName=self.name, RunId=run)["JobRun"]
         label, message = found["JobRunState"], found.get("ErrorMessage") or found.get("StateDetail") or ""
         for kind in ("output", "error"):
             group = f"{found.get('LogGroupName', '/aws-glue/jobs')}/{kind}"
             # The driver's stream has either name, by Glue's version and the job's logging settings.
             for stream in (run, f"{run}-driver"):
                 self._copy_logs(group, stream, label not in RUNNING)
-        region = self.glue.meta.region_name
-        link = (
-            f"https://{region}.console.aws.amazon.com/gluestudio/home"
-            f"?region={region}#/job/{quote(self.name, safe='')}/run/{run}"
-        )
+        link = self.link("gluestudio", f"job/{quote(self.name, safe='')}/run/{run}")
         if label in RUNNING:
             return State("running", label, message, link)
         if label == "FAILED" and self._follow_retry(first, found):
@@ -97,8 +89,7 @@ class GlueJob(RemoteJob):
     def stop(self, run: str) -> None:
         self._is_stopping = True
         # A refusal arrives in the answer, and means that the run has ended or is about to.
-        with explain_aws(f"stop {self.title}", waiting=True):
-            self.glue.batch_stop_job_run(JobName=self.name, JobRunIds=[self._retries.get(run, run)])
+        self.client.batch_stop_job_run(JobName=self.name, JobRunIds=[self._retries.get(run, run)])
 
     def _copy_logs(self, group: str, stream: str, is_last: bool) -> None:
         """A stream that is missing or forbidden must not fail the job that it is about."""

@@ -6,13 +6,16 @@ looks. Writing the manifest is the commit. A journal names the files that a cras
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from daylake import DaylakeError
-from daylake.ingest import Tracked, Tracker
-from daylake.storage import FORMAT, dump_records, load_records, open_folder, upgrade_manifest
+from daylake.errors import DaylakeError
+from daylake.ingest.tracker import Tracked, Tracker
+from daylake.storage.folders import open_folder
+from daylake.storage.home import FORMAT
+from daylake.storage.migrations import upgrade_manifest
+from daylake.storage.records import dump_records, load_records
 
 
 class Entry(NamedTuple):
@@ -29,6 +32,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
+    """Which input files have been converted, by what rules, and into which files."""
+
     tracked: Mapping[str, Tracked] = field(default_factory=dict)
     entries: Mapping[str, Entry] = field(default_factory=dict)
     """For those of the tracked files that have rows."""
@@ -38,6 +43,10 @@ class Manifest:
     refused: Mapping[str, str] = field(default_factory=dict)
     revision: int = 0
     """Grows whenever the output's files change."""
+
+    def track(self, rules: Mapping[str, object] | str = "") -> Tracker:
+        """Return a tracker that knows these input files."""
+        return Tracker(self.tracked, rules)
 
 
 class Output:
@@ -62,14 +71,28 @@ class Output:
 
     def commit(self, before: Manifest, after: Manifest) -> None:
         """Publish the staged files that `after` names, and remove those that it no longer does."""
+        if after == before:
+            return
         old, new = self.list_files(before), self.list_files(after)
+        after = replace(after, revision=before.revision + (old != new))
         self.require_turn()
         self.folder.write(f"{self.work}/journal.json", json.dumps(sorted(old ^ new)).encode())
         self.folder.move([(f"{self.staging}/{name.rpartition('/')[2]}", name) for name in new - old])
-        records = {"tracked": Tracker(after.tracked).dump(), "entries": dump_records(after.entries)}
+        records = {"tracked": after.track().dump(), "entries": dump_records(after.entries)}
         content = json.dumps({**vars(after), **records, "format": FORMAT}, separators=(",", ":"))
         self.require_turn()
         self.folder.write(f"{self.work}/manifest.json", content.encode())
+
+    def forget(self, name: str) -> bool:
+        """Take an input file's rows out, and return whether it had any."""
+        self.tidy()
+        if name not in (before := self.read_manifest()).entries:
+            return False
+        (tracker := before.track()).forget(name)
+        entries = {other: entry for other, entry in before.entries.items() if other != name}
+        self.commit(before, replace(before, tracked=tracker.records, entries=entries))
+        self.tidy()
+        return True
 
     def is_tidy(self) -> bool:
         return self.folder.read(f"{self.work}/journal.json") is None

@@ -8,16 +8,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from daylake import BadFileError
-from daylake.ingest import NO_VALUE, name_arrow_type, read_folders
+from daylake.errors import BadFileError
+from daylake.ingest.formats.typed import NO_VALUE
+from daylake.ingest.formats.values import name_arrow_type
 
-ARTICLE_KEYS = ("year", "month", "day", "hour")
 MAX_FOLDER_BYTES = 250
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """Names are in lower case, since the Glue catalog and Athena ignore case."""
+    """The types and partition keys, in lower case, since the Glue catalog and Athena ignore case."""
 
     types: Mapping[str, str]
     keys: Sequence[str]
@@ -60,8 +60,3 @@ def name_folder(keys: Sequence[str], values: Sequence[Any]) -> str:
         if len(parts[-1].encode()) > MAX_FOLDER_BYTES:
             raise BadFileError(f"a value of the partition key {key} is longer than {MAX_FOLDER_BYTES} bytes")
     return "".join(parts)
-
-
-def read_folder(folder: str) -> dict[str, str]:
-    """As Hive spells the values."""
-    return {key: value or NO_VALUE for key, value in read_folders(f"{folder}/").items()}

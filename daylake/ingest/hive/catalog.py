@@ -4,16 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from daylake import DaylakeError
-from glue_flow.output import Manifest, Output
-
-
-def is_nested(kind: str) -> bool:
-    return kind.endswith(">")
+from daylake.errors import DaylakeError
+from daylake.ingest.hive.output import Manifest, Output
+from daylake.tables.types import is_nested
 
 
 @dataclass(frozen=True)
 class Crawled:
+    """What the footer of one file says."""
+
     rows: int
     schema: int
     """Its index among the catalog's."""
@@ -21,6 +20,8 @@ class Crawled:
 
 @dataclass(frozen=True)
 class Catalog:
+    """What a crawl has found in a folder of Hive-partitioned Parquet: its files, columns and keys."""
+
     KIND: ClassVar[str] = "glue_catalog"
     location: str = ""
     revision: int | None = None
@@ -62,12 +63,31 @@ class Catalog:
     def rows(self) -> int:
         return sum(file.rows for file in self.files.values())
 
+    def read_keys(self, folder: str) -> dict[str, str]:
+        """Return the keys in the name of a partition's folder, with their values as Hive spells them."""
+        from daylake.ingest.formats.typed import NO_VALUE, read_folders
+
+        return {key: value or NO_VALUE for key, value in read_folders(f"{folder}/").items()}
+
+    def list_folders(self) -> dict[tuple[str, ...], str]:
+        """Return each folder by its values. Earlier releases wrote times with an offset, which Hive lacks."""
+        written = {tuple(self.read_keys(one).values()): one for one in self.partitions if self.keys}
+        found = {}
+        for values, folder in written.items():
+            plain = tuple(
+                value.removesuffix("+00:00") if kind == "timestamp" else value
+                for value, kind in zip(values, self.keys.values(), strict=False)
+            )
+            # A partition has one location, so two folders for one time must keep two spellings.
+            found[values if plain in written else plain] = folder
+        return found
+
 
 def crawl(output: Output, manifest: Manifest, before: Catalog, names: Iterable[str] | None = None) -> Catalog:
     """Read the footers of the files that are new since `before`: all in the output, or `names`."""
     import pyarrow.parquet
 
-    from glue_flow.columns import read_folder, type_name
+    from daylake.ingest.hive.columns import type_name
 
     schemas, files = list(before.schemas), {}
     # The converter writes no nested or binary column, so only another job's files are read again.
@@ -86,18 +106,13 @@ def crawl(output: Output, manifest: Manifest, before: Catalog, names: Iterable[s
                 if schema not in schemas:
                     schemas.append(schema)
                 files[name] = Crawled(footer.metadata.num_rows, schemas.index(schema))
-    keys = read_folder(next(iter(files), "").rpartition("/")[0])
-    return Catalog(
-        output.url,
-        manifest.revision,
-        {key: manifest.types.get(key, "string") for key in keys},
-        schemas,
-        files,
-        names_all_types=True,
-    )
+    named = before.read_keys(next(iter(files), "").rpartition("/")[0])
+    keys = {key: manifest.types.get(key, "string") for key in named}
+    return Catalog(output.url, manifest.revision, keys, schemas, files, names_all_types=True)
 
 
 def describe_changes(before: Catalog, after: Catalog) -> dict[str, str | int]:
+    """Return how the columns and partitions have changed, for the UI."""
     old, new, old_columns, new_columns = before.partitions, after.partitions, before.columns, after.columns
     changed = [f"{name} {kind}" for name, kind in new_columns.items() if old_columns.get(name) != kind]
     return {

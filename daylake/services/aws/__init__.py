@@ -1,0 +1,1 @@
+"""AWS: Glue jobs, crawlers and catalog, AppFlow, and Redshift's Data API."""
