@@ -89,7 +89,7 @@ class GlueFlow(Flow):
 
         with self.logs.hold_output():
             return {
-                "partitions loaded": RedshiftLoad(self.logs.read_catalog(), self.options, self._aws).run()
+                "partitions loaded": RedshiftLoad(self.logs, self.options, self._aws).run()
             }
 
     def _list_changed(self) -> list[str]:

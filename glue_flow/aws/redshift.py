@@ -6,12 +6,12 @@ are read through an external schema on the Glue catalog.
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from daylake import DaylakeError
-from daylake.ingest import Catalog
+from daylake.ingest import HiveTable
 from daylake.services import Aws
 from daylake.tables import identifier
 from glue_flow.settings import GlueSettings
@@ -46,11 +46,12 @@ class Loaded:
 class RedshiftLoad:
     """Brings the table in Redshift in line with what a crawl has found."""
 
-    def __init__(self, catalog: Catalog, options: GlueSettings, aws: Aws) -> None:
-        self.catalog, self.options, self.aws, self.target = catalog, options, aws, options.redshift
+    def __init__(self, table: HiveTable, options: GlueSettings, aws: Aws) -> None:
+        self.catalog, self.options, self.aws = table.read_catalog(), options, aws
+        self.target = options.redshift
         self.table = ".".join(map(identifier, self.target.table.lower().split(".")))
         self.external_schema = f"glue_{options.database}".lower()
-        self.columns = _list_columns(catalog)
+        self.columns = _convert_types(self.catalog.columns | dict(self.catalog.keys), self.catalog.location)
 
     def run(self) -> int:
         """Replace the partitions whose files have changed since the last load, and return their number."""
@@ -183,11 +184,10 @@ def _is_retyped(wanted: str, loaded: str | None, held_scale: int | None) -> bool
     return decimal is not None and held_scale is not None and held_scale < int(decimal[1])
 
 
-def _list_columns(catalog: Catalog) -> dict[str, str]:
-    columns = catalog.columns | dict(catalog.keys)
+def _convert_types(columns: Mapping[str, str], location: str) -> dict[str, str]:
     if nested := [name for name, kind in columns.items() if kind.endswith(">")]:
         raise DaylakeError(
-            f"The column {nested[0]} of {catalog.location} is {columns[nested[0]]}, which cannot be "
+            f"The column {nested[0]} of {location} is {columns[nested[0]]}, which cannot be "
             "loaded into Redshift. Flatten it in the job."
         )
     return {name.lower(): _TYPES.get(kind, kind) for name, kind in columns.items()}
