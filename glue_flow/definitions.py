@@ -88,9 +88,7 @@ class GlueFlow(Flow):
         from glue_flow.aws.redshift import RedshiftLoad
 
         with self.logs.hold_output():
-            return {
-                "partitions loaded": RedshiftLoad(self.logs, self.options, self._aws).run()
-            }
+            return {"partitions loaded": RedshiftLoad(self.logs, self.options, self._aws).run()}
 
     def _list_changed(self) -> list[str]:
         return self.request.list_changed(self.logs.read_manifest(), self.setup.settings.home)

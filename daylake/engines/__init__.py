@@ -7,7 +7,7 @@ from daylake.lazy import export_lazily
 if TYPE_CHECKING:
     from daylake.engines.duckdb import DuckDBEngine, connect, open_duckdb
     from daylake.engines.frames import to_frame
-    from daylake.engines.pool import WORKERS, Pool, Spread
+    from daylake.engines.pool import Pool
     from daylake.engines.tasks import Task
 else:
     __getattr__ = export_lazily(__name__)

@@ -10,21 +10,17 @@ if TYPE_CHECKING:
     from daylake.ingest.driver import Driver
     from daylake.ingest.erasure_list import ErasureList
     from daylake.ingest.formats.contract import Batch, Input
-    from daylake.ingest.formats.headers import Synonyms, name_headings, to_snake_case
+    from daylake.ingest.formats.headers import Synonyms
     from daylake.ingest.formats.layout import Spelling
     from daylake.ingest.formats.sheets import Sheet
-    from daylake.ingest.formats.tidying import is_blank
-    from daylake.ingest.formats.typed import NO_VALUE, read_folders, read_typed
-    from daylake.ingest.formats.values import name_arrow_type
-    from daylake.ingest.hive.catalog import Catalog
     from daylake.ingest.hive.converter import Conversion
     from daylake.ingest.hive.table import HiveTable
     from daylake.ingest.listing import SourceFile
     from daylake.ingest.logs.source import LogSource
-    from daylake.ingest.parts import Parsed, Part
+    from daylake.ingest.parts import Parsed
     from daylake.ingest.rejects import Reject
     from daylake.ingest.sources import Landing, Person, Reader, Rejects, Request, Unwanted, name_some
     from daylake.ingest.texts import Texts
-    from daylake.ingest.tracker import Change, Tracked, Tracker
+    from daylake.ingest.tracker import Change, Tracker
 else:
     __getattr__ = export_lazily(__name__)

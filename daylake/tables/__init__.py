@@ -6,7 +6,7 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.tables.audits import read_findings
-    from daylake.tables.days import ALL_DAYS, DAY, NO_DAYS, Window, month_of, to_ranges
+    from daylake.tables.days import ALL_DAYS, DAY, NO_DAYS, Window
     from daylake.tables.declarations import Parameters, TableFiles, declare_rejected
     from daylake.tables.sql import identifier, literal, render, select_nothing, within
 else:

@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.transform.calendars import lay_out
     from daylake.transform.checks import judge_findings
     from daylake.transform.due import assess
     from daylake.transform.engines import find_cluster
     from daylake.transform.exports import run_export
     from daylake.transform.graph import Graph, LakeState, read_clock
-    from daylake.transform.reading import find_latest
 else:
     __getattr__ = export_lazily(__name__)
