@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from daylake.cli import output, terminal
-from daylake.cli.options import Config, Sample, open_project
+from daylake.cli.options import Config, Env, Sample, open_project
 from daylake.tables.days import parse_window
 from daylake.tables.declarations import schema_of
 
@@ -33,6 +33,10 @@ def run(
     accept_deletions: Annotated[
         bool, typer.Option("--accept-deletions", help="Let through a loss of rows that was refused.")
     ] = False,
+    take_exports: Annotated[
+        bool, typer.Option("--take-exports", help="Take over the targets that another lake has written.")
+    ] = False,
+    env: Env = None,
     sample: Sample = False,
     config: Config = None,
 ) -> None:
@@ -41,8 +45,9 @@ def run(
     from daylake.project.plans import Selection, plan
 
     window = parse_window(first, last) if first or last else None
-    project = open_project(context, config, sample, writes=not dry_run)
-    planned = plan(project, Selection(tuple(map(str.lower, names or ())), window, force, accept_deletions))
+    project = open_project(context, config, sample, not dry_run, env, creates=True)
+    asked = tuple(map(str.lower, names or ()))
+    planned = plan(project, Selection(asked, window, force, accept_deletions, take_exports))
     if dry_run:
         _explain(project, planned, f"{first or 'the first day'} to {last or 'the last day'}: asked for")
     elif print_outcome(project, planned, carry_out(project, planned), "." in "".join(names or ())):
@@ -53,6 +58,7 @@ def run(
 
 def _explain(project: "Project", planned: "Plan", asked: str) -> None:
     from daylake.project.status import explain, foresee
+    from daylake.storage.ledger import load_declaration
 
     goals = {name: goal for name, goal in {**planned.steps, **planned.tables}.items() if goal.days != "stale"}
     pipelines = project.select({schema_of(name) for name in goals})
@@ -65,9 +71,17 @@ def _explain(project: "Project", planned: "Plan", asked: str) -> None:
         lines += [line for line in explain(project, pipeline, state, foreseen) if not line.startswith(others)]
         title = terminal.title(project, pipeline.name)
         print(title, *map(output.printable, lines or ["Nothing to do."]), sep="\n  ")
+    # SQL can be bound only once the columns of its sources are known.
+    unread = [name for name in foreseen if state.ledger(name).declared]
+    columns = {name: load_declaration(name, state.ledger(name).declared or {}) for name in unread}
+    broken = [one for name, one in project.foresee_broken(columns).items() if name in goals or one.audit]
+    for one in broken:
+        terminal.print_error(str(one))
+    if broken:
+        raise typer.Exit(1)
 
 
-def dev(context: typer.Context, sample: Sample = False, config: Config = None) -> None:
+def dev(context: typer.Context, env: Env = None, sample: Sample = False, config: Config = None) -> None:
     """Open the Dagster UI with the home's lasting instance. Further flags go to `dagster dev`."""
     from daylake.cli import pages
     from daylake.orchestration.compat import OWN_DAEMON
@@ -77,9 +91,10 @@ def dev(context: typer.Context, sample: Sample = False, config: Config = None) -
     from daylake.orchestration.sync import catch_up
     from daylake.project.applying import apply
     from daylake.project.plans import Plan
+    from daylake.settings import PREFIX
     from daylake.settings.loading import CONFIG_VARIABLE
 
-    project = open_project(context, config, sample)
+    project = open_project(context, config, sample, env=env, creates=True)
     # The partitions follow from the sources' rows.
     sources = () if project.is_sample else tuple(project.graph.sources)
     for event in terminal.with_progress(lambda: list(apply(project, Plan(sources)))):
@@ -89,6 +104,7 @@ def dev(context: typer.Context, sample: Sample = False, config: Config = None) -
         catch_up(instance, Location(project))
         os.environ.update({"DAGSTER_HOME": str(find_dagster_home(project)), OWN_DAEMON: "1"})
     os.environ.update({SAMPLE_VARIABLE: "1"} if sample else {})
+    os.environ.update({f"{PREFIX}ENV": env} if env else {})
     os.environ.update({CONFIG_VARIABLE: str(project.config)} if project.config else {})
     for served in filter(None, (pipeline.pages for pipeline in project.pipelines.values())):
         pages.start(*served)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from daylake.cli import output, terminal
-from daylake.cli.options import Config, Sample, open_project
+from daylake.cli.options import Config, Sample, open_production
 from daylake.errors import DaylakeError
 
 EXAMPLE_MODEL = Path("models", "mine", "moving_average.sql.example")
@@ -46,7 +46,7 @@ def forget(
 
     if bool(file) == bool(ticker):
         raise DaylakeError("Give either --file or --ticker.")
-    project = open_project(context, config, sample, writes=True)
+    project = open_production(context, config, sample)
     (pipeline,) = project.select([name])
     forget_rows(project, pipeline, Unwanted(file, ticker))
     project.follow_columns(source.table.name for source in pipeline.sources)
@@ -71,7 +71,7 @@ def erase(
     user_id = sys.stdin.readline() if user_id == "-" else user_id
     if not user_id.strip():
         raise DaylakeError("The user id is empty.")
-    project = open_project(context, config, sample, writes=True)
+    project = open_production(context, config, sample)
     masking = [source for source in project.graph.sources.values() if source.find_person]
     if any(source.erase for source in project.graph.sources.values()):
         work = partial(erasure.erase_from_sources, project, user_id, clean_own_history)
@@ -87,7 +87,7 @@ def upkeep(context: typer.Context, sample: Sample = False, config: Config = None
     """Compact files and remove old versions and runs now, as the nightly job does."""
     from daylake.project.upkeep import keep_up
 
-    print(*keep_up(project := open_project(context, config, sample, writes=True)), sep="\n")
+    print(*keep_up(project := open_production(context, config, sample)), sep="\n")
     if (project.store.root / "dagster").exists():
         from daylake.orchestration.instance import open_instance, prune_own_runs
 
@@ -105,7 +105,7 @@ def rollback(
     """Put a landed table back to an earlier version."""
     from daylake.project.history import Version, list_versions, roll_back
 
-    project = open_project(context, config, sample, writes=version is not None)
+    project = open_production(context, config, sample, writes=version is not None)
     if version is None:
         output.print_table(Version._fields, list_versions(project, table))
     else:
@@ -120,7 +120,7 @@ def deploy(
     config: Config = None,
 ) -> None:
     """Create or update a pipeline's jobs in the cloud."""
-    (pipeline,) = open_project(context, config, False).select([name])
+    (pipeline,) = open_production(context, config, False, writes=False).select([name])
     if not pipeline.flow or not (done := pipeline.flow.deploy()):
         raise DaylakeError(f"{name} has nothing to deploy.")
     print(*done, sep="\n")

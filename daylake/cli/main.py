@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from daylake.cli import adding, building, keeping, reading, terminal
+from daylake.cli import adding, building, changing, keeping, reading, terminal
 from daylake.cli.options import Config
 from daylake.cli.signals import exit_on_signal
 from daylake.errors import DaylakeError
@@ -28,6 +28,9 @@ def _take_config(context: typer.Context, config: Config = None) -> None:
 app.command()(building.run)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(building.dev)
 for command in (
+    changing.check,
+    changing.test,
+    changing.diff,
     reading.query,
     reading.status,
     reading.history,

@@ -54,11 +54,11 @@ def print_csv(names: Sequence[str], records: Records) -> None:
 def print_json(names: Sequence[str], records: Records) -> None:
     if len(set(names)) < len(names):
         raise DaylakeError("Two columns have the same name, which JSON cannot hold. Rename one with AS.")
-    keys = [_to_json(name) + ": " for name in names]
+    keys = [to_json(name) + ": " for name in names]
     separator = ""
     sys.stdout.write("[")
     for record in records:
-        pairs = ", ".join(key + _to_json(value) for key, value in zip(keys, record, strict=True))
+        pairs = ", ".join(key + to_json(value) for key, value in zip(keys, record, strict=True))
         sys.stdout.write(f"{separator}{{{pairs}}}")
         separator = ",\n "
     sys.stdout.write("]\n")
@@ -67,7 +67,12 @@ def print_json(names: Sequence[str], records: Records) -> None:
 _encode = json.JSONEncoder(ensure_ascii=False, default=to_text).encode
 
 
-def _to_json(value: object) -> str:
+def to_json(value: object) -> str:
+    """Return JSON in which decimals are exact numbers, and floats that JSON lacks are null."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_encode(to_text(key))}: {to_json(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(to_json, value))}]"
     if isinstance(value, Decimal):
         return f"{value:f}"
     return "null" if isinstance(value, float) and not math.isfinite(value) else _encode(value)

@@ -1,7 +1,6 @@
 """A run on the command line: applying its plan, and printing how it ended."""
 
 import logging
-import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any
 
 from daylake.cli import output, terminal
 from daylake.errors import DaylakeError
-from daylake.orchestration.instance import find_dagster_home, protect_own_history
+from daylake.orchestration.instance import find_dagster_home, find_users_instance, protect_own_history
 from daylake.project.applying import apply
 from daylake.project.events import Built, Checked, Event
 from daylake.project.loading import Project
@@ -58,7 +57,7 @@ def carry_out(project: Project, planned: Plan) -> Outcome:
                 done.add(event.name)
                 log.info("%d of %d tables", len(done), total, extra={"is_count": True})
 
-    if is_reported := bool(os.environ.get("DAGSTER_HOME")) and not project.is_sample:
+    if is_reported := bool(find_users_instance(project)):
         find_dagster_home(project)
     protect_own_history(project)
     PIPES.set(_run_with_pipes)

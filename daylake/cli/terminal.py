@@ -18,7 +18,8 @@ T = TypeVar("T")
 
 
 def title(project: "Project", name: str) -> str:
-    return f"{name} (sample data)" if project.is_sample else name
+    place = f" in {project.settings.env}" if project.store.base else ""
+    return f"{name}{place} (sample data)" if project.is_sample else f"{name}{place}"
 
 
 def print_status(status: "Status", notes: Sequence[str]) -> None:

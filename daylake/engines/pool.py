@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -64,12 +64,11 @@ class Pool:
         # Unlike the standard library's workers, these do not run the user's main script again.
         import loky
 
-        store = Store(self.here.store.root, self.here.store.url)
         processes = loky.ProcessPoolExecutor(
             self.workers, initializer=end_with_parent, initargs=[os.getpid()]
         )
         try:
-            return list(processes.map(partial(work, replace(self.here, store=store)), pieces))
+            return list(processes.map(partial(work, self.here), pieces))
         except loky.BrokenProcessPool:
             raise TransientError("A worker process died, perhaps for lack of memory.") from None
         finally:

@@ -24,9 +24,14 @@ def _open(folder: Path) -> "DagsterInstance":
     return dg.DagsterInstance.from_config(str(folder))
 
 
+def find_users_instance(project: Project) -> str | None:
+    """Return `DAGSTER_HOME`. A sample and an environment keep out of it."""
+    return None if project.is_sample or project.store.base else os.environ.get("DAGSTER_HOME")
+
+
 def find_dagster_home(project: Project) -> Path:
-    """The user's own `DAGSTER_HOME`, untouched, or else the instance in the home. A sample has its own."""
-    if (own := os.environ.get("DAGSTER_HOME")) and not project.is_sample:
+    """The user's own `DAGSTER_HOME`, untouched, or else the instance in the home."""
+    if own := find_users_instance(project):
         folder = Path(own).expanduser()
         if not folder.is_absolute() or not folder.is_dir():
             raise DaylakeError(f"DAGSTER_HOME is {own}, but Dagster needs the absolute path of a folder.")

@@ -5,6 +5,7 @@ from datetime import date
 from itertools import groupby
 
 from daylake.errors import DaylakeError, TransientError, to_failure
+from daylake.project.environments import enter
 from daylake.project.events import Built, Checked, Copied, Event, Landed, Stepped
 from daylake.project.landing import finish_scrubs, ingest_sources
 from daylake.project.loading import Project
@@ -24,6 +25,11 @@ def apply(project: Project, plan: Plan) -> Iterator[Event]:
 
     What fails becomes an event's errors, and stops only the work that needs it.
     """
+    with enter(project):
+        yield from _apply(project, plan)
+
+
+def _apply(project: Project, plan: Plan) -> Iterator[Event]:
     project.prepare()
     tables, built, broken = dict(plan.tables), set[str](), set(project.broken)
     for landed in _land(project, plan):
@@ -111,9 +117,8 @@ def _export(project: Project, plan: Plan) -> Iterator[Copied]:
             again = _list_days(project, table.name, plan.window) if is_forced else []
             try:
                 is_due = again or is_behind(project.store, export, table, ask=True)
-                yield Copied(
-                    export.name, days=run_export(project.store, export, table, again) if is_due else ()
-                )
+                days = run_export(project.store, export, table, again, plan.takes_exports) if is_due else ()
+                yield Copied(export.name, days=days)
             except Exception as error:
                 yield Copied(export.name, [to_failure(error, export.name)])
 

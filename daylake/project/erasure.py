@@ -14,6 +14,7 @@ from daylake.project.plans import plan_corrections
 from daylake.project.reading import list_table_names
 from daylake.project.upkeep import list_stored
 from daylake.storage import maintenance, scrubbing
+from daylake.storage.environments import remove_environments
 from daylake.storage.ledger import load_declaration
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.states import list_states
@@ -42,6 +43,7 @@ def erase(project: Project, source: Source, user_id: str, clean_history: CleanHi
     reached = _find_reached(project, source.table.schema, pasts)
     before = _count_rows(project, reached, person)
     person.erase()
+    removed = remove_environments(store)
 
     dated = {table.name for table in reached if any(map(_has_personal_day, pasts[table.name]))}
     remains = [*person.remains, *clean_history(project, dated)]
@@ -83,6 +85,7 @@ def erase(project: Project, source: Source, user_id: str, clean_history: CleanHi
         *(f"  {table.name}, which is now deleted, as {_explain_deletion(table)}" for table in deleted),
         *(f"  the copy {name}" for name in dict.fromkeys(copies)),
         *(f"  the former copy {name}, which is now empty" for name in emptied),
+        *(f"  the environment {name}, which is now removed" for name in removed),
         f"  {files:,} files of older versions",
         "The id is on the erasure list, so no later run brings it back.",
         "What remains:",
@@ -97,6 +100,7 @@ def erase_from_sources(project: Project, user_id: str, clean_history: CleanHisto
     counts = {name: one.erase(user_id.strip()) for name, one in sources.items() if one.erase}
     scrubbed = [name for name in counts if store.read_state(Scrub, name)]
     scrubbing.remove_abandoned(store)
+    removed = remove_environments(store)
     remains = clean_history(project, ()) if scrubbed else []
     events = apply(project, plan_corrections(project, scrubbed))
     problems = [str(error) for event in events for error in event.errors]
@@ -111,6 +115,7 @@ def erase_from_sources(project: Project, user_id: str, clean_history: CleanHisto
     return [
         *(["Removed from these tables, and from all that reads them:", *found] if found else []),
         *([] if found else ["No past version of your own sources had this value in a personal column."]),
+        *(f"The environment {name} is removed too." for name in removed),
         "What remains:",
         "  rows that a source gives now or later: delete them there, run daylake, and erase again",
         *(f"  {line}" for line in [*remains, *(_IN_A_BUCKET if store.is_remote else [])]),

@@ -50,6 +50,8 @@ class Built(Event):
     """Those of them that are new or have other rows than before."""
     is_waiting: bool = False
     """Whether some days could not be built, because a day that they read never was."""
+    is_adopted: bool = False
+    """Whether its files came from a diff or an environment, so that nothing was computed."""
 
 
 @dataclass(frozen=True)

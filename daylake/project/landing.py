@@ -9,6 +9,7 @@ from daylake.ingest.sources import Request, Source, Unwanted, name_some
 from daylake.ingest.state import Ingested, Scrub
 from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
+from daylake.storage.environments import remove_environments
 from daylake.transform.due import assess
 
 
@@ -21,10 +22,12 @@ def ingest_sources(
     forced: Collection[str] = (),
 ) -> dict[str, Ingested]:
     """Return how each reading ended."""
-    requests = {
-        one: Request(one.table.name in deleting, is_quick, reconciles, one.table.name in forced)
-        for one in sources
-    }
+    requests, production = {}, project.store.base
+    for source in sources:
+        name = source.table.name
+        # A function may give a row only once, and then production must be the one to get it.
+        is_trial = bool(production and production.has_table(name))
+        requests[source] = Request(name in deleting, is_quick, reconciles, name in forced, is_trial)
     found = ingest_all(project.store, requests, project.settings.memory_mb)
     project.follow_columns(found)
     finish_scrubs(project)
@@ -53,10 +56,15 @@ def _find_file(project: Project, pipeline: Pipeline, given: str) -> str:
 
 
 def finish_scrubs(project: Project) -> None:
-    """Remove the old versions of all that follows from a scrubbed source, until nothing of it is stale."""
-    for name in [name for name in project.graph.sources if project.store.read_state(Scrub, name)]:
+    """Remove the old versions of all that follows from a scrubbed source, until nothing of it is stale.
+
+    Environments go whole, since they share those versions' files.
+    """
+    sources = () if project.store.base else project.graph.sources
+    for name in [name for name in sources if project.store.read_state(Scrub, name)]:
         from daylake.storage import maintenance, scrubbing
 
+        remove_environments(project.store)
         source = project.graph.sources[name]
         tables = project.graph.find_downstream([name, source.rejected.name])
         state = project.graph.read()

@@ -1,5 +1,6 @@
 """Loading a project: its settings, the pipelines that have a source, and the user's models."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -8,12 +9,14 @@ from pathlib import Path
 
 from daylake.errors import DaylakeError
 from daylake.project.databases import list_configured, require_own_targets
-from daylake.project.models.files import Broken, find_models, list_model_files
+from daylake.project.models.files import Broken, ModelFiles, find_models, list_model_files
 from daylake.project.models.resolving import Models
 from daylake.project.models.sources import name_landed
 from daylake.project.pipelines import Pipeline, Plugin, Setup, list_tables
-from daylake.settings import Settings
+from daylake.settings import ENV_NAME, Settings
 from daylake.settings.loading import find_config, load_settings, settings_model
+from daylake.settings.services import AlertSettings
+from daylake.storage.environments import open_environment
 from daylake.storage.home import create_home
 from daylake.storage.migrations import upgrade_home
 from daylake.storage.store import Store
@@ -33,7 +36,9 @@ def find_settings_model() -> type[Settings]:
     return settings_model({plugin.name: plugin.section for plugin in find_plugins()})
 
 
-def load_project(config: str | Path | None = None, sample: bool | None = None) -> "Project":
+def load_project(
+    config: str | Path | None = None, sample: bool | None = None, env: str | None = None
+) -> "Project":
     """Unless `sample` says, it is the sample exactly when there is neither a source nor a model."""
     file = find_config(config)
     settings = load_settings(find_settings_model(), file)
@@ -43,8 +48,28 @@ def load_project(config: str | Path | None = None, sample: bool | None = None) -
         sample = not sourced and not list_model_files(settings.models)
     if sample:
         settings = settings.model_copy(update={plugin.name: plugin.section() for plugin in sourced})
-    setup = Setup(settings, open_store(settings, sample), sample, lambda: project.graph)
-    declared = [_add_calendar(one.declare(setup)) for one in (find_plugins() if sample else sourced)]
+    if env and not re.fullmatch(ENV_NAME, env):
+        raise DaylakeError(f"{env!r} cannot name an environment. Use small letters, digits, - and _.")
+    return _declare(settings, file, sample, env or settings.env)
+
+
+def _declare(settings: Settings, file: Path | None, sample: bool, env: str | None) -> "Project":
+    """An environment runs on this host, and has no exports, alerts, flows or fan-outs."""
+    production = setup = Setup(settings, open_store(settings, sample), sample, lambda: project.graph)
+    if env:
+        quiet = {"env": env, "engine": "duckdb", "exports": {}, "alerts": AlertSettings()}
+        setup = replace(
+            setup, settings=settings.model_copy(update=quiet), store=open_environment(setup.store, env)
+        )
+    declared = []
+    for plugin in (one for one in find_plugins() if sample or one.has_source(settings)):
+        pipeline = plugin.declare(setup)
+        if env:
+            # Only production has the files that a flow has written.
+            pipeline = replace(
+                plugin.declare(production) if pipeline.flow else pipeline, exports=(), pages=None
+            )
+        declared.append(_add_calendar(pipeline))
     project: Project = Project(setup, file, declared)
     return project
 
@@ -103,13 +128,27 @@ class Project:
             {pipeline.name: pipeline for pipeline in shipped},
         )
         self.settings, self.store, self.is_sample = setup.settings, setup.store, setup.is_sample
+        self.is_entered = False
+        """Whether a run holds its environment."""
+
+    def in_environment(self, name: str) -> "Project":
+        """Return the same project in another environment."""
+        return _declare(self.settings, self.config, self.is_sample, name)
+
+    def has_own_file(self, table: str) -> bool:
+        """Return whether the user has a SQL file of this table's name, without reading any."""
+        return any(self.settings.models.glob(f"{table.replace('.', '/**/')}.sql"))
 
     def follow_columns(self, names: Iterable[str]) -> None:
         """Resolve the models again if any of these tables is now stored with other columns than they saw."""
         state = self.graph.read()
-        if any(state.snapshot(name).is_reshaped for name in names):
+        if any(state.snapshot(name).is_reshaped for name in names if name in self.graph.tables):
             for cached in ("_joined", "reads"):
                 vars(self).pop(cached, None)
+
+    def foresee_broken(self, tables: Mapping[str, Table]) -> Mapping[str, Broken]:
+        """Return the models and audits that would be broken if these tables had these columns."""
+        return self._models.list_broken(tables) if tables else self.broken
 
     def prepare(self) -> None:
         """Call this before writing anything."""
@@ -131,13 +170,20 @@ class Project:
         return {name: table for name, table in self.graph.tables.items() if name in self.shipped_names}
 
     @cached_property
+    def files(self) -> ModelFiles:
+        """The models, sources and audits of the user and of the pipelines."""
+        return find_models(self.settings, self.shipped.values())
+
+    @cached_property
     def _models(self) -> Models:
-        return Models(self.setup, self.shipped, find_models(self.settings, self.shipped.values()))
+        return Models(self.setup, self.shipped, self.files)
 
     @cached_property
     def _joined(self) -> _Joined:
         pipelines, broken, views = self._models.join()
         pipelines = {name: self._add_computing(_spare_broken(one, broken)) for name, one in pipelines.items()}
+        if self.store.base:
+            pipelines = {name: replace(one, flow=None, fan_out=None) for name, one in pipelines.items()}
         tables = [table for pipeline in pipelines.values() for table in list_tables(pipeline)]
         graph = Graph.of(
             self.store,
@@ -217,7 +263,14 @@ class Project:
                 else str(options.host)
             )
             exports += [
-                Export(table.name, "catalog", options.catalog_schema, self._open_catalog, server)
+                Export(
+                    table.name,
+                    "catalog",
+                    options.catalog_schema,
+                    self._open_catalog,
+                    server,
+                    notes_owner=False,
+                )
                 for table in graph.list_built(pipeline.name)
             ]
         return replace(pipeline, exports=exports)

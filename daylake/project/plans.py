@@ -22,6 +22,7 @@ class Selection:
     force: bool = False
     """Whether the named tables are built whatever their state."""
     accepts_deletions: bool = False
+    takes_exports: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Plan:
     """Whether each database is read whole, whatever its cursor."""
     forced: tuple[str, ...] = ()
     """The landed tables whose cursors are set aside."""
+    takes_exports: bool = False
+    """Whether a target that another lake has written becomes this one's."""
 
 
 def plan(project: Project, selection: Selection) -> Plan:
@@ -69,7 +72,8 @@ def plan(project: Project, selection: Selection) -> Plan:
     sources = tuple(name for name in project.graph.sources if name in needed)
     own = tuple(named.union(*(reads[name] for name in tables)).intersection(sources))
     deleting, forced = own if selection.accepts_deletions else (), own if selection.force else ()
-    return _complete(project, goals, Plan(sources, window=selection.window, deleting=deleting, forced=forced))
+    started = Plan(sources, window=selection.window, deleting=deleting, forced=forced)
+    return _complete(project, goals, replace(started, takes_exports=selection.takes_exports))
 
 
 def plan_corrections(project: Project, changed: Collection[str], steps_of: Collection[str] = ()) -> Plan:

@@ -34,10 +34,6 @@ def list_table_names(project: Project) -> list[str]:
     return sorted({*project.graph.tables, *stored.difference(project.views, broken_views)})
 
 
-def _has_own_file(project: Project, name: str) -> bool:
-    return any(project.settings.models.glob(f"{name.replace('.', '/**/')}.sql"))
-
-
 def _is_known_stored(project: Project, name: str) -> bool:
     """Return whether this is a pipeline's own table or a built model, as far as that shows without SQL."""
     file = project.settings.models / f"{name.replace('.', '/')}.sql"
@@ -47,7 +43,7 @@ def _is_known_stored(project: Project, name: str) -> bool:
 
 def _open_view(project: Project, name: str, as_of: Moment) -> TableFiles | None:
     """Return the view of this name, if there is one, over its tables as they were at that time."""
-    is_shipped = name in project.shipped_names and not _has_own_file(project, name)
+    is_shipped = name in project.shipped_names and not project.has_own_file(name)
     if is_shipped or _is_known_stored(project, name) or not (view := project.views.get(name)):
         return None
     inputs = {one.table: go_back(open_table(project, one.table), as_of).files() for one in view.inputs}
@@ -59,7 +55,7 @@ def open_table(project: Project, name: str) -> Snapshot:
     name = name.lower()
     if table := project.declared_tables.get(name):
         return open_snapshot(project.store, table)
-    if name in project.shipped_names and not _has_own_file(project, name):
+    if name in project.shipped_names and not project.has_own_file(name):
         # Earlier formats noted less of a table than its readers need.
         stored = open_snapshot(project.store, Table(name, "", ()))
         if "is_derived" in (stored.ledger.declared or ()):

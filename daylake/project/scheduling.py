@@ -157,7 +157,8 @@ class _Pass:
             found = build_table(graph, self.engines, self.settled, graph.tables[name], goal, scope)
         except Exception as error:
             return Built(name, [fail_safely(error, graph, graph.tables[name])])
-        return Built(name, found.errors, found.days, found.changed, found.is_waiting and goal.days == "all")
+        is_waiting = found.is_waiting and goal.days == "all"
+        return Built(name, found.errors, found.days, found.changed, is_waiting, found.is_adopted)
 
     def _find_scopes(self, schema: str) -> dict[str, Scope]:
         if schema not in self.scopes:

@@ -15,7 +15,7 @@ from sqlalchemy.dialects import mysql
 from daylake.engines.duckdb import connect as read_rows
 from daylake.errors import DaylakeError
 from daylake.services.databases import connect, parse_url
-from daylake.tables.days import DAY, Window, to_ranges
+from daylake.tables.days import DAY, OWNER_DAY, Window, to_ranges
 from daylake.tables.declarations import Column, Table, TableFiles
 from daylake.tables.sql import list_flat
 
@@ -62,7 +62,9 @@ class SqlWarehouse:
     def read_contents(self) -> Mapping[date, str]:
         with connect(self.url, self.setting, f"read {self.name}") as connection:
             held = self._read_loaded(connection)
-        return held if held.pop(SHAPE_DAY, self.shape) == self.shape else dict.fromkeys(held, "other columns")
+        if held.pop(SHAPE_DAY, self.shape) != self.shape:
+            held |= dict.fromkeys(held.keys() - {OWNER_DAY}, "other columns")
+        return held
 
     def empty(self) -> bool:
         """Delete the rows that daylake loaded. Return False if it cannot tell them from anyone else's."""

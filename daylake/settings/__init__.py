@@ -25,6 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 PREFIX = "DAYLAKE_"
+ENV_NAME = r"^[a-z][a-z0-9_-]{0,59}$"
 
 
 def _check_storage(url: str) -> str:
@@ -54,6 +55,8 @@ class Settings(BaseSettings):
         None, examples=["s3://bucket/lake"]
     )
     """An s3://, abfss:// or gs:// prefix for the tables and all other state. Unset, they are in the home."""
+    env: str | None = Field(None, pattern=ENV_NAME, examples=["trial"])
+    """The environment to work in, as with --env. Unset, it is production."""
     engine: Literal["duckdb", "spark", "databricks"] = "duckdb"
     """What runs the transforms: "duckdb", "spark" or "databricks"."""
     memory_mb: int = Field(1000, ge=200)

@@ -1,6 +1,7 @@
 """Committing staged files and a ledger to a Delta table."""
 
 import json
+import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction
 
 from daylake.errors import ConflictError, DaylakeError
+from daylake.storage.folder_interface import STAGING
 from daylake.storage.folders import is_remote
 from daylake.storage.ledger import Ledger
 from daylake.storage.snapshots import APPLICATION, PeriodFiles, Snapshot, find_delta_options, open_snapshot
@@ -40,6 +42,12 @@ def commit(
 
     If its shape is not the stored one, all the old files go.
     """
+    if base.lender:
+        # An environment's first commit of a table also takes in the files that stay as production has them.
+        kept = base.periods.keys() - replaced if table.shape == base.stored.shape else ()
+        linked = link_periods(base, kept, base.store.root / STAGING / table.name)
+        added = {period: {**linked.get(period, {}), **added.get(period, {})} for period in {*linked, *added}}
+        base = Snapshot(base.store, table, None)
     folder, now = base.store.folder, time.time_ns()
     millis = now // 1_000_000
     # Delta cannot change its partition column, which earlier releases named otherwise.
@@ -75,6 +83,21 @@ def commit(
         if overwrites and STATS_COLUMNS in delta.metadata().configuration:
             _limit_statistics(open_snapshot(base.store, table))
         set_retention(base)
+
+
+def link_periods(snapshot: Snapshot, periods: Iterable[str], scratch: Path) -> PeriodFiles:
+    """Return new names in `scratch` for these periods' files, which a commit may then move."""
+    linked: dict[str, dict[str, int]] = {}
+    for period in periods:
+        files, holder = snapshot.periods[period], snapshot.holder
+        paths = holder.folder.fetch([f"{snapshot.prefix}/{path}" for path in files], holder.cache)
+        for path, rows in zip(paths, files.values(), strict=True):
+            try:
+                (link := scratch / uuid4().hex).hardlink_to(path)
+            except OSError:
+                shutil.copyfile(path, link)
+            linked.setdefault(period, {})[str(link)] = rows
+    return linked
 
 
 def set_retention(base: Snapshot) -> None:

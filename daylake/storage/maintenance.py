@@ -3,10 +3,9 @@
 import time
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 
 from daylake.errors import DaylakeError
-from daylake.storage.commits import commit, set_retention
+from daylake.storage.commits import commit, link_periods, set_retention
 from daylake.storage.folder_interface import STAGING
 from daylake.storage.home import is_unfinished
 from daylake.storage.snapshots import Snapshot, open_snapshot
@@ -44,7 +43,9 @@ def vacuum(store: Store, table: Table, keep_hours: int) -> int:
         # A ledger with a later name than the current one is not committed yet, or never will be.
         old = [name for name in ledgers if present[name] < cutoff and name <= (base.ledger_name or "")]
         # The last of the old ledgers belongs to the version that was current at the cutoff.
-        store.folder.delete([*found, *old[:-1], *_find_expired(log, max(store.keep_days, MIN_LOG_DAYS))])
+        # An environment knows its own tables by the start of their logs.
+        expired = [] if store.base else _find_expired(log, max(store.keep_days, MIN_LOG_DAYS))
+        store.folder.delete([*found, *old[:-1], *expired])
         return len(found)
 
 
@@ -107,7 +108,7 @@ def trim_cache(store: Store, keep_hours: int) -> None:
 def require_kept(snapshot: Snapshot, version: int) -> None:
     """Raise unless all of an old version's files are still there."""
     names = {f"{snapshot.prefix}/{path}" for files in snapshot.periods.values() for path in files}
-    if not {*names, snapshot.ledger_name} <= snapshot.store.folder.scan(snapshot.prefix).keys():
+    if not {*names, snapshot.ledger_name} <= snapshot.holder.folder.scan(snapshot.prefix).keys():
         raise DaylakeError(f"Version {version} of {snapshot.table.name} is no longer kept.")
 
 
@@ -116,11 +117,6 @@ def roll_back(store: Store, table: Table, version: int) -> None:
     with open_transaction(store, table) as transaction:
         old = open_snapshot(store, table, version)
         require_kept(old, version)
-        copies: dict[str, dict[str, int]] = {}
-        for period, files in old.periods.items():
-            for path, rows in files.items():
-                copy = Path(transaction.scratch, path.rpartition("/")[2])
-                copy.write_bytes(store.folder.read(f"{old.prefix}/{path}") or b"")
-                copies.setdefault(period, {})[str(copy)] = rows
+        copies = link_periods(old, old.periods, transaction.scratch)
         summary = {"days": "", "rows": old.ledger.rows, "cause": f"rolled back to version {version}"}
         commit(transaction.base, old.stored, transaction.base.periods, copies, old.ledger, summary)

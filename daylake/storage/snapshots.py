@@ -35,6 +35,13 @@ class Snapshot:
     table: Table
     """As it is declared now."""
     delta: "DeltaTable | None" = field(repr=False)
+    lender: Store | None = None
+    """Production, if the store is an environment that reads the table from there."""
+
+    @property
+    def holder(self) -> Store:
+        """The store that has its files."""
+        return self.lender or self.store
 
     @property
     def prefix(self) -> str:
@@ -42,7 +49,7 @@ class Snapshot:
 
     @property
     def url(self) -> str:
-        return f"{self.store.url}/{self.prefix}"
+        return f"{self.holder.url}/{self.prefix}"
 
     @cached_property
     def ledger_name(self) -> str | None:
@@ -51,7 +58,7 @@ class Snapshot:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return _read_ledger(self.store.folder, self.ledger_name) if self.ledger_name else Ledger()
+        return _read_ledger(self.holder.folder, self.ledger_name) if self.ledger_name else Ledger()
 
     @cached_property
     def stored(self) -> Table:
@@ -90,7 +97,7 @@ class Snapshot:
             spans = [(str(window.first), str(window.last)) for window in days]
             periods = [p for p in periods if any(low[: len(p)] <= p <= high[: len(p)] for low, high in spans)]
         paths = tuple(f"{url}/{path}" for period in periods for path in self.periods[period])
-        return TableFiles(table, paths, days, cache=self.store.cache)
+        return TableFiles(table, paths, days, cache=self.holder.cache)
 
 
 class _Located(Snapshot):
@@ -119,14 +126,14 @@ class _Located(Snapshot):
 def open_snapshot(store: Store, table: Table, version: int | None = None) -> Snapshot:
     if table.locate:
         return _Located(store, table, None)
-    if not store.has_table(table.name):
+    if not (holder := store.find_holder(table.name)).holds(table.name):
         return Snapshot(store, table, None)
     from deltalake import DeltaTable
     from deltalake.exceptions import DeltaError
 
-    url = f"{store.url}/{locate_table(table.name)}"
+    url, lender = f"{holder.url}/{locate_table(table.name)}", None if holder is store else holder
     try:
-        return Snapshot(store, table, DeltaTable(url, version, find_delta_options(store)))
+        return Snapshot(store, table, DeltaTable(url, version, find_delta_options(holder)), lender)
     except (DeltaError, OSError) as error:
         missing = f"{table.name} has no version {version}."
         raise DaylakeError(f"Could not open {url}: {error}" if version is None else missing) from None
@@ -134,7 +141,7 @@ def open_snapshot(store: Store, table: Table, version: int | None = None) -> Sna
 
 def read_stamp(store: Store, table: Table) -> str | None:
     """Return text that changes with each commit, without opening the table. Only one on disk has it."""
-    if table.locate or store.is_remote:
+    if table.locate or (store := store.find_holder(table.name)).is_remote:
         return None
     log = f"{store.url}/{locate_table(table.name)}/_delta_log"
     try:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from daylake.storage.folder_interface import Folder
 from daylake.storage.folders import is_remote, open_folder
+from daylake.storage.overlay import Overlay
 
 
 class State(Protocol):
@@ -28,10 +29,12 @@ class Store:
     """For the tables and all other state. It is `root`, unless they are in object storage."""
     keep_days: int = 7
     """How long a table's old versions are kept."""
+    base: "Store | None" = None
+    """For an environment: production, where it reads each table that it lacks. It never writes there."""
 
     @property
     def folder(self) -> Folder:
-        return open_folder(self.url)
+        return Overlay(self.url, self.base.folder) if self.base else open_folder(self.url)
 
     @property
     def cache(self) -> Path:
@@ -41,10 +44,27 @@ class Store:
     def is_remote(self) -> bool:
         return is_remote(self.url)
 
+    def read_cached(self, name: str) -> bytes:
+        """Return a file of the cache. An environment starts with production's."""
+        path = self.cache / name
+        return self.base.read_cached(name) if self.base and not path.exists() else path.read_bytes()
+
+    def holds(self, name: str) -> bool:
+        """Return whether the table is in this very store."""
+        # A kill after the commit that creates an environment's table must not hide production's rows.
+        return self.folder.has_files(f"{locate_table(name)}/_delta_log", "1.json" if self.base else ".json")
+
+    def find_holder(self, name: str) -> "Store":
+        """Return the store that the table is read from."""
+        return self.base if self.base and not self.holds(name) else self
+
     def has_table(self, name: str) -> bool:
-        return self.folder.has_files(f"{locate_table(name)}/_delta_log", ".json")
+        return self.find_holder(name).holds(name)
 
     def list_tables(self) -> list[str]:
+        return sorted({*self.list_own_tables(), *(self.base.list_tables() if self.base else ())})
+
+    def list_own_tables(self) -> list[str]:
         folder = self.folder
         return [
             f"{schema}.{name}"

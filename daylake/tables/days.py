@@ -42,6 +42,8 @@ ALL_DAYS = Window(date.min, date.max)
 NO_DAYS = Window(date.max, date.min)
 UNDATED = date(1970, 1, 1)
 """The rows of a table with no day column are all filed under this day."""
+OWNER_DAY = date(9999, 12, 30)
+"""Among the days that an export's target holds, this one names the lake that writes it."""
 
 
 def shift(day: date, days: int) -> date:

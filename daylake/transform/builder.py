@@ -10,11 +10,13 @@ from daylake.errors import AuditError, BadDaysError, ConflictError, DaylakeError
 from daylake.ingest.ingestion import CONFLICT_ATTEMPTS
 from daylake.ingest.state import write_span
 from daylake.settings import Settings
+from daylake.storage.environments import list_environments
 from daylake.storage.transaction import Transaction, open_transaction
 from daylake.tables.audits import list_audits, require_working_audits
 from daylake.tables.days import UNDATED, describe
 from daylake.tables.declarations import Table
 from daylake.transform import planner
+from daylake.transform.adopting import adopt
 from daylake.transform.engines import Engines
 from daylake.transform.graph import Failed, Graph, LakeState
 from daylake.transform.planner import Goal, Scope
@@ -38,6 +40,7 @@ class Outcome:
     errors: Sequence[DaylakeError] = ()
     failed: frozenset[date] = frozenset()
     is_waiting: bool = False
+    is_adopted: bool = False
 
 
 def build_table(
@@ -73,7 +76,9 @@ def build_table(
         str(error): error for one in outcomes for error in one.errors if not one.failed or one.failed - days
     }
     changed = frozenset[date]().union(*(one.changed for one in outcomes))
-    return Outcome(days, changed, list(errors.values()), is_waiting=outcomes[-1].is_waiting)
+    return Outcome(
+        days, changed, list(errors.values()), frozenset(), outcomes[-1].is_waiting, outcomes[0].is_adopted
+    )
 
 
 def build_day(graph: Graph, settings: Settings, name: str, day: date) -> None:
@@ -138,6 +143,8 @@ class _TableBuild:
             return Outcome()
         transaction.drop(surplus)
         require_working_audits(self.table)
+        if adopted := self._adopt(days):
+            return adopted
         try:
             self._stage(days)
         except duckdb.Error as error:
@@ -160,6 +167,20 @@ class _TableBuild:
         if state.graph.sets_calendar(table):
             write_span(state.graph.store, table, ledger)
         return Outcome(frozenset(transaction.days), frozenset(changed))
+
+    def _adopt(self, days: set[date]) -> Outcome | None:
+        """An environment computes on DuckDB, so its files stand only for what would be computed there."""
+        state, table, old = self.state, self.table, self.old.days
+        is_elsewhere = self.engines.settings.engine != "duckdb" or (table.sql and table.compute)
+        if self.scope.forced or is_elsewhere or not days or not list_environments(state.graph.store):
+            return None
+        cause = self._explain(planner.fingerprint(state, table, days))
+        if (ledger := adopt(state, self.transaction, days, cause)) is None:
+            return None
+        if state.graph.sets_calendar(table):
+            write_span(state.graph.store, table, ledger)
+        changed = {day for day in days if day not in old or old[day][:2] != ledger.days[day][:2]}
+        return Outcome(frozenset(days), frozenset(changed), is_adopted=True)
 
     def _keep_only_current_days(self) -> None:
         """A whole table's ledger has its calendar's days and those with rows, or else a mark of its build."""

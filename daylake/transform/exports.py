@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,16 @@ from datetime import date
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from daylake.errors import to_failure
+from daylake.errors import DaylakeError, to_failure
 from daylake.storage.ledger import EMPTY, Ledger
 from daylake.storage.locks import lock
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.states import list_states
 from daylake.storage.store import Store
-from daylake.tables.days import ALL_DAYS, describe, to_ranges
+from daylake.tables.days import ALL_DAYS, OWNER_DAY, describe, to_ranges
 from daylake.tables.declarations import Table, TableFiles
+
+_LAKE_FILE = "lake.id"
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,8 @@ class Export:
     """For a SQL database: its URL, and the setting that gives it."""
     runs: tuple[str, ...] = ()
     """The models that the destination computes, from this copy alone."""
+    notes_owner: bool = True
+    """Whether the destination keeps what it is told of each day, and so can remember its lake."""
 
     @property
     def name(self) -> str:
@@ -132,31 +137,55 @@ def is_behind(store: Store, export: Export, table: Table, ask: bool = False) -> 
     if last.error or last.version != describe_version(export, snapshot.ledger):
         return True
     try:
-        return ask and bool(_find_lacking(export.open(snapshot.stored), snapshot.ledger))
+        return ask and bool(_find_lacking(store, export, export.open(snapshot.stored), snapshot.ledger))
     except Exception:
         # Loading it meets the same fault, and records it.
         return True
 
 
-def _find_lacking(destination: Destination, ledger: Ledger) -> set[date]:
-    held = destination.read_contents()
-    return {
-        day for day in {*held, *ledger.days} if held.get(day, "0") != str(ledger.days.get(day, EMPTY).content)
-    }
+def _name_lake(store: Store) -> str:
+    """Return a name that no other lake has, not even a copy of this one."""
+    return hashlib.sha256((store.folder.read(_LAKE_FILE) or b"") + store.url.encode()).hexdigest()[:16]
 
 
-def run_export(store: Store, export: Export, table: Table, rebuilt: Collection[date] = ()) -> set[date]:
+def _find_lacking(
+    store: Store, export: Export, destination: Destination, ledger: Ledger, takes_over: bool = False
+) -> set[date]:
+    """Return the days to load. Raise if another lake writes the destination."""
+    held = dict(destination.read_contents())
+    owner = held.pop(OWNER_DAY, None)
+    days = {*held, *ledger.days}
+    lacking = {day for day in days if held.get(day, "0") != str(ledger.days.get(day, EMPTY).content)}
+    if not export.notes_owner or owner == _name_lake(store):
+        return lacking
+    # Earlier releases noted no owner, so there the lake's own record of a load decides.
+    has_loaded = read_exported(store, export).version.startswith(f"{export.server} {export.target} ")
+    if (owner or (held and not has_loaded)) and not takes_over:
+        raise DaylakeError(
+            f"{export.target} is written by another lake, so it was left as it is. To try a change, use "
+            "`--env`. To hand the target over to this lake, use `daylake run --take-exports`."
+        )
+    # The owner is noted together with a day's rows.
+    return lacking or set(ledger.filled[-1:])
+
+
+def run_export(
+    store: Store, export: Export, table: Table, rebuilt: Collection[date] = (), takes_over: bool = False
+) -> set[date]:
     """Load the days that the destination lacks, and those just rebuilt. Return them."""
     with lock(store.root, export.name):
         snapshot, last = open_snapshot(store, table), read_exported(store, export)
         ledger = snapshot.ledger
         try:
             destination = export.open(snapshot.stored)
-            days = _find_lacking(destination, ledger).union(day for day in rebuilt if day in ledger.days)
+            store.folder.create(_LAKE_FILE, secrets.token_hex().encode())
+            days = _find_lacking(store, export, destination, ledger, takes_over)
+            days.update(day for day in rebuilt if day in ledger.days)
             _note_copies(store, export, snapshot.stored, last)
             if days:
                 log.info("%s: loading %s into %s", table.name, describe(days), export.target)
                 contents = {day: str(ledger.days.get(day, EMPTY).content) for day in sorted(days)}
+                contents |= {OWNER_DAY: _name_lake(store)} if export.notes_owner else {}
                 destination.replace(snapshot.files(to_ranges(days)), contents)
         except Exception as caught:
             error = to_failure(caught, export.name, any(column.personal for column in table.columns))

@@ -19,7 +19,7 @@ class Settled:
     def __init__(self, store: Store) -> None:
         self.path, self.noted, self.known = store.cache / "settled.json", dict[str, str](), dict[str, str]()
         with suppress(FileNotFoundError, ValueError):
-            self.known = json.loads(self.path.read_bytes())
+            self.known = json.loads(store.read_cached(self.path.name))
 
     def __enter__(self) -> Self:
         return self

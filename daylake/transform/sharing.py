@@ -39,7 +39,8 @@ def find_shared_days(
         return set()
     if transaction.has_years or any(len(period) == 4 for period in snapshot.periods):
         return set()
-    is_remote = snapshot.store.is_remote
+    if (is_remote := snapshot.holder.is_remote) and snapshot.lender:
+        return set()
     if snapshot.largest_file_bytes > MAX_COPY_BYTES if is_remote else not _has_links(transaction.scratch):
         return set()
     days = set(batch or [UNDATED])

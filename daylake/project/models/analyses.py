@@ -47,7 +47,7 @@ class Analyses(ExitStack):
         self._engine: DuckDBEngine | None = None
         self._bound: dict[str, tuple[Column, ...]] = {}
         with suppress(OSError, ValueError, LookupError, TypeError):
-            stored = json.loads(self._path.read_bytes())
+            stored = json.loads(setup.store.read_cached(self._path.name))
             if stored["digest"] == _digest(fingerprint_release(), stored["entries"]):
                 self._known = stored["entries"]
 

@@ -51,6 +51,10 @@ class Models:
             pipelines[name] = replace(found, tables=tables, sources=[*own, *found.sources])
         return pipelines, resolver.broken, {name: one for name, one in resolver.tables.items() if one.is_view}
 
+    def list_broken(self, assumed: Mapping[str, Table]) -> dict[str, Broken]:
+        """Return all that would be broken if these tables had these columns."""
+        return self._resolve(None, lambda table: assumed.get(table.name)).broken
+
     def find_broken_by(self, new: Table) -> list[str]:
         """Say why each built model that works with the stored tables would break under these new columns."""
         store, below = self.setup.store, {new.name}
