@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from daylake import Check, Verdict
-from daylake.tables import read_findings, within
+from daylake.tables import TableFiles
 from daylake.transform import LakeState, assess, judge_findings
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
 
@@ -13,6 +13,7 @@ BOOKINGS, SESSIONS, DWH = "ikyu.bookings", "ikyu.sessions", "ikyu.dwh"
 
 
 def declare_checks(memory_mb: int) -> list[Check]:
+    """Return the checks, which run on published rows after each build."""
     return [
         Check(
             BOOKINGS,
@@ -31,10 +32,10 @@ def declare_checks(memory_mb: int) -> list[Check]:
     ]
 
 
-def _fetch(memory_mb: int, state: LakeState, sql: str, *tables: str) -> list[tuple[Any, ...]]:
-    from daylake.engines import connect
+def _fetch(memory_mb: int, sql: str, *inputs: TableFiles) -> list[Any]:
+    from daylake.engines import DuckDBEngine
 
-    with connect({name: state.files(name) for name in tables}, memory_mb) as connection:
+    with DuckDBEngine.connect({files.table.name: files for files in inputs}, memory_mb) as connection:
         return connection.execute(sql).fetchall()
 
 
@@ -43,17 +44,16 @@ def _check_users(memory_mb: int, state: LakeState) -> Verdict:
         select day, count(*) from ikyu.bookings anti join ikyu.landed_users using (user_key)
         where user_key is not null group by day
     """
-    found = read_findings(_fetch(memory_mb, state, sql, BOOKINGS, LANDED_USERS.name))
+    found = dict(_fetch(memory_mb, sql, state.files(BOOKINGS), state.files(LANDED_USERS.name)))
     return judge_findings(BOOKINGS, "known_users", found)
 
 
 def _check_totals(memory_mb: int, state: LakeState) -> Verdict:
     days, dwh = state.calendars["ikyu"].partitions, state.ledger(DWH)
-    sql = f"""
-        select count(*), coalesce(sum(total_price), 0) from ikyu.landed_bookings
-        where status = 'confirmed' and {within("day", [days])}
+    sql = """
+        select count(*), coalesce(sum(total_price), 0) from ikyu.landed_bookings where status = 'confirmed'
     """
-    ((bookings, revenue),) = _fetch(memory_mb, state, sql, LANDED_BOOKINGS.name)
+    ((bookings, revenue),) = _fetch(memory_mb, sql, state.files(LANDED_BOOKINGS.name, [days]))
     if not all(map(state.is_readable, (LANDED_EVENTS.name, SESSIONS))):
         return Verdict(True, "The tables are yet to be built with today's columns.")
     views = sum(

@@ -9,7 +9,6 @@ from daylake import Column, DaylakeError, Table
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_HOTELS, LANDED_USERS, MONEY
 from ikyu_etl.settings import Queries
 
-_SQL = Path(__file__).with_name("sql") / "extract"
 # Hotels and users with no time of creation are older than any first day.
 _CREATED = "coalesce(created_at_day, date '1900-01-01')"
 _BAD_CREATION = {"created_at is not a time": "created_at_text is not null and created_at is null"}
@@ -37,10 +36,10 @@ class Extract:
     """SQL for the words that tell which row was rejected."""
 
     def load_query(self, queries: Queries) -> str:
-        """Return the user's own query, or else the shipped one."""
+        """Return the user's own query, or else one for the table of this name."""
         given: str | None = getattr(queries, self.name)
         if not given or not given.lower().endswith(".sql"):
-            return given or (_SQL / f"{self.name}.sql").read_text("utf-8")
+            return given or f"select {', '.join(self.columns)} from {self.name}"
         path = Path(given).expanduser()
         if not path.is_file():
             raise DaylakeError(f"The setting ikyu.queries.{self.name} is {given}, but there is no such file.")

@@ -1,15 +1,14 @@
 """The pipeline's four sources, three extracts and the logs, and erasing a person from them."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from daylake import DaylakeError, Setup, Source, Table, sql_source
-from daylake.ingest import ErasureList, Person, Reader
+from daylake.ingest import ErasureList, LogSource, Person, Reader
 from daylake.storage import lock
 from daylake.transform import find_cluster
 from ikyu_etl import sample
@@ -22,7 +21,7 @@ ALL_TIME = {"everything": 1, "start": datetime(1900, 1, 1), "end": datetime(9000
 
 
 def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
-    """The logs come last, being the largest."""
+    """Return the sources. The logs come last, being the largest."""
     sources, url = [], options.database_url
     extracts, is_server = list_extracts(options.queries), bool(url and not url.startswith("sqlite"))
     for extract in extracts if url or setup.is_sample else ():
@@ -43,7 +42,12 @@ def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
         reader = partial(_open_logs, setup, options)
         sources.append(
             Source(
-                LANDED_EVENTS, REJECTED, reader, owns=owned, published="ikyu.access_log", count=_count_lines
+                LANDED_EVENTS,
+                REJECTED,
+                reader,
+                owns=owned,
+                published="ikyu.access_log",
+                count=LogSource.count,
             )
         )
     # The last source also looks after what a source that is now "none" has left.
@@ -59,13 +63,8 @@ def declare_sources(setup: Setup, options: IkyuSettings) -> list[Source]:
     return [*sources[:-1], last]
 
 
-def _count_lines(rows: int, stored: Mapping[str, Any]) -> tuple[int, int]:
-    from daylake.ingest import LogSource
-
-    return rows, LogSource.count_duplicates(stored)
-
-
 def list_landed(options: IkyuSettings) -> list[Table]:
+    """Return the four landed tables, whichever sources are set."""
     return [*(extract.landed for extract in list_extracts(options.queries)), LANDED_EVENTS]
 
 
@@ -98,10 +97,8 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
 
     url, key = options.database_url, _load_key(setup, options)
     if url is None:
-        url, options = (
-            sample.locate(_generate_sample(setup.store.root))[0],
-            options.model_copy(update={"queries": Queries()}),
-        )
+        url = sample.locate(_generate_sample(setup.store.root))[0]
+        options = options.model_copy(update={"queries": Queries()})
     source = sql_source(
         url,
         extract.load_query(options.queries),
@@ -140,6 +137,7 @@ def _generate_sample(root: Path) -> Path:
 
 
 def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
+    """Return the keys of the user with this id, and how to erase them."""
     import pyarrow as pa
 
     from daylake.ingest import Texts
@@ -162,6 +160,7 @@ def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
 
 
 def tidy(setup: Setup) -> None:
+    """Delete what the logs have left and no table needs."""
     from ikyu_etl.logs.events import declare_logs
 
     declare_logs(setup.section("ikyu", IkyuSettings)).tidy(setup.store, setup.settings.keep_days * 24)

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from daylake.engines.duckdb import connect
+from daylake.engines.duckdb import DuckDBEngine
 from daylake.storage import commits
 from daylake.storage.store import Store
 from tests.support.workspace import Workspace
@@ -47,7 +47,7 @@ class Machine(RuleBasedStateMachine):
         return str(datetime(2024, 1, 1) + timedelta(days=9 * self.clock))
 
     def read(self, table, columns):
-        with connect({"t": self.lake.snapshot(table).files()}, 200) as connection:
+        with DuckDBEngine.connect({"t": self.lake.snapshot(table).files()}, 200) as connection:
             return sorted(connection.execute(f"select {columns} from t").fetchall(), key=str)
 
     def kill(self, point, *arguments):

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.engines.duckdb import DuckDBEngine, connect, open_duckdb
-    from daylake.engines.frames import to_frame
+    from daylake.engines.duckdb import DuckDBEngine
     from daylake.engines.pool import Pool
     from daylake.engines.tasks import Task
 else:

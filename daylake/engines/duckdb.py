@@ -65,6 +65,27 @@ class DuckDBEngine:
             cursor.execute(_QUIET)
             yield cls(cursor, SHARED_MB)
 
+    @staticmethod
+    @contextmanager
+    def connect(
+        tables: Mapping[str, TableFiles], memory_mb: int, timezone: str | None = None
+    ) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Yield a connection to a new engine, which can read these rows and no other file."""
+        tables = {name: one for files in tables.values() for name, one in files.inputs.items()} | dict(tables)
+        # In the home's cache, erasure and upkeep find what a killed query has spilled.
+        cache = next((files.cache for files in tables.values() if files.cache), None)
+        if cache := cache if cache and os.access(cache.parent, os.W_OK) else None:
+            cache.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as spill, open_duckdb(memory_mb, Path(spill)) as engine:
+            for name, files in tables.items():
+                engine.bind(name, files)
+            paths = ", ".join(literal(path) for files in tables.values() for path in fetch_files(files))
+            engine.connection.execute(
+                f"set allowed_paths = [{paths}]; set enable_external_access = false; "
+                f"set timezone = {literal(timezone or 'UTC')}; set lock_configuration = true"
+            )
+            yield engine.connection
+
     def open_session(self, name: str) -> "DuckDBEngine":
         """Return another connection to the same database, whose views are its own."""
         session = DuckDBEngine(self.connection.cursor(), self.memory_mb)
@@ -245,27 +266,6 @@ def query_arrow(sql: str, **columns: "pa.Array") -> "pa.Table":
     with DuckDBEngine.share() as engine:
         engine.connection.register("given", pa.table(columns))
         return engine.connection.sql(sql).to_arrow_table()
-
-
-@contextmanager
-def connect(
-    tables: Mapping[str, TableFiles], memory_mb: int, timezone: str | None = None
-) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection that can read these rows and no other file."""
-    tables = {name: one for files in tables.values() for name, one in files.inputs.items()} | dict(tables)
-    # In the home's cache, erasure and upkeep find what a killed query has spilled.
-    cache = next((files.cache for files in tables.values() if files.cache), None)
-    if cache := cache if cache and os.access(cache.parent, os.W_OK) else None:
-        cache.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as spill, open_duckdb(memory_mb, Path(spill)) as engine:
-        for name, files in tables.items():
-            engine.bind(name, files)
-        paths = ", ".join(literal(path) for files in tables.values() for path in fetch_files(files))
-        engine.connection.execute(
-            f"set allowed_paths = [{paths}]; set enable_external_access = false; "
-            f"set timezone = {literal(timezone or 'UTC')}; set lock_configuration = true"
-        )
-        yield engine.connection
 
 
 def explain_error(error: duckdb.Error) -> str:

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.engines.duckdb import DuckDBEngine, connect, select_rows
+from daylake.engines.duckdb import DuckDBEngine, select_rows
 from daylake.errors import DaylakeError
 from daylake.tables.declarations import Column, TableFiles
 from daylake.tables.sql import identifier
@@ -25,24 +24,20 @@ UNKNOWN = ""
 
 
 def read_frame(files: TableFiles, memory_mb: int, timezone: str | None = None) -> "pd.DataFrame":
-    """In the order of the table's key, or else of its day and then its other columns."""
+    """Return the rows in the order of the table's key, or else of its day and then its other columns."""
+    import pandas as pd
+
     table = files.table
     first = table.key or ([table.day] if table.day else [])
     order = ", ".join(map(identifier, first if table.key else [*first, *table.column_names])) or "all"
-    with connect({"wanted": files}, memory_mb, table.timezone if table.is_view else timezone) as connection:
-        frame = to_frame(connection.sql(f"select * from wanted order by {order}"))
+    zone = table.timezone if table.is_view else timezone
+    with DuckDBEngine.connect({"wanted": files}, memory_mb, zone) as connection:
+        rows: pa.Table = connection.sql(f"select * from wanted order by {order}").to_arrow_table()
+    # By way of Arrow, money stays exact and an integer column with gaps stays integer.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    frame: pd.DataFrame = rows.to_pandas(date_as_object=False, types_mapper=nullable.get)
     for name in frame.select_dtypes("datetimetz") if table.is_view else ():
         frame[name] = frame[name].dt.tz_convert(timezone or "UTC")
-    return frame
-
-
-def to_frame(result: duckdb.DuckDBPyRelation) -> "pd.DataFrame":
-    """By way of Arrow, so that money stays exact and an integer column with gaps stays integer."""
-    import pandas as pd
-
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    rows: pa.Table = result.to_arrow_table()
-    frame: pd.DataFrame = rows.to_pandas(date_as_object=False, types_mapper=nullable.get)
     return frame
 
 

@@ -27,8 +27,8 @@ def _seal(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-class _Sealed(frozenset[str]):
-    """The digests of some keys. `in` asks for a key."""
+class ErasedKeys(frozenset[str]):
+    """The digests of the erased keys. `in` asks for a key."""
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and super().__contains__(_seal(key))
@@ -60,12 +60,9 @@ class ErasureList:
     filled: Mapping[str, str] = field(default_factory=dict)
     """By column, SQL that also gives a value to the rows that were stored before it existed."""
 
-    def read(self) -> Collection[str]:
-        """Return what `in` asks for a key. Call it under a table's lock, so that no erasure slips past."""
-        return self._read()
-
-    def _read(self) -> _Sealed:
-        return _Sealed(name.rpartition("/")[2] for name in self.store.folder.scan("erased"))
+    def read(self) -> ErasedKeys:
+        """Return the list as it is now. Call it under a table's lock, so that no erasure slips past."""
+        return ErasedKeys(name.rpartition("/")[2] for name in self.store.folder.scan("erased"))
 
     def add(self, keys: Collection[str]) -> None:
         """Put the keys on the list."""
@@ -84,7 +81,7 @@ class ErasureList:
         from daylake.engines.duckdb import open_duckdb
 
         with open_transaction(self.store, table) as transaction:
-            notes, erased = transaction.base.ledger.notes, self._read()
+            notes, erased = transaction.base.ledger.notes, self.read()
             applied = {"masking": masking} if masking else {}
             is_masked = not transaction.is_reshaped and applied.items() <= notes.items()
             if not notes or (is_masked and (not erased or notes.get("erased") == erased.version)):
@@ -95,7 +92,7 @@ class ErasureList:
                 if mask_again:
                     visitors = self._erase_visitors(engine, erased)
                     self._stage_masked(transaction, engine, mask_again, visitors, is_masked)
-                    erased = _Sealed(erased.union(map(_seal, visitors)))
+                    erased = ErasedKeys(erased.union(map(_seal, visitors)))
                 else:
                     transaction.stage(engine, self._select_remains(table, erased), None)
             if transaction.find_changed():
@@ -103,7 +100,7 @@ class ErasureList:
             cause = "a person was erased" if is_masked else "the rows were brought in line with today's rules"
             transaction.publish(notes={**notes, **applied, "erased": erased.version}, cause=cause)
 
-    def _select_remains(self, table: Table, erased: _Sealed) -> str:
+    def _select_remains(self, table: Table, erased: ErasedKeys) -> str:
         """A person's own row goes. Any other row of theirs loses its personal values."""
         if self.person not in table.column_names:
             return "from landed"
@@ -115,7 +112,7 @@ class ErasureList:
         marked = f"select *, {erased.write_test(self.person)} as is_theirs from landed"
         return f"select * replace ({', '.join(changes)}) from ({marked})"
 
-    def _erase_visitors(self, engine: "DuckDBEngine", erased: _Sealed) -> list[str]:
+    def _erase_visitors(self, engine: "DuckDBEngine", erased: ErasedKeys) -> list[str]:
         """Return the erased visitors that have rows, and add to the list those that it lacks."""
         theirs = f"from landed where {erased.write_test(self.person)} or {erased.write_test(self.visitor)}"
         found = engine.fetch(f"select distinct {self.visitor} {theirs}") if erased else []

@@ -58,7 +58,7 @@ def describe_rejects(rejected: Snapshot, owned: str, memory_mb: int) -> dict[str
     """Count the `owned` rejected rows by reason, without the ids and values that a reason quotes."""
     if not rejected.ledger.rows:
         return {}
-    from daylake.engines.duckdb import connect
+    from daylake.engines.duckdb import DuckDBEngine
 
     query = f"""
         select
@@ -67,7 +67,7 @@ def describe_rejects(rejected: Snapshot, owned: str, memory_mb: int) -> dict[str
             array_to_string(min(file || ':' || line, 3), ', ')
         from rejected where {owned} group by why order by 2 desc, 1 limit 10
     """
-    with connect({"rejected": rejected.files()}, memory_mb) as connection:
+    with DuckDBEngine.connect({"rejected": rejected.files()}, memory_mb) as connection:
         found = connection.execute(query, [r"^\w+ \S+: |'[^']*'| on \d{4}-\d\d-\d\d"]).fetchall()
     return {"rejected rows": _tabulate(["reason", "rows", "such as"], found)} if found else {}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-from daylake.engines.duckdb import connect
+from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import REDACTED, DaylakeError
 from daylake.ingest.sources import Person, Source
 from daylake.ingest.state import Scrub, Span
@@ -209,7 +209,7 @@ def _count_rows(project: Project, tables: Sequence[Table], person: Person) -> di
     for table in tables:
         if columns := [identifier(c.name) for c in table.columns if c.personal and c.type == "string"]:
             files = open_snapshot(project.store, table).files()
-            with connect({"wanted": files}, project.settings.memory_mb) as connection:
+            with DuckDBEngine.connect({"wanted": files}, project.settings.memory_mb) as connection:
                 theirs = " or ".join(f"{column} in ({keys})" for column in columns)
                 counts[table.name] = len(connection.sql(f"from wanted where {theirs}"))
     return {name: count for name, count in counts.items() if count}

@@ -16,7 +16,7 @@ from uuid import uuid4
 
 import duckdb
 
-from daylake.engines.duckdb import DuckDBEngine, connect, explain_error, open_duckdb
+from daylake.engines.duckdb import DuckDBEngine, explain_error, open_duckdb
 from daylake.errors import DaylakeError
 from daylake.ingest.declarations import OwnSource
 from daylake.project.loading import Project
@@ -145,7 +145,7 @@ class _Case:
         rows = []
         for files in (got, self._write(named, expected)):
             files = replace(files, table=result if files is got else named)
-            with connect({"given": files}, self.engine.memory_mb, self.table.timezone) as connection:
+            with DuckDBEngine.connect({"given": files}, self.engine.memory_mb, self.table.timezone) as connection:
                 columns = ", ".join(map(identifier, named.column_names)) or "*"
                 rows.append(connection.execute(f"select {columns} from given order by all").fetchall())
         return named.column_names, rows[0], rows[1]
@@ -154,7 +154,7 @@ class _Case:
         """Where an input's columns are not known yet, each that the SQL misses is added to it as null."""
         while True:
             try:
-                with connect(inputs, self.engine.memory_mb, self.table.timezone) as connection:
+                with DuckDBEngine.connect(inputs, self.engine.memory_mb, self.table.timezone) as connection:
                     columns = self.table.columns or DuckDBEngine(connection, 0).describe(sql)
                     result = replace(self.table, columns=tuple(columns), is_view=False)
                     return self._keep(

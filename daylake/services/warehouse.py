@@ -12,7 +12,7 @@ import pyarrow.csv
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from daylake.engines.duckdb import connect as read_rows
+from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import DaylakeError
 from daylake.services.databases import connect, parse_url
 from daylake.tables.days import DAY, OWNER_DAY, Window, to_ranges
@@ -114,7 +114,7 @@ class SqlWarehouse:
                 connection.execute(
                     self.loaded.delete().where(self.loaded.c.day.between(window.first, window.last))
                 )
-            with read_rows({"wanted": rows}, self.memory_mb) as reader:
+            with DuckDBEngine.connect({"wanted": rows}, self.memory_mb) as reader:
                 found = reader.sql(f"select {list_flat(self.table.columns)} from wanted")
                 self._insert(connection, found.to_arrow_reader(BATCH_ROWS))
             connection.execute(self.loaded.delete().where(self.loaded.c.day == SHAPE_DAY))

@@ -49,7 +49,7 @@ def _sum_by_day(
     totals = {day: (ledger.days[day].totals or {}).get(value) for day in days}
     if not by and value in table.totals:
         return [(value, day, float(total)) for day, total in totals.items() if total]
-    from daylake.engines.duckdb import connect
+    from daylake.engines.duckdb import DuckDBEngine
 
     query = f"""
         with points as (
@@ -63,7 +63,7 @@ def _sum_by_day(
         highest as (select line from drawn group by 1 order by sum(total) desc, 1 limit {len(COLOURS)})
         from drawn semi join highest using (line) order by all
     """
-    with connect({"charted": snapshot.files(to_ranges(days))}, memory_mb) as connection:
+    with DuckDBEngine.connect({"charted": snapshot.files(to_ranges(days))}, memory_mb) as connection:
         return connection.sql(query).fetchall()
 
 

@@ -68,7 +68,7 @@ def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) ->
     """On all the published rows."""
     import duckdb
 
-    from daylake.engines.duckdb import connect
+    from daylake.engines.duckdb import DuckDBEngine
     from daylake.transform.privacy import explain_safely
 
     if audit.fault:
@@ -79,7 +79,7 @@ def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) ->
     files = {name: state.files(name) for name in read} | {"staged": state.files(table.name)}
     parameters = list_parameters(state.calendars[table.schema].partitions.first)
     try:
-        with connect(files, memory_mb, table.timezone) as connection:
+        with DuckDBEngine.connect(files, memory_mb, table.timezone) as connection:
             result = connection.execute(write_audit_query(audit, parameters)).fetchall()
     except duckdb.Error as error:
         return Verdict(False, f"The audit could not run: {explain_safely(error, state.graph, table)}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from daylake.engines.duckdb import connect
+from daylake.engines.duckdb import DuckDBEngine
 from daylake.storage.ledger import EMPTY
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import UNDATED, to_ranges
@@ -69,7 +69,7 @@ def compare(before: Snapshot, after: Snapshot, memory_mb: int) -> Difference:
     if not old.columns:
         old, files["old"] = new, replace(files["new"], paths=())
     hidden = {one.name for table in (old, new, after.table) for one in table.columns if one.personal}
-    with connect(
+    with DuckDBEngine.connect(
         files | {"all_old": before.files(), "all_new": after.files()}, memory_mb, new.timezone
     ) as rows:
         shown = [name for name in types if name not in hidden]

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import duckdb
 
-from daylake.engines.duckdb import connect, explain_error, open_duckdb, select_rows
+from daylake.engines.duckdb import DuckDBEngine, explain_error, open_duckdb, select_rows
 from daylake.errors import DaylakeError
 from daylake.storage.snapshots import Snapshot
 from daylake.tables.days import to_ranges
@@ -30,7 +30,7 @@ def run_query(
     try:
         timezone = choose_timezone(files.table for files in tables.values())
         require_zone((files.table for files in tables.values()), timezone)
-        with connect(tables, memory_mb, timezone) as connection:
+        with DuckDBEngine.connect(tables, memory_mb, timezone) as connection:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise DaylakeError("A query is one SELECT statement: the tables are read-only here.")

@@ -1,13 +1,13 @@
 """Which days to report, and reading a day's data once for all its hotels."""
 
 from collections.abc import Iterable
-from datetime import date
+from datetime import date, timedelta
 from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daylake import DaylakeError
-from daylake.tables import DAY, Window, render
+from daylake.tables import Window, render
 from daylake.transform import LakeState
 from ikyu_etl.reports.closing import HOTEL_DAILY
 
@@ -23,13 +23,13 @@ def _find_windows(state: LakeState, day: date) -> dict[str, Window]:
     """Return the days that the model reads for this one, and of the activity the recent weeks too."""
     first_day = state.calendars["ikyu"].partitions.first
     windows = {one.table: one.window(day, first_day) for one in state.graph.find(HOTEL_DAILY).inputs}
-    return windows | dict.fromkeys(ACTIVITY, Window(day - RECENT_DAYS * DAY, day))
+    return windows | dict.fromkeys(ACTIVITY, Window(day - timedelta(RECENT_DAYS), day))
 
 
 def _find_lacking(state: LakeState, day: date) -> tuple[str, date] | None:
     """The trend does without earlier days that were never built, but the day's own figures cannot."""
     first_day = state.calendars["ikyu"].partitions.first
-    needed = [*((name, day) for name in _find_windows(state, day)), ("ikyu.sessions", day - DAY)]
+    needed = [*((name, day) for name in _find_windows(state, day)), ("ikyu.sessions", day - timedelta(1))]
     dated = [(name, one) for name, one in needed if one >= first_day and name.startswith("ikyu.")]
     return next(((name, one) for name, one in dated if one not in state.ledger(name).days), None)
 
@@ -52,15 +52,17 @@ def find_versions(state: LakeState, settings: str, latest: int, listed: Iterable
 
 def read_activity(state: LakeState, day: date, memory_mb: int) -> "pd.DataFrame":
     """Return the model's figures of the recent weeks, for each hotel that has any on this day."""
-    from daylake.engines import connect, to_frame
+    from daylake.engines import DuckDBEngine
 
     if lacking := _find_lacking(state, day):
         raise DaylakeError(f"The reports of {day} need {lacking[0]} for {lacking[1]}, which was never built.")
     windows = _find_windows(state, day)
     known = [one for one in windows[ACTIVITY[0]] if all(one in state.ledger(name).days for name in ACTIVITY)]
-    with connect(
-        {name: state.files(name, [days]) for name, days in windows.items()}, memory_mb
-    ) as connection:
+    files = {name: state.files(name, [days]) for name, days in windows.items()}
+    with DuckDBEngine.connect(files, memory_mb) as connection:
         connection.execute("create table days as select unnest(?::date[]) as day", [known])
         connection.execute(f"create table figures as {render(state.graph.find(HOTEL_DAILY).sql or '', {})}")
-        return to_frame(connection.sql(render(QUERY.read_text("utf-8"), {"day": day})))
+        rows = connection.sql(QUERY.read_text("utf-8"), params={"day": day}).to_arrow_table()
+    # By way of Arrow, money stays exact.
+    frame: pd.DataFrame = rows.to_pandas(date_as_object=False)
+    return frame

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from daylake.cli import main
-from daylake.engines.duckdb import connect
+from daylake.engines.duckdb import DuckDBEngine
 from daylake.project.applying import apply
 from daylake.project.loading import load_project
 from daylake.project.plans import Plan, Selection, plan
@@ -143,7 +143,7 @@ class Workspace(contextlib.ExitStack):
     def land(self, landed, columns):
         """Ingest one source. Return what was refused, and the landed rows."""
         (event,) = apply(self.project, Plan((landed,)))
-        with connect({"landed": self.snapshot(landed).files()}, 200) as connection:
+        with DuckDBEngine.connect({"landed": self.snapshot(landed).files()}, 200) as connection:
             return [*map(str, event.errors)], connection.execute(
                 f"select {columns} from landed order by all"
             ).fetchall()

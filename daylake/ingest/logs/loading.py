@@ -16,7 +16,6 @@ from daylake.ingest.formats.contract import Batch
 from daylake.ingest.logs import briefs
 from daylake.ingest.logs.checksums import ChecksumFiles
 from daylake.ingest.logs.inspection import record_scans
-from daylake.ingest.logs.parsing import Exposed
 from daylake.ingest.logs.ranges import LineRange, LogParser
 from daylake.ingest.logs.rules import LogRules
 from daylake.ingest.parts import Part
@@ -53,10 +52,10 @@ def list_facts(parts: Iterable[Part], kind: type[T]) -> list[T]:
 
 
 def _write(rules: LogRules, task: Task, batches: Sequence[tuple[str, Batch]]) -> list[Part]:
-    """Write the events into a file for each day. A first part, with no file, has all other facts."""
+    """Write the events into a file for each day. A first part, with no file, has the other facts."""
     facts = [fact for _, batch in batches for fact in batch.facts]
-    scans = [(fact[0], None, fact[1]) for fact in facts if not isinstance(fact, Exposed)]
-    exposed = [fact for fact in facts if isinstance(fact, Exposed)]
+    scans = [(fact[0], None, fact[1]) for fact in facts if not isinstance(fact, str)]
+    exposed = [fact for fact in facts if isinstance(fact, str)]
     parts = [Part("", pa.schema([]), 0, facts=[*exposed, *record_scans(scans, ChecksumFiles(task.store))])]
     if found := [pa.table(batch.rows) for _, batch in batches if len(batch.rows)]:
         log.info("%s: reading %s", rules.table.schema, batches[0][0])
@@ -79,9 +78,8 @@ def _write_day(rules: LogRules, task: Task, day: str, rows: pa.Table) -> Part:
         write_statistics=["day", "time"],
         store_schema=False,
     )
-    return Part(
-        task.keep(path), pa.schema([]), len(rows), folder=day, facts=_tally(day, rows, rules.event_id)
-    )
+    tallies = _tally(day, rows, rules.event_id)
+    return Part(task.keep(path), pa.schema([]), len(rows), folder=day, facts=tallies)
 
 
 def _tally(day: str, rows: pa.Table, event_id: str) -> list[Tally]:

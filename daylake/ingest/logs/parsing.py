@@ -1,11 +1,8 @@
 """Turning lines into batches of events and rejects. Raw text lives only in memory."""
 
-import math
 import sys
-from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,12 +18,6 @@ FUTURE = "its time is in the future"
 FIRST_WEB_YEAR = 1990
 
 
-class Exposed(NamedTuple):
-    """A batch's fact: the keys of the visitors who have shown themselves to be someone who was erased."""
-
-    keys: Collection[str]
-
-
 def find_earliest_time(rules: LogRules) -> datetime:
     """Return the time before which a line is taken to be wrong. A `start` before 2000 admits older logs."""
     if rules.start and rules.start < EARLIEST_TIME.date():
@@ -37,7 +28,8 @@ def find_earliest_time(rules: LogRules) -> datetime:
 def parse(rules: LogRules, make_events: MakeEvents, lines: pa.Table, form: Format) -> dict[str, Batch]:
     """Return each file's events and rejects. The lines have `text`, `file`, `log`, `line` and `checksum`.
 
-    Among the events' columns, `is_zoned` marks the times that had an offset.
+    Among the events' columns, `is_zoned` marks the times that had an offset. The batches' facts are the
+    keys of the visitors who have shown themselves to be someone who was erased.
     """
     if isinstance(form, Delimited):
         lines = form.join(lines)
@@ -58,32 +50,23 @@ def parse(rules: LogRules, make_events: MakeEvents, lines: pa.Table, form: Forma
     events |= {"day": times.days, "time": times.instants, "is_zoned": times.is_zoned}
     events |= {"log": lines["log"], "line": lines["line"]}
     rows = pa.record_batch({name: _join(values) for name, values in events.items()})
-    return _sort_out(rows, _join(lines["file"]), reasons, [Exposed(exposed)] if exposed else [])
-
-
-def _sort_out(
-    rows: pa.RecordBatch, files: pa.Array, reasons: pa.Array, facts: list[Exposed]
-) -> dict[str, Batch]:
-    """Return each file's batch. A file's rows stand together, and those with a reason are rejected."""
-    rejects, again = defaultdict[str, list[Reject]](list), dict[str, float]()
-    is_bad, names = pc.is_valid(reasons), files.dictionary.take(pc.unique(files.indices)).to_pylist()
-    if is_bad.true_count:
-        bad = (one.filter(is_bad).to_pylist() for one in (files, rows["line"], reasons))
-        micros = rows["time"].cast(pa.int64()).filter(is_bad).to_pylist()
-        for file, line, reason, at in zip(*bad, micros, strict=True):
-            rejects[file].append(Reject(line, sys.intern(reason)))
-            if reason == FUTURE:
-                again[file] = min(at / 1e6, again.get(file, math.inf))
-        rows, files = rows.filter(pc.invert(is_bad)), files.filter(pc.invert(is_bad))
-    found = pc.value_counts(files.indices)
-    counts = dict(
-        zip(files.dictionary.take(found.field(0)).to_pylist(), found.field(1).to_pylist(), strict=True)
-    )
+    # A file's lines stand together.
     batches, start = {}, 0
-    for name in names:
-        own, start = rows.slice(start, counts.get(name, 0)), start + counts.get(name, 0)
-        batches[name] = Batch(own, own["line"], rejects[name], again_at=again.get(name), facts=facts)
+    for name, count in (one.values() for one in pc.value_counts(_join(lines["file"])).to_pylist()):
+        batches[name] = _sort_out(rows.slice(start, count), reasons.slice(start, count), exposed)
+        start += count
     return batches
+
+
+def _sort_out(rows: pa.RecordBatch, reasons: pa.Array, exposed: Collection[str]) -> Batch:
+    """Return one file's batch, in which the rows that have a reason are rejected."""
+    rejects, early = list[Reject](), None
+    if (is_bad := reasons.is_valid()).true_count:
+        causes = map(sys.intern, reasons.drop_null().to_pylist())
+        rejects = [*map(Reject, rows["line"].filter(is_bad).to_pylist(), causes)]
+        early = pc.min(rows["time"].filter(pc.equal(reasons, FUTURE))).as_py()
+        rows = rows.filter(pc.invert(is_bad))
+    return Batch(rows, rows["line"], rejects, again_at=early and early.timestamp(), facts=[*exposed])
 
 
 def _join(values: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -13,12 +13,14 @@ import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
 from daylake.ingest.formats.contract import Batch, Input, Stretch
+from daylake.ingest.listing import group_by_size
 from daylake.ingest.logs import parsing
 from daylake.ingest.logs.briefs import Brief
 from daylake.ingest.logs.formats import Delimited, Format, Shape
 from daylake.ingest.logs.inspection import Found
 from daylake.ingest.logs.lines import START, Position, Scan, read_blocks
 
+_CODED = pa.dictionary(pa.int32(), pa.string())
 PARSE_BYTES, TOGETHER_BYTES = 32_000_000, 48_000_000
 
 
@@ -57,15 +59,8 @@ class LogParser:
     brief: Brief
 
     def __call__(self, given: Input) -> Iterator[Batch]:
-        scan, parts, size = Scan(), list[pa.Table](), 0
-        parse = self._open()
-        for part in _number(given, scan):
-            parts.append(part)
-            size += part["text"].nbytes + 100 * len(part)
-            if size >= PARSE_BYTES:
-                yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
-                parts, size = [], 0
-        if parts:
+        scan, parse = Scan(), self._open()
+        for parts in group_by_size(_number(given, scan), _measure, PARSE_BYTES):
             yield from parse(pa.concat_tables(parts), given.context.shape.format).values()
         yield from _report(given, scan)
 
@@ -105,10 +100,8 @@ def _report(given: Input, scan: Scan) -> list[Batch]:
     return [] if given.context.stop else [Batch(pa.record_batch({"line": nothing}), nothing, facts=facts)]
 
 
-def _repeat(text: str, times: int) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(
-        np.zeros(times, np.int32), pa.array([text], pa.string()), safe=False
-    )
+def _measure(lines: pa.Table) -> int:
+    return int(lines["text"].nbytes) + 100 * len(lines)
 
 
 def _number(given: Input, seen: Scan) -> Iterator[pa.Table]:
@@ -125,8 +118,8 @@ def _number(given: Input, seen: Scan) -> Iterator[pa.Table]:
             lines = pa.table(
                 {
                     "text": block.decode(shape.encoding),
-                    "file": _repeat(given.name, end - index),
-                    "log": _repeat(line_range.log, end - index),
+                    "file": pa.repeat(pa.scalar(given.name, _CODED), end - index),
+                    "log": pa.repeat(pa.scalar(line_range.log, _CODED), end - index),
                     "line": np.arange(index + 1, end + 1),
                     "checksum": block.checksums,
                 }

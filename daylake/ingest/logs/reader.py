@@ -21,7 +21,7 @@ from daylake.ingest.logs.identity import Register
 from daylake.ingest.logs.inspection import Found, inspect
 from daylake.ingest.logs.loading import Tally, list_facts, load
 from daylake.ingest.logs.notes import LogFile, LogNotes, read_notes
-from daylake.ingest.logs.parsing import Exposed, find_earliest_time
+from daylake.ingest.logs.parsing import find_earliest_time
 from daylake.ingest.logs.ranges import LineRange
 from daylake.ingest.logs.revising import Revision, register_kept, stage_events, write_rezoning
 from daylake.ingest.logs.rules import LogRules
@@ -57,8 +57,7 @@ class LogReader:
 
     def probe(self) -> str:
         """Return text that changes when a file or a setting does."""
-        files = self._list_files()
-        return repr([self.version, [(file.name, file.stamp()) for file in files]])
+        return repr([self.version, [(file.name, file.stamp()) for file in self._list_files()]])
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         """Stage the lines that are new, in place of any that have changed."""
@@ -127,7 +126,7 @@ class LogReader:
         outcomes = load(pool, replace(brief, erased=erased), ranges.values())
         loaded = [(one, parsed) for one, parsed in outcomes if isinstance(parsed, Parsed)]
         parts = [part for _, parsed in loaded for part in parsed.parts]
-        if exposed := {key for one in list_facts(parts, Exposed) for key in one.keys if key not in erased}:
+        if exposed := {key for key in list_facts(parts, str) if key not in erased}:
             self.erasures.add(exposed)
             return None
         if refused := {one.found.name: cause for one, cause in outcomes if isinstance(cause, str)}:

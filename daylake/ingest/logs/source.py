@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from daylake.ingest.erasure_list import ErasureList
-from daylake.ingest.logs.notes import read_notes
 from daylake.ingest.logs.rules import LogRules
 from daylake.ingest.sources import Reader
 from daylake.storage.staging import Cluster
@@ -30,11 +29,13 @@ class LogSource(LogRules):
         ChecksumFiles(store).remove_unused(self.table, keep_hours)
 
     @staticmethod
-    def count_duplicates(stored: Mapping[str, Any]) -> int:
-        """Return how many lines were left out as copies of others, by the notes of the events' ledger."""
+    def count(rows: int, stored: Mapping[str, Any]) -> tuple[int, int]:
+        """Return the rows, and how many lines were left out as copies of others. It is a `Source.count`."""
+        from daylake.ingest.logs.notes import read_notes
+
         notes, copies = read_notes(stored), dict[str, list[int]]()
         for name, file in notes.files.items():
             lines = max(0, notes.tracked[name].rows - notes.logs[file.log].forgotten)
             copies.setdefault(file.log, []).append(lines)
         repeats = sum(log.repeats for log in notes.logs.values())
-        return repeats + sum(sum(counts) - max(counts) for counts in copies.values())
+        return rows, repeats + sum(sum(counts) - max(counts) for counts in copies.values())

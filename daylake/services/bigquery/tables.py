@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from daylake.engines.dialects import translate
-from daylake.engines.duckdb import connect, open_duckdb
+from daylake.engines.duckdb import DuckDBEngine, open_duckdb
 from daylake.errors import DaylakeError
 from daylake.services.bigquery.jobs import Dataset, bigquery, exceptions, explain  # type: ignore[attr-defined]
 from daylake.services.bigquery.results import read_batches
@@ -144,7 +144,7 @@ class BigQueryTable:
         job = self.dataset.query(
             translate(sql, "bigquery", {self.table.name: source}), f"computes {result.name}", work
         )
-        with connect({"typed": TableFiles(result, ())}, self.memory_mb) as connection:
+        with DuckDBEngine.connect({"typed": TableFiles(result, ())}, self.memory_mb) as connection:
             schema = connection.sql("from typed").to_arrow_table().schema
         with explain(f"return {result.name}"), pyarrow.parquet.ParquetWriter(path, schema) as writer:
             for batch in read_batches(self.dataset, job.destination):

@@ -1,2 +1,0 @@
-select hotel_id, name, area, created_at, updated_at
-from hotels
