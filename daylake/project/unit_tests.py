@@ -145,7 +145,9 @@ class _Case:
         rows = []
         for files in (got, self._write(named, expected)):
             files = replace(files, table=result if files is got else named)
-            with DuckDBEngine.connect({"given": files}, self.engine.memory_mb, self.table.timezone) as connection:
+            with DuckDBEngine.connect(
+                {"given": files}, self.engine.memory_mb, self.table.timezone
+            ) as connection:
                 columns = ", ".join(map(identifier, named.column_names)) or "*"
                 rows.append(connection.execute(f"select {columns} from given order by all").fetchall())
         return named.column_names, rows[0], rows[1]

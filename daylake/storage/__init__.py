@@ -7,12 +7,10 @@ from daylake.lazy import export_lazily
 if TYPE_CHECKING:
     from daylake.storage.folders import fetch_files, open_folder
     from daylake.storage.home import write_atomically
-    from daylake.storage.ledger import Ledger
     from daylake.storage.locks import lock
-    from daylake.storage.migrations import list_old_spellings, upgrade_log_notes, upgrade_price_notes
-    from daylake.storage.snapshots import PeriodFiles, open_snapshot
-    from daylake.storage.staging import PERIOD, Cluster, Engine, StageRequest
+    from daylake.storage.migrations import upgrade_price_notes
+    from daylake.storage.snapshots import open_snapshot
     from daylake.storage.store import Store
-    from daylake.storage.transaction import Transaction, open_transaction, select_typed
+    from daylake.storage.transaction import Transaction
 else:
     __getattr__ = export_lazily(__name__)

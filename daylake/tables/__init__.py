@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.tables.audits import read_findings
-    from daylake.tables.days import ALL_DAYS, DAY, NO_DAYS, Window
-    from daylake.tables.declarations import Parameters, TableFiles, declare_rejected
-    from daylake.tables.sql import identifier, literal, render, select_nothing, within
+    from daylake.tables.days import DAY, Window
+    from daylake.tables.declarations import TableFiles, declare_rejected
+    from daylake.tables.sql import identifier, literal, render
 else:
     __getattr__ = export_lazily(__name__)
