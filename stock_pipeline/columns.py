@@ -12,15 +12,6 @@ from stock_pipeline.settings import StockSettings
 
 NUMBERS = ("open", "high", "low", "close", "adjusted_close", "volume")
 
-_EXTENSION = re.compile(r"(\.(csv|tsv|txt|xlsx|parquet))?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-# What vendors and browsers add around the ticker.
-_DATE = r"(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d([-_T ]?\d\d([-_.:]?\d\d){1,2})?)?)?"
-_DECORATION = re.compile(
-    rf"^daily_(adjusted_)?|^(copy of |(?=\d{{4}}[-_.]?\d\d){_DATE}[-_ ])+"
-    rf"|(_data| historical data|[-_ ]+(to[-_ ])?{_DATE}"
-    r"| ?\(\d+\)|( -)? (copy|kopie|コピー)( \d+)?|のコピー)+$",
-    re.IGNORECASE,
-)
 _NO_TICKER = re.compile(r"USD|EUR|JPY|GBP|CHF|[\d.,]*\W*|\(.*\)|円")
 
 
@@ -34,20 +25,18 @@ class Series:
 
 @dataclass(frozen=True)
 class Header:
+    """What the top of a price file says."""
+
     series: Sequence[Series]
     extra_rows: int = 0
     """Rows below the header that still belong to it."""
 
 
 def load_synonyms(options: StockSettings) -> Synonyms:
+    """Return the known headings of each field, with the user's own first."""
     known = tomllib.loads(Path(__file__).with_name("headers.toml").read_text("utf-8"))
     own: dict[str, Sequence[str]] = {str(field): names for field, names in options.headers.items()}
     return Synonyms(own | {field: [*own.get(field, ()), *names] for field, names in known.items()})
-
-
-def ticker_from_name(name: str) -> str:
-    stem = _EXTENSION.sub("", name.rpartition("/")[2])
-    return _DECORATION.sub("", stem) or stem
 
 
 def read_header(sheet: Sheet, synonyms: Synonyms) -> Header:

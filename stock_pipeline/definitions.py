@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from daylake import Days, Pipeline, Plugin, Setup, Source
-from daylake.ingest import Reader
 from daylake.tables import Window
 from stock_pipeline import sample
 from stock_pipeline.existing_jobs import ExistingJobs
 from stock_pipeline.settings import StockSettings
+from stock_pipeline.sources import glance
 from stock_pipeline.tables import LANDED, REJECTED
+
+if TYPE_CHECKING:
+    from stock_pipeline.landing import PriceLanding
 
 JOB = "monthly_highest_stock_price"
 DESCRIPTION = "Loads daily prices, cleans them, and finds each month's highest open."
@@ -35,6 +38,7 @@ def declare(setup: Setup) -> Pipeline:
                 REJECTED,
                 partial(_open_prices, setup, options),
                 hides_changes=options.is_url,
+                glance=partial(glance, setup, options),
                 published="stocks.bronze",
                 count=_count_rows,
             )
@@ -45,7 +49,7 @@ def declare(setup: Setup) -> Pipeline:
     )
 
 
-def _open_prices(setup: Setup, options: StockSettings) -> Reader:
+def _open_prices(setup: Setup, options: StockSettings) -> "PriceLanding":
     from stock_pipeline.landing import PriceLanding
 
     return PriceLanding(setup, options)

@@ -7,7 +7,7 @@ SPLIT_FACTOR = 1.2
 
 
 def judge_restatements(engine: DuckDBEngine) -> tuple[dict[str, str], list[str]]:
-    """Why each file is refused, and the warnings."""
+    """Return why each file that restates prices is refused, and the warnings."""
     refused, warnings = {}, []
     for file, ticker, first, factor in engine.fetch(read_sql("restated")):
         what = f"restates {ticker} from {first} by a factor of {factor:.3g}, but not its older prices"
@@ -22,6 +22,7 @@ def judge_restatements(engine: DuckDBEngine) -> tuple[dict[str, str], list[str]]
 
 
 def describe_jumps(engine: DuckDBEngine) -> list[str]:
+    """Return a warning if any ticker that was just read has an open far from the one before."""
     if not (jumps := engine.fetch(read_sql("jumps"))):
         return []
     named = ", ".join(f"{ticker} on {day} ({factor:.3g}x)" for ticker, day, factor, _ in jumps)

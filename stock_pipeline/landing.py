@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
@@ -9,16 +10,15 @@ import pyarrow as pa
 
 from daylake import DaylakeError, Setup
 from daylake.engines import DuckDBEngine, Pool, Task
-from daylake.ingest import Driver, Landing, Request, Unwanted
-from daylake.storage import Transaction
-from daylake.tables import DAY, TableFiles, literal
+from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted
+from daylake.storage import Transaction, upgrade_price_notes
+from daylake.tables import TableFiles, literal
 from daylake.transform import find_cluster, read_clock
 from stock_pipeline.batches import PriceParser
-from stock_pipeline.merging import LEFT_BEHIND, Merge, Stage, forget_prices
-from stock_pipeline.notes import read_tracker
+from stock_pipeline.merging import LEFT_BEHIND, Merge, Stage
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
-from stock_pipeline.sources import find_offer
+from stock_pipeline.sources import find_offer, glance
 from stock_pipeline.tables import LANDED
 
 R = TypeVar("R", bound=Landing | None)
@@ -35,42 +35,45 @@ class PriceLanding:
         folder = "" if options.is_url else options.source or ""
         self.cluster = find_cluster(setup.settings, setup.store, folder)
         # Exchanges to the east are already on tomorrow's date.
-        self.reader = PriceReader(options, read_clock(options.timezone).date() + DAY)
-        given = options.model_dump(mode="json", include={"timezone", "headers"}, exclude_defaults=True)
-        headers = {f"headers.{name}": names for name, names in given.pop("headers", {}).items()}
-        self.rules = given | headers | self.reader.spelling.list_rules()
+        self.reader = PriceReader(options, read_clock(options.timezone).date() + timedelta(days=1))
 
     def probe(self) -> str:
-        """Asking a URL may use up a quota, so only a new day counts as a change."""
-        if self.options.is_url:
-            return repr([self.rules, self.options.source, self.options.tickers, self.reader.latest])
-        return repr([self.rules, [(f.name, f.stamp()) for f in find_offer(self.setup, self.options).files]])
+        """Return text that changes with the files. Asking a URL may use up a quota, so only days count."""
+        options = self.options
+        if options.is_url:
+            return repr([options.describe_parsing(), options.source, options.tickers, self.reader.latest])
+        return repr(glance(self.setup, options))
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
+        """Read the new and changed files, and stage the table with their rows."""
         offer, notes = find_offer(self.setup, self.options), transaction.base.ledger.notes
         if not offer.files and not offer.failures and not notes:
             raise DaylakeError("The folder in the setting stocks.source has no files.")
-        tracker = read_tracker(notes, self.rules)
-        pool, parser = Pool.open(transaction, self.cluster), PriceParser(self.reader, offer.find_ticker)
-        changes = tracker.find_changes(pool, offer.files, offer.find_ticker)
-        if changes:
+        tracker, pool = self._load_tracker(transaction), Pool.open(transaction, self.cluster)
+        parser = PriceParser(self.reader, offer.find_ticker)
+        if changes := tracker.find_changes(pool, offer.files, offer.find_ticker):
             log.info("stocks: reading %d files", len(changes))
         driver = Driver(parser.parse, parse_together=parser.parse_together)
         parsed = driver.land(pool, tracker, changes, accepts=False)
-        read = {one: found for one in changes if (found := parsed.get(one.file.name)) and found.rows}
+        read = {name: found for name, found in parsed.items() if found.rows}
         pa.default_memory_pool().release_unused()
         tracker.refused |= offer.failures
         present = sorted({file.name for file in offer.files} | offer.failures.keys())
-        landed, spelling = transaction.base.files(), self.reader.spelling
-        merge = Merge(tracker, read, landed, notes, present, spelling, request.accepts_deletions)
+        merge = Merge(tracker, transaction.base.files(), notes, present, read, request.accepts_deletions)
         if not read and not tracker.replaced and present == notes.get("present"):
-            tracker.require_rules_applied(spelling.name)
+            tracker.require_rules_applied(self.reader.spelling.name)
             return merge.describe(notes, [], None)
         return self._merge(transaction, engine, merge.carry_out)
 
     def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
-        work = partial(forget_prices, transaction.base.files(), transaction.base.ledger.notes, unwanted)
-        return self._merge(transaction, engine, work)
+        """Stage the table without a file's or a ticker's rows. Return None if it knows no such one."""
+        tracker, notes = self._load_tracker(transaction), transaction.base.ledger.notes
+        merge = Merge(tracker, transaction.base.files(), notes, notes.get("present", [*tracker.records]), {})
+        return self._merge(transaction, engine, partial(merge.forget, unwanted.file, unwanted.ticker))
+
+    def _load_tracker(self, transaction: Transaction) -> Tracker:
+        stored = upgrade_price_notes(transaction.base.ledger.notes).get("tracked")
+        return Tracker.load(stored, self.options.describe_parsing())
 
     def _merge(self, transaction: Transaction, engine: DuckDBEngine, work: Work[R]) -> R:
         """Do the work here, or on one executor, so that no price passes through this host."""

@@ -15,7 +15,7 @@ KEY = ["ticker", "date"]
 
 
 def settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
-    """Exact repeats are left to be counted as duplicates."""
+    """Return the rows that stay, and the rejects. Exact repeats stay, to be counted as duplicates."""
     if not has_repeats(rows):
         return rows, []
     versions = rows.group_by([*KEY, *NUMBERS], use_threads=False).aggregate([])
@@ -48,6 +48,7 @@ def settle_repeats(rows: pa.Table) -> tuple[pa.Table, list[Reject]]:
 
 
 def has_repeats(rows: pa.Table) -> bool:
+    """Tell whether any ticker has two rows for one day."""
     tickers = rows["ticker"].dictionary_encode().combine_chunks().indices.to_numpy().astype(np.int64)
     keys = np.sort(tickers * 2**32 + rows["date"].cast(pa.int32()).to_numpy())
     return bool((keys[1:] == keys[:-1]).any())

@@ -41,6 +41,13 @@ class StockSettings(DailySection):
     def is_url(self) -> bool:
         return (self.source or "").lower().startswith(("http://", "https://"))
 
+    def describe_parsing(self) -> dict[str, object]:
+        """Return the settings that are given, and that decide what a file's rows are."""
+        names = {"timezone", "headers", "encoding", "date_order", "decimal_mark"}
+        given = self.model_dump(mode="json", include=names, exclude_defaults=True)
+        headers = {f"headers.{name}": names for name, names in given.pop("headers", {}).items()}
+        return given | headers
+
     @model_validator(mode="after")
     def _check_tickers(self) -> Self:
         jobs = self.databricks_jobs

@@ -1,15 +1,25 @@
 """Where price files come from: a file, a folder or a URL."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from daylake import DaylakeError, Setup
+from daylake import Setup
 from daylake.ingest import SourceFile
 from stock_pipeline import sample
-from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.settings import StockSettings
+
+_EXTENSION = re.compile(r"(\.(csv|tsv|txt|xlsx|parquet))?(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+# What vendors and browsers add around the ticker.
+_DATE = r"(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d([-_T ]?\d\d([-_.:]?\d\d){1,2})?)?)?"
+_DECORATION = re.compile(
+    rf"^daily_(adjusted_)?|^(copy of |(?=\d{{4}}[-_.]?\d\d){_DATE}[-_ ])+"
+    rf"|(_data| historical data|[-_ ]+(to[-_ ])?{_DATE}"
+    r"| ?\(\d+\)|( -)? (copy|kopie|コピー)( \d+)?|のコピー)+$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -27,33 +37,43 @@ class Offer:
         return self.tickers.get(name) or ticker_from_name(name)
 
 
+def ticker_from_name(name: str) -> str:
+    """Return the ticker in a file's name, without what vendors and browsers add to it."""
+    stem = _EXTENSION.sub("", name.rpartition("/")[2])
+    return _DECORATION.sub("", stem) or stem
+
+
 def find_offer(setup: Setup, options: StockSettings) -> Offer:
+    """Return the source's files. Those of a URL are downloaded, and those of the sample are written."""
     if options.is_url:
-        return offer_downloads(options, setup.store.root / "downloads")
+        return _download(options, setup.store.root / "downloads")
     folder = setup.store.root / "sources" / "stocks"
     if setup.is_sample:
         sample.write_prices(folder)
     return Offer(SourceFile.find_all(options.source or folder, "stocks.source", setup.settings.home))
 
 
-def offer_downloads(options: StockSettings, cache: Path) -> Offer:
-    import httpx
+def glance(setup: Setup, options: StockSettings) -> object:
+    """Return what changes with the settings or the files. A URL gives None, since only asking it tells."""
+    if options.is_url:
+        return None
+    stamps = [(file.name, file.stamp()) for file in find_offer(setup, options).files]
+    return options.describe_parsing(), stamps
 
-    from daylake.ingest import download_all, redact_url
 
-    assert options.source
-    urls, tickers = {}, {}
-    for ticker in options.tickers or [""]:
-        # A ticker of dots alone would otherwise climb the URL's path.
-        text = quote(ticker, safe="") if ticker.strip(".") else "%2E" * len(ticker)
-        url = options.source.replace("{ticker}", text)
-        try:
-            name = redact_url(url)
-        except httpx.InvalidURL as error:
-            raise DaylakeError(f"The setting stocks.source is not a valid URL: {error}.") from None
-        if ticker and "{ticker}" not in options.source.partition("?")[0]:
-            name += f"#{ticker}"
-        urls[name], tickers[name] = url, ticker or ticker_from_name(unquote(name))
-    fetched = dict(zip(urls, download_all([*urls.values()], cache, options.timeout_seconds), strict=True))
-    files = [SourceFile(name, path) for name, path in fetched.items() if isinstance(path, Path)]
-    return Offer(files, tickers, {name: str(e) for name, e in fetched.items() if not isinstance(e, Path)})
+def _download(options: StockSettings, cache: Path) -> Offer:
+    from daylake.ingest import download_all
+
+    source, given = options.source or "", dict.fromkeys(options.tickers or [""])
+    # A ticker of dots alone would otherwise climb the URL's path.
+    urls = [source.replace("{ticker}", quote(t, safe="") if t.strip(".") else "%2E" * len(t)) for t in given]
+    found = download_all(urls, "stocks.source", cache, options.timeout_seconds)
+    files, tickers, failures = [], {}, {}
+    for ticker, (url, content) in zip(given, found, strict=True):
+        name = f"{url}#{ticker}" if ticker and "{ticker}" not in source.partition("?")[0] else url
+        tickers[name] = ticker or ticker_from_name(unquote(name))
+        if isinstance(content, Path):
+            files.append(SourceFile(name, content))
+        else:
+            failures[name] = content
+    return Offer(files, tickers, failures)

@@ -7,6 +7,7 @@ from daylake.tables import declare_rejected
 
 
 def read_sql(name: str) -> str:
+    """Return the text of a query in the folder `sql`."""
     return Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text("utf-8")
 
 

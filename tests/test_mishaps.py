@@ -14,9 +14,9 @@ from daylake.errors import BadFileError
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.typed import read_typed
 from stock_pipeline import landing, merging
-from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
+from stock_pipeline.sources import ticker_from_name
 from tests.support.prices import JANUARY
 from tests.support.workspace import PATIENCE
 
@@ -194,6 +194,20 @@ def test_a_mistyped_year_waits_and_an_open_of_zero_is_none(stocks):
     stocks.set(stocks__start="1994-03-04", stocks__end="1994-03-31")
     stocks.ok("run")
     assert stocks.rows(OPENS) == [("A", "1994-03-04", 10)]
+
+
+def test_a_run_with_nothing_new_opens_no_reader(stocks, monkeypatch):
+    write_opens(stocks, "A.csv", 4, 1, 2)
+    stocks.ok("run")
+    monkeypatch.delattr(landing, "PriceLanding")
+    assert "2 published" in stocks.ok("run").out
+
+
+def test_a_jump_is_noticed_across_any_gap(stocks):
+    stocks.write("in/A.csv", "date,open\n2023-09-01,10\n2023-09-04,10\n2024-03-04,20\n2024-03-05,20\n")
+    stocks.write("in/B.csv", "date,open\n2024-03-01,10\n2024-03-04,15\n2024-03-05,22\n")
+    said = stocks.ok("run")
+    assert "Opens jump as at a split: A on 2024-03-04 (2x). They" in said.out + said.err
 
 
 def test_a_row_in_the_future_is_judged_again(stocks, monkeypatch):

@@ -8,9 +8,9 @@ import pytest
 from daylake.errors import BadFileError
 from daylake.ingest.formats import cells, sheets
 from stock_pipeline.batches import read_together
-from stock_pipeline.columns import ticker_from_name
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
+from stock_pipeline.sources import ticker_from_name
 from tests.support.prices import HEADER, JANUARY
 
 
@@ -161,6 +161,16 @@ def test_files_give_the_same_rows_together_alone_or_in_pieces(tmp_path, monkeypa
     # One file's thousands must not decide what another's commas mean.
     files[0][0].write_text("Date,Open,Volume\n2021-01-01,1.5,1.000\n")
     assert not read_together(reader, files, tmp_path)
+
+
+def test_a_file_that_is_given_up_early_is_counted_truly(read):
+    with pytest.raises(BadFileError, match="10,002 of its 10,003 rows are bad; the first is line 3"):
+        read("Date,Open\n2021-01-04,1\n" + "2021-01-05,x\n" * 10_002)
+
+
+def test_tickers_side_by_side_share_one_reading_of_the_dates(read):
+    rows, _ = read("Price,Open,Open\nTicker,A,B\n01/02/2021,1,2\n13/02/2021,1,\n")
+    assert [row[:2] for row in rows] == [("A", "2021-02-01"), ("A", "2021-02-13"), ("B", "2021-02-01")]
 
 
 def test_letters_multiply_in_prices(read):

@@ -6,7 +6,7 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.ingest.database_feed import DatabaseReader
-    from daylake.ingest.download import download_all, redact_url
+    from daylake.ingest.download import download_all
     from daylake.ingest.driver import Driver
     from daylake.ingest.erasure_list import ErasureList
     from daylake.ingest.formats.contract import Batch, Input

@@ -139,12 +139,11 @@ class DatabaseReader:
                 # Such a parser needs whole rows to give their keys.
                 return None
             merger.declare(reply.parts, True, self._fetch_keys(merger, database, names).parts)
-            absent = f"{merger.current} and not {merger.match_key('present')}"
-            if merger.transaction.is_reshaped or merger.count(f"earlier where {absent}") != missing:
+            if merger.transaction.is_reshaped or merger.count_absent("present") != missing:
                 return None
             if not request.accepts_deletions:
                 require_few_deletions(self.feed.what, missing, notes["rows"], not total)
-            leaving = f"{leaving} or {absent}"
+            leaving = f"{leaving} or {merger.current} and not {merger.match_key('present')}"
         # The rows at the cursor's own value come again each time, and are mostly as they were.
         own = ", ".join(map(identifier, landed))
         new = f"(select {own} from incoming except all select {own} from {matched}) as new"

@@ -20,7 +20,6 @@ from daylake.ingest.parsers import judge_rows
 from daylake.ingest.parts import Parsed, spool, write_parts
 from daylake.ingest.redaction import describe_failure
 from daylake.ingest.rejects import Reject, require_few_deletions
-from daylake.tables.sql import identifier
 
 _KINDS: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
@@ -121,12 +120,7 @@ class Feed:
         merger.declare(reply.parts, keeps_columns)
         held = base.ledger.notes.get("current", base.ledger.rows)
         if held and not accepts_deletions:
-            deleted = held - reply.rows
-            if key and set(key) <= set(base.stored.column_names):
-                merger.inputs["stored"] = base.files()
-                texts = ", ".join(f"cast({identifier(name)} as varchar)" for name in key)
-                current = merger.current if merger.had_history else "true"
-                gone = f"select {texts} from stored where {current} except select {texts} from incoming"
-                deleted = merger.count(f"({gone}) as gone")
+            has_key = key and set(key) <= set(base.stored.column_names)
+            deleted = merger.count_absent("incoming") if has_key else held - reply.rows
             require_few_deletions(self.what, deleted, held, not reply.rows)
         merger.stage(EVERY_ROW)

@@ -91,8 +91,7 @@ class FileReader:
         renamed = {old: one.file.name for one in changes for old in one.replaces[1:] if old not in present}
         landing = self._merge(merger, tracker, {**notes, "origin": self.source.path}, read, added, renamed)
         self.source.require_personal(self.name, transaction.table.column_names)
-        counts = {"files": len(files), "files read": len(read), "files refused": len(tracker.refused)}
-        return replace(landing, problems=tracker.list_refusals(), counts=counts, cause=name_some([*read]))
+        return tracker.report(landing, len(files), [*read])
 
     def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
         prefix = ""

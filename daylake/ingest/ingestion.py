@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from daylake.errors import ConflictError, DaylakeError, TransientError
 from daylake.ingest.sources import Forgetful, Landing, Reader, Rejects, Request, Shared, Source, Unwanted
 from daylake.ingest.state import Ingested, Publishing, write_span
+from daylake.storage.home import FORMAT
 from daylake.storage.ledger import Ledger
 from daylake.storage.snapshots import Snapshot, open_snapshot, read_stamp
 from daylake.storage.store import Store
@@ -60,7 +61,7 @@ def _probe(reader: Reader) -> str:
 
 def _note_seen(store: Store, source: Source, glance: object) -> str | None:
     stamp = glance and read_stamp(store, source.table)
-    return hashlib.sha256(ascii([glance, stamp]).encode()).hexdigest()[:32] if stamp else None
+    return hashlib.sha256(ascii([glance, stamp, FORMAT]).encode()).hexdigest()[:32] if stamp else None
 
 
 def ingest_all(store: Store, requests: Mapping[Source, Request], memory_mb: int) -> dict[str, Ingested]:
@@ -160,7 +161,7 @@ def _read(
             ledger = publish_landing(transaction, engine, source, landing)
         else:
             ledger = transaction.write_ledger(notes=landing.notes)
-        seen = None if landing.problems else _note_seen(store, source, glance)
+        seen = None if landing.problems or landing.again_at else _note_seen(store, source, glance)
     ingested = Ingested(
         probe,
         tuple(landing.problems),

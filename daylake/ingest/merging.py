@@ -4,7 +4,6 @@ A source with a history keeps each replaced row in the same table, with the time
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
@@ -13,11 +12,11 @@ from typing import Any
 import pyarrow as pa
 
 from daylake.engines.duckdb import DuckDBEngine
-from daylake.engines.frames import UNKNOWN, describe_schema, unite_columns
 from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import FILE, GONE, LINE, PLACES, READ, STANDS, OwnSource
+from daylake.ingest.fitting import Fitting
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.listing import group_by_size
 from daylake.ingest.parts import REJECTS, Parsed, Part
@@ -25,7 +24,7 @@ from daylake.ingest.retyping import retype_files
 from daylake.ingest.sources import Rejects
 from daylake.storage.staging import Cluster, Engine
 from daylake.storage.transaction import Transaction
-from daylake.tables.declarations import Column, Table, TableFiles
+from daylake.tables.declarations import Table, TableFiles
 from daylake.tables.sql import identifier, literal
 
 TASK_ROWS = 1_000_000
@@ -95,7 +94,8 @@ class Merger:
         keeps_earlier |= self.keeps_history and self.had_history
         # A pipeline's table has declared its columns.
         if not self.transaction.base.table.columns:
-            self._fit_columns([*parts, *present], keeps_earlier)
+            fitting = Fitting(self.name, self.source, self.transaction, keeps_earlier, self._retyped)
+            self.notes |= fitting.fit(self.pool, [*parts, *present], self.keeps_history)
         earlier = self._find_earlier() if keeps_earlier else self._gather([])
         self.inputs = {"earlier": earlier, "incoming": self._gather(parts), "present": self._gather(present)}
 
@@ -107,6 +107,16 @@ class Merger:
     def match_key(self, rows: str) -> str:
         """Return the condition that a row of `earlier` has one of the keys of these rows."""
         return f"exists (select 1 from {rows} where {_match(self.source.key, rows, 'earlier', '=')})"
+
+    def count_absent(self, rows: str) -> int:
+        """Return the number of landed rows whose key these rows lack. Its type may have changed since."""
+        self.inputs["stored"] = self.transaction.base.files()
+        same = " and ".join(
+            f"cast({rows}.{name} as varchar) = cast(stored.{name} as varchar)"
+            for name in map(identifier, self.source.key)
+        )
+        current = self.current if self.had_history else "true"
+        return self.count(f"stored where {current} and not exists (select 1 from {rows} where {same})")
 
     def stage(self, leaving: str, renamed: Mapping[str, str] | None = None, forgotten: str = "") -> None:
         """Stage the incoming rows in place of the `earlier` ones that meet the condition `leaving`."""
@@ -175,51 +185,6 @@ class Merger:
                 or not exists (select 1 from incoming where {_match(names, "incoming", "marked")})
         """
 
-    def _fit_columns(self, parts: Sequence[Part], keeps_earlier: bool) -> None:
-        found = [*(self._list_earlier_columns() if keeps_earlier else ()), *_describe(parts)]
-        typed = {column.name for group in found for column in group if column.type}
-        paths = tuple(part.path for part in [*parts, *(self._retyped or ())])
-        files = [TableFiles(self.transaction.table, paths)]
-        files += [self.transaction.base.files()] if keeps_earlier else []
-        (united,) = self.pool.map(partial(_unite, found), [files])
-        own = [column for column in united if column.name not in PLACES]
-        self.notes["untyped"] = [column.name for column in own if column.name not in typed]
-        places = [Column(*pair) for pair in PLACES.items() if self.keeps_history or pair[0] in (FILE, LINE)]
-        columns = self.source.mark_personal([*own, *places]) if own else ()
-        self.transaction.restart(replace(self.transaction.base.table, columns=columns))
-        self._require_declared()
-        self._require_one_meaning(parts, keeps_earlier)
-
-    def _require_declared(self) -> None:
-        names = self.transaction.table.column_names
-        self.source.require_personal(self.name, names)
-        if names and (absent := sorted(self.source.types.keys() - set(names))):
-            raise DaylakeError(f"{self.name} declares a type for {absent[0]}, but has no such column.")
-        if self.source.history and (taken := {"valid_from", "valid_to"}.intersection(names)):
-            raise DaylakeError(f"{self.name} has a column {min(taken)}, which its history needs. Rename it.")
-
-    def _require_one_meaning(self, parts: Sequence[Part], keeps_earlier: bool) -> None:
-        """Refuse a name such as `cost` if its files mean different things by it, or split one in two."""
-        earlier = self.transaction.base.ledger.notes.get("shortened", ()) if keeps_earlier else ()
-        pairs = {(bare, signed) for bare, signed in earlier if signed not in self.source.types}
-        self.notes["shortened"] = found = sorted(pairs.union(*(part.shortened for part in parts)))
-        for bare, signed in found:
-            meanings = [other for name, other in found if name == bare]
-            if len(meanings) > 1 or signed in self.transaction.table.column_names:
-                raise DaylakeError(
-                    f"The headings that give {self.name} its column {bare} differ in their signs. "
-                    f"To keep them apart, name {' and '.join(meanings)} in its types."
-                )
-
-    def _list_earlier_columns(self) -> list[Sequence[Column]]:
-        """A column that has had only nulls is stored as text, and takes the type of its first values."""
-        base = self.transaction.base
-        untyped = [(name, "string") for name in base.ledger.notes.get("untyped", ())]
-        return [
-            [replace(one, type=UNKNOWN) if (one.name, one.type) in untyped else one for one in columns]
-            for columns in ([base.stored.columns] if self._retyped is None else _describe(self._retyped))
-        ]
-
     def _find_earlier(self) -> TableFiles:
         """Return the landed rows, with the columns that the table has now."""
         base = self.transaction.base
@@ -246,14 +211,6 @@ class Merger:
 def is_among(files: Iterable[str], column: str = FILE) -> str:
     """Return the condition that a row is from one of these files."""
     return f"{column} in ({', '.join(map(literal, ['', *sorted(files)]))})"
-
-
-def _describe(parts: Sequence[Part]) -> list[tuple[Column, ...]]:
-    return [describe_schema(schema) for schema in dict.fromkeys(part.schema for part in parts)]
-
-
-def _unite(found: Sequence[Sequence[Column]], task: Task, files: Sequence[TableFiles]) -> tuple[Column, ...]:
-    return unite_columns(found, [*map(task.reach, files)])
 
 
 def _match(names: Sequence[str], one: str, other: str, sign: str = "is not distinct from") -> str:

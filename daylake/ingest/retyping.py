@@ -9,6 +9,7 @@ from daylake.engines.duckdb import DuckDBEngine
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
 from daylake.ingest.declarations import FILE, LINE, FileSource, OwnSource
+from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.contract import Batch
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.parsers import apply_types, judge_rows
@@ -43,8 +44,5 @@ def retype_files(
 
 
 def _drop_blanks(rows: pa.RecordBatch) -> pa.RecordBatch:
-    null = pa.scalar(None, pa.string())
-    columns = [
-        pc.if_else(pc.equal(one, ""), null, one) if one.type == null.type else one for one in rows.columns
-    ]
+    columns = [drop_blanks(one) if pa.types.is_string(one.type) else one for one in rows.columns]
     return pa.record_batch(columns, names=rows.column_names)

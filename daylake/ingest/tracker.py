@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from daylake.engines.pool import Pool
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.listing import END_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
-from daylake.ingest.sources import name_some
+from daylake.ingest.sources import Landing, name_some
 from daylake.storage.records import dump_records, load_records
 
 TRUSTED_BYTES = 4_000_000
@@ -60,12 +60,14 @@ class Tracker:
 
     def __init__(self, known: Mapping[str, Tracked], rules: Mapping[str, object] | str = "") -> None:
         """`rules` has the settings that files are parsed by. Those that are unset must be left out."""
-        self.records = dict(known)
+        self.records, self.started = dict(known), time.time()
         self.rules = (
             rules if isinstance(rules, str) else json.dumps(rules, sort_keys=True, separators=(",", ":"))
         )
         self.refused: dict[str, str] = {}
         self.replaced: set[str] = set()
+        self.changes: dict[str, Change] = {}
+        """By name, what `find_changes` last found."""
         self._copies: dict[str, dict[str, Tracked]] = {}
         """By original, the copies that keep their own earlier rows unless it turns out to have some."""
 
@@ -133,7 +135,8 @@ class Tracker:
                 self._set_aside(name, now._replace(is_copy=True))
             else:
                 self._copies.setdefault(original, {})[name] = now._replace(is_copy=True)
-        return sorted(changes, key=lambda change: change.file.name)
+        self.changes = {one.file.name: one for one in sorted(changes, key=lambda one: one.file.name)}
+        return [*self.changes.values()]
 
     def _set_aside(self, name: str, record: Tracked) -> None:
         if self.records.get(name, UNKNOWN).rows:
@@ -264,8 +267,11 @@ class Tracker:
         times = [at for one in records for at in (one.again_at, one.verify_at) if at]
         return min((at for at in times if at > since), default=None)
 
-    def list_refusals(self) -> list[str]:
-        return [f"{name} was refused: {cause}." for name, cause in sorted(self.refused.items())]
+    def report(self, landing: Landing, files: int, read: Sequence[str]) -> Landing:
+        """Return the landing with the refusals, the count of the source's files, and those that were read."""
+        refusals = [f"{name} was refused: {cause}." for name, cause in sorted(self.refused.items())]
+        counts = {"files": files, "files read": len(read), "files refused": len(refusals)}
+        return replace(landing, problems=[*refusals, *landing.problems], counts=counts, cause=name_some(read))
 
 
 def _is_one_line(file: SourceFile) -> bool:

@@ -78,15 +78,13 @@ class LogReader:
                 found = [one for one in found if one.name not in tracker.refused]
                 transaction.restart()
                 staged = self._stage(transaction, engine, pool, brief, notes, tracker, found)
-        return Landing(
+        landing = Landing(
             {"masking": self.rules.masking, **stored, **staged.dump()} if staged else None,
             Rejects(KEEP_REJECTS, "from rejects") if staged else None,
-            tracker.list_refusals(),
-            {"files": len(files), "files read": len(found), "files refused": len(tracker.refused)},
-            name_some([one.name for one in found]),
-            [] if files else [f"The setting {self.setting('logs')} finds no file."],
-            tracker.find_next_due(),
+            warnings=[] if files else [f"The setting {self.setting('logs')} finds no file."],
+            again_at=tracker.find_next_due(),
         )
+        return tracker.report(landing, len(files), [one.name for one in found])
 
     def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
         """Take out the log that has the name now, or else those that had it last."""
