@@ -78,7 +78,7 @@ def _read_joined(
     sheet = reader.open(joined)
     if not sheet or sheet.layout.header_end != 1 or sheet.layout.width != len(sheet.layout.header):
         return {}
-    dates = sheet.read_column(read_header(sheet, reader.synonyms).series[0].columns["date"])
+    dates = sheet.read_column(read_header(sheet).series[0].columns["date"])
     if any(pc.match_substring_regex(cells.unique(), r"^\d{4}-\d\d-\d\d$").false_count for cells in dates):
         return {}
     # The last line of the header, and then of each file.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from daylake import BadFileError
-from daylake.ingest import Sheet, Synonyms
+from daylake.ingest import Sheet
 from stock_pipeline.settings import StockSettings
 
 NUMBERS = ("open", "high", "low", "close", "adjusted_close", "volume")
@@ -32,21 +32,21 @@ class Header:
     """Rows below the header that still belong to it."""
 
 
-def load_synonyms(options: StockSettings) -> Synonyms:
+def load_headings(options: StockSettings) -> dict[str, Sequence[str]]:
     """Return the known headings of each field, with the user's own first."""
     known = tomllib.loads(Path(__file__).with_name("headers.toml").read_text("utf-8"))
     own: dict[str, Sequence[str]] = {str(field): names for field, names in options.headers.items()}
-    return Synonyms(own | {field: [*own.get(field, ()), *names] for field, names in known.items()})
+    return own | {field: [*own.get(field, ()), *names] for field, names in known.items()}
 
 
-def read_header(sheet: Sheet, synonyms: Synonyms) -> Header:
+def read_header(sheet: Sheet) -> Header:
     """Return the series that the sheet's header names."""
-    layout = sheet.layout
+    layout, synonyms = sheet.layout, sheet.layout.spelling.synonyms
     found = synonyms.match(layout.header)
     below = [row for row in layout.below if any(row)][:2]
     # yfinance names the tickers in a row above or below the fields, and then may label the dates.
     for row, used in [*((row, 1) for row in below[:1]), *((row, 0) for row in layout.above[-1:])]:
-        if series := _split_by_ticker(sheet, synonyms, row, found.get("date", [0])[0]):
+        if series := _split_by_ticker(sheet, row, found.get("date", [0])[0]):
             labelled = any(
                 not any(label[1:]) and not label[0][:1].isdigit() for label in below[used : used + 1]
             )
@@ -56,9 +56,9 @@ def read_header(sheet: Sheet, synonyms: Synonyms) -> Header:
     return Header([Series(_settle(found, sheet))])
 
 
-def _split_by_ticker(sheet: Sheet, synonyms: Synonyms, row: Sequence[str], dates: int) -> list[Series]:
+def _split_by_ticker(sheet: Sheet, row: Sequence[str], dates: int) -> list[Series]:
     """Nothing, unless the row gives every column after the dates a ticker, and each ticker an open."""
-    header = sheet.layout.header
+    header, synonyms = sheet.layout.header, sheet.layout.spelling.synonyms
     if len(row) != len(header) or not row[dates + 1 :] or not all(row[dates + 1 :]):
         return []
     label = synonyms.normalize(row[0])

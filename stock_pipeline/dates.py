@@ -1,5 +1,8 @@
 """The trading day that a cell means, where a vendor writes it as an instant."""
 
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,6 +12,11 @@ from stock_pipeline.settings import StockSettings
 EPOCH = r"^(?P<seconds>\d{9,10})(?:\d{3}){0,3}(?:\.0)?$"
 IN_UTC = r"^\d{4}-\d\d-\d\d[ T](?P<hour>\d\d):\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|UTC|\+00(?::?00)?)$"
 FRIDAY, SUNDAY = 4, 6
+
+
+def find_latest_day(zone: str) -> date:
+    """Return the last day that can have prices. Exchanges to the east are already on tomorrow's date."""
+    return datetime.now(ZoneInfo(zone)).date() + timedelta(days=1)
 
 
 def write_epochs(cells: pa.Array) -> pa.Array:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
@@ -13,8 +12,9 @@ from daylake.engines import DuckDBEngine, Pool, Task
 from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted
 from daylake.storage import Transaction, upgrade_price_notes
 from daylake.tables import TableFiles, literal
-from daylake.transform import find_cluster, read_clock
+from daylake.transform import find_cluster
 from stock_pipeline.batches import PriceParser
+from stock_pipeline.dates import find_latest_day
 from stock_pipeline.merging import LEFT_BEHIND, Merge, Stage
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
@@ -34,8 +34,7 @@ class PriceLanding:
         self.setup, self.options = setup, options
         folder = "" if options.is_url else options.source or ""
         self.cluster = find_cluster(setup.settings, setup.store, folder)
-        # Exchanges to the east are already on tomorrow's date.
-        self.reader = PriceReader(options, read_clock(options.timezone).date() + timedelta(days=1))
+        self.reader = PriceReader(options, find_latest_day(options.timezone))
 
     def probe(self) -> str:
         """Return text that changes with the files. Asking a URL may use up a quota, so only days count."""
@@ -47,7 +46,7 @@ class PriceLanding:
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
         """Read the new and changed files, and stage the table with their rows."""
         offer, notes = find_offer(self.setup, self.options), transaction.base.ledger.notes
-        if not offer.files and not offer.failures and not notes:
+        if not offer.files and not notes:
             raise DaylakeError("The folder in the setting stocks.source has no files.")
         tracker, pool = self._load_tracker(transaction), Pool.open(transaction, self.cluster)
         parser = PriceParser(self.reader, offer.find_ticker)
@@ -57,8 +56,7 @@ class PriceLanding:
         parsed = driver.land(pool, tracker, changes, accepts=False)
         read = {name: found for name, found in parsed.items() if found.rows}
         pa.default_memory_pool().release_unused()
-        tracker.refused |= offer.failures
-        present = sorted({file.name for file in offer.files} | offer.failures.keys())
+        present = sorted(file.name for file in offer.files)
         merge = Merge(tracker, transaction.base.files(), notes, present, read, request.accepts_deletions)
         if not read and not tracker.replaced and present == notes.get("present"):
             tracker.require_rules_applied(self.reader.spelling.name)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from daylake import BadFileError
 from daylake.ingest import Parsed, Reject, Sheet, Spelling
-from stock_pipeline.columns import load_synonyms, read_header
+from stock_pipeline.columns import load_headings, read_header
 from stock_pipeline.repeats import settle_repeats
 from stock_pipeline.series import SCHEMA, SeriesReader, Tickers, starts_like_a_date
 from stock_pipeline.settings import StockSettings
@@ -35,9 +35,15 @@ class PriceReader:
     """Reads price files by the user's settings. Days after `latest` are rejected."""
 
     def __init__(self, options: StockSettings, latest: date) -> None:
-        self.options, self.latest, self.synonyms = options, latest, load_synonyms(options)
+        self.options, self.latest = options, latest
         self.spelling = Spelling(
-            "stocks.{}", options.encoding, options.date_order, options.decimal_mark, guesses=True, day="date"
+            "stocks.{}",
+            options.encoding,
+            options.date_order,
+            options.decimal_mark,
+            guesses=True,
+            day="date",
+            headings=load_headings(options),
         )
 
     def read(self, path: Path, ticker: str) -> Prices:
@@ -57,7 +63,7 @@ class PriceReader:
 
     def read_sheet(self, sheet: Sheet, default: Tickers) -> Prices:
         """Return the rows of all the sheet's series, with any repeats among them."""
-        header = read_header(sheet, self.synonyms)
+        header = read_header(sheet)
         sheet.skip(header.extra_rows)
         readers, batches = list[SeriesReader](), list[pa.RecordBatch]()
         misfits, last_line = list[Any](), 0
@@ -88,7 +94,7 @@ class PriceReader:
         return Prices(rows, sorted(rejects), all(reader.is_plain for reader in readers))
 
     def _rate_header(self, cells: Sequence[str]) -> int:
-        found = self.synonyms.match(cells)
+        found = self.spelling.synonyms.match(cells)
         return len(found) + 10 * ("open" in found)
 
 

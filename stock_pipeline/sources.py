@@ -29,8 +29,6 @@ class Offer:
     files: Sequence[SourceFile]
     tickers: Mapping[str, str] = field(default_factory=dict)
     """For each download, the ticker of the rows that name none."""
-    failures: Mapping[str, str] = field(default_factory=dict)
-    """The files that could not be fetched, with the cause."""
 
     def find_ticker(self, name: str) -> str:
         """Return the ticker that a file's name gives, even if the file has gone."""
@@ -62,18 +60,12 @@ def glance(setup: Setup, options: StockSettings) -> object:
 
 
 def _download(options: StockSettings, cache: Path) -> Offer:
-    from daylake.ingest import download_all
-
     source, given = options.source or "", dict.fromkeys(options.tickers or [""])
     # A ticker of dots alone would otherwise climb the URL's path.
     urls = [source.replace("{ticker}", quote(t, safe="") if t.strip(".") else "%2E" * len(t)) for t in given]
-    found = download_all(urls, "stocks.source", cache, options.timeout_seconds)
-    files, tickers, failures = [], {}, {}
-    for ticker, (url, content) in zip(given, found, strict=True):
-        name = f"{url}#{ticker}" if ticker and "{ticker}" not in source.partition("?")[0] else url
-        tickers[name] = ticker or ticker_from_name(unquote(name))
-        if isinstance(content, Path):
-            files.append(SourceFile(name, content))
-        else:
-            failures[name] = content
-    return Offer(files, tickers, failures)
+    files, tickers = SourceFile.download_all(urls, "stocks.source", cache, options.timeout_seconds), {}
+    for ticker, file in zip(given, files, strict=True):
+        if ticker and "{ticker}" not in source.partition("?")[0]:
+            file.name += f"#{ticker}"
+        tickers[file.name] = ticker or ticker_from_name(unquote(file.name))
+    return Offer(files, tickers)

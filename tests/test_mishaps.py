@@ -213,7 +213,7 @@ def test_a_jump_is_noticed_across_any_gap(stocks):
 def test_a_row_in_the_future_is_judged_again(stocks, monkeypatch):
     write_opens(stocks, "A.csv", 4, 1, 1, 1, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(landing, "read_clock", lambda zone: pd.Timestamp("2024-03-05"))
+        patch.setattr(landing, "find_latest_day", lambda zone: date(2024, 3, 6))
         patch.setattr(merging, "RECHECK_SECONDS", 0.01)
         assert "1 rejected" in stocks.ok("run").out
     time.sleep(0.02)
@@ -260,8 +260,8 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed,
         elif action == "clock":
             write(ticker)
             with monkeypatch.context() as patch:
-                earlier = pd.Timestamp(min(files[ticker]))
-                patch.setattr(landing, "read_clock", lambda zone, now=earlier: now)
+                earlier = date.fromisoformat(sorted(files[ticker])[1])
+                patch.setattr(landing, "find_latest_day", lambda zone, day=earlier: day)
                 patch.setattr(merging, "RECHECK_SECONDS", 1e-6)
                 stocks.ok("run")
         else:

@@ -6,11 +6,9 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.ingest.database_feed import DatabaseReader
-    from daylake.ingest.download import download_all
     from daylake.ingest.driver import Driver
     from daylake.ingest.erasure_list import ErasureList
     from daylake.ingest.formats.contract import Batch, Input
-    from daylake.ingest.formats.headers import Synonyms
     from daylake.ingest.formats.layout import Spelling
     from daylake.ingest.formats.sheets import Sheet
     from daylake.ingest.hive.converter import Conversion
@@ -21,6 +19,6 @@ if TYPE_CHECKING:
     from daylake.ingest.rejects import Reject
     from daylake.ingest.sources import Landing, Person, Reader, Rejects, Request, Unwanted, name_some
     from daylake.ingest.texts import Texts
-    from daylake.ingest.tracker import Change, Tracker
+    from daylake.ingest.tracker import Tracker
 else:
     __getattr__ = export_lazily(__name__)

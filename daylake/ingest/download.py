@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import tenacity
 
-from daylake.errors import BadFileError, DaylakeError
+from daylake.errors import BadFileError
 from daylake.storage.home import write_atomically
 
 WORKERS = 8
@@ -30,22 +30,13 @@ class _TransientError(Exception):
         self.retry_after = min(int(retry_after), MAX_RETRY_AFTER_SECONDS) if retry_after.isdecimal() else 0
 
 
-def _redact_url(url: str) -> str:
+def redact_url(url: str) -> str:
     """Return the URL without its password and query, where API keys go."""
     return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
 
 
-def download_all(
-    urls: Sequence[str], setting: str, cache: Path, timeout_seconds: float
-) -> list[tuple[str, Path | str]]:
-    """Return each URL without its secrets, and with its current content or why that could not be had.
-
-    A failure leaves the cache as it was.
-    """
-    try:
-        names = [*map(_redact_url, urls)]
-    except httpx.InvalidURL as error:
-        raise DaylakeError(f"The setting {setting} is not a valid URL: {error}.") from None
+def fetch_all(urls: Sequence[str], cache: Path, timeout_seconds: float) -> list[Path | str]:
+    """Return each URL's current content, or why it could not be had. A failure leaves the cache as it was."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(_TransientError),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
@@ -55,7 +46,7 @@ def download_all(
 
     def fetch(url: str) -> Path | str:
         path = cache / sha256(url.encode()).hexdigest()[:32]
-        log.info("Fetching %s", _redact_url(url))
+        log.info("Fetching %s", redact_url(url))
         try:
             retrying.copy()(_fetch_once, client, url, path, timeout_seconds)
         except _TransientError as error:
@@ -69,7 +60,7 @@ def download_all(
         httpx.Client(timeout=timeout_seconds, follow_redirects=True) as client,
         ThreadPoolExecutor(WORKERS) as pool,
     ):
-        return list(zip(names, pool.map(fetch, urls), strict=True))
+        return list(pool.map(fetch, urls))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from uuid import uuid4
 
-from daylake.errors import DaylakeError
+from daylake.errors import BadFileError, DaylakeError
 from daylake.storage.folders import is_remote, open_folder
 
 # What editors, browsers and operating systems leave beside data, and notes about it.
@@ -60,6 +60,24 @@ class SourceFile:
             for file in files:
                 file.name, file.prefix = prefix + file.name, prefix
         return files
+
+    @staticmethod
+    def download_all(
+        urls: Sequence[str], setting: str, cache: Path, timeout_seconds: float
+    ) -> list["SourceFile"]:
+        """Return a file for each URL, named without its secrets. A tracker refuses one that failed."""
+        from httpx import InvalidURL
+
+        from daylake.ingest.download import fetch_all, redact_url
+
+        try:
+            names = [*map(redact_url, urls)]
+        except InvalidURL as error:
+            raise DaylakeError(f"The setting {setting} is not a valid URL: {error}.") from None
+        return [
+            SourceFile(name, found) if isinstance(found, Path) else _FailedDownload(name, found)
+            for name, found in zip(names, fetch_all(urls, cache, timeout_seconds), strict=True)
+        ]
 
     @property
     def path(self) -> Path:
@@ -123,6 +141,17 @@ class SourceFile:
         except FileNotFoundError:
             return "gone"
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+class _FailedDownload(SourceFile):
+    def __init__(self, name: str, cause: str) -> None:
+        self.name, self._cause = name, cause
+
+    def stamp(self) -> str:
+        return "failed"
+
+    def digest(self) -> str:
+        raise BadFileError(self._cause)
 
 
 def _hash(stream: BinaryIO) -> str:

@@ -4,8 +4,9 @@ import codecs
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 
@@ -52,6 +53,13 @@ class Spelling:
     """The columns whose values no message may quote."""
     day: str | None = None
     """The column that gives each row its day. Its two-digit years are never in the future."""
+    headings: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a source with fixed fields, the headings that each may have, the most trusted first."""
+
+    @cached_property
+    def synonyms(self) -> Synonyms:
+        """What finds the fields in a header."""
+        return Synonyms(self.headings)
 
     def name(self, key: str) -> str:
         """Return what messages call this setting."""
