@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -72,13 +73,27 @@ def test_the_airflow_page_names_every_asset(lake):
 
 
 def test_a_pipeline_in_another_package_needs_only_public_names(lake):
-    lake.write("rates/__init__.py", *find_blocks("docs/pipelines.md", "python"))
+    lake.write("rates/__init__.py", find_blocks("docs/pipelines.md", "python")[0])
     lake.write("rates/models/rates/highest.sql", *find_blocks("docs/pipelines.md", "sql"))
     lake.write("rates-1.dist-info/METADATA", "Name: rates\nVersion: 1\n")
     lake.write("rates-1.dist-info/entry_points.txt", "[daylake.pipelines]\nrates = rates:PLUGIN\n")
     lake.write("rates.json", '[{"day": "2024-03-01", "rate": 1.5}, {"day": "2024-03-02", "rate": 1.25}]')
     lake.set(rates__file="rates.json")
     assert re.search(r"2024-03-01 +1.5\n\n", lake.execute("python", "-m", "daylake", "run"))
+
+
+def test_a_flow_in_another_package_runs_its_step(lake):
+    plugin = """
+import pathlib, daylake, daylake.settings
+refresh_dashboard = lambda: pathlib.Path("refreshed").write_text("yes")
+declare = lambda setup: daylake.Pipeline("bi", "bi_job", "", True, flow=Refresh())
+PLUGIN = daylake.Plugin("bi", daylake.settings.Section, lambda settings: True, declare)
+"""
+    lake.write("bi/__init__.py", plugin + find_blocks("docs/pipelines.md", "python")[1])
+    lake.write("bi-1.dist-info/METADATA", "Name: bi\nVersion: 1\n")
+    lake.write("bi-1.dist-info/entry_points.txt", "[daylake.pipelines]\nbi = bi:PLUGIN\n")
+    lake.execute("python", "-m", "daylake", "run", "bi")
+    assert Path("refreshed").read_text() == "yes"
 
 
 def test_the_sources_page_lands_files_a_query_an_api_and_a_format_of_its_own(lake):
