@@ -61,15 +61,13 @@ class RowJudge:
         for name in columns.keys() & {"hotel_id", "booking_id"}:
             columns[name] = Texts(columns[name]).read_ids()
         if "user_id" in columns:
-            columns["user_key"], erased = Masker(self.key, self.erasures.read()).hash_users(
-                columns["user_id"]
-            )
+            masker = Masker(self.key, self.erasures.read())
+            columns["user_key"], erased = masker.hash_users(columns["user_id"])
             if self.landed.name == LANDED_USERS.name:
                 columns = {name: values.filter(pc.invert(erased)) for name, values in columns.items()}
-            for name in [
-                c.name for c in self.landed.columns if c.personal == "sensitive" and "status" in columns
-            ]:
-                columns[name] = pc.if_else(erased, pa.scalar(None, pa.string()), columns[name])
+            else:
+                for name in (column.name for column in self.landed.columns if column.personal == "sensitive"):
+                    columns[name] = pc.if_else(erased, pa.scalar(None, pa.string()), columns[name])
         prepared = {name: values for name, values in columns.items() if name != "user_id"}
         if "status" in columns:
             prepared |= {"source_status": columns["status"], "status": self._interpret(columns["status"])}

@@ -172,9 +172,8 @@ def _tabulate_rejects(loaded: Sequence[tuple[LineRange, Parsed]]) -> pa.Table:
     tables = [REJECTS.append(pa.field("log", pa.string())).empty_table()]
     for one, parsed in loaded:
         if count := len(parsed.rejects):
-            tables.append(
-                parsed.tabulate_rejects(one.found.name).append_column("log", pa.repeat(one.log, count))
-            )
+            rejects = parsed.tabulate_rejects(one.found.name)
+            tables.append(rejects.append_column("log", pa.repeat(one.log, count)))
     return pa.concat_tables(tables)
 
 
