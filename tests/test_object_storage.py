@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import threading
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -11,9 +12,9 @@ import pytest
 
 from daylake import Column
 from daylake.engines.duckdb import open_duckdb
-from daylake.engines.spark_storage import choose_connector
-from daylake.errors import ConflictError
-from daylake.storage import commits, s3
+from daylake.engines.spark_storage import choose_connector, describe_access
+from daylake.errors import ConflictError, DaylakeError
+from daylake.storage import buckets, commits, s3
 from daylake.storage.buckets import find_options
 from daylake.storage.folders import open_folder
 from daylake.storage.maintenance import vacuum
@@ -23,6 +24,7 @@ from daylake.storage.transaction import open_transaction
 from tests.support.http import serve_http
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Booking, Event, at, use_site
+from tests.support.storage import name_s3
 from tests.support.workspace import ROOT
 from tests.test_store import TABLE
 
@@ -133,6 +135,52 @@ def test_requests_are_signed_for_the_buckets_own_region_with_credentials_that_ar
             )
             options = find_options("s3://lake/x")
             assert (options["aws_access_key_id"], options["aws_region"]) == signed[-1]
+
+
+def test_a_download_that_falls_silent_fails_and_leaves_no_file(lake, monkeypatch):
+    def stall(request):
+        request.answer(200, content_length=12, last_modified="Tue, 05 Jan 2021 00:00:00 GMT")
+        if request.command == "GET":
+            request.wfile.write(b"x")
+            ended.wait()
+
+    ended = threading.Event()
+    monkeypatch.setitem(buckets.TIMEOUTS, "read_timeout", "500ms")
+    with serve_http(stall) as url:
+        os.environ.update(name_s3(url))
+        with pytest.raises(DaylakeError, match="Could not use s3://lake/x"):
+            open_folder("s3://lake/x").fetch(["slow"], lake.folder / "cache")
+        ended.set()
+    assert not [path for path in (lake.folder / "cache").rglob("*") if path.is_file()]
+
+
+def test_neither_client_ends_a_transfer_for_taking_long(aws):
+    ours = buckets._connect("s3://lake/x", s3.read_environment()).client_options
+    assert ours["timeout"] == find_options("s3://lake/x")["timeout"] == "7days"
+
+
+def test_a_large_file_is_uploaded_and_moved_within_the_limits_of_s3(lake, aws, monkeypatch):
+    def count_parts(key):
+        return aws.s3.head_object(Bucket="lake", Key=key)["ETag"].strip('"').partition("-")[2]
+
+    monkeypatch.setattr(buckets, "MAX_PARTS", 3)
+    monkeypatch.setattr(buckets, "MAX_COPY_BYTES", 2**20)
+    folder, content = open_folder("s3://lake/x"), os.urandom(2**24)
+    (lake.folder / "large").write_bytes(content)
+    folder.take(lake.folder / "large", "first")
+    assert count_parts("x/first") == "3"
+    folder.move([("first", "second")])
+    assert count_parts("x/second") == "2"
+    assert aws.list_keys("x/") == ["x/second"] and folder.read("second") == content
+
+
+def test_spark_uses_googles_application_credentials_unless_told_otherwise(lake, monkeypatch):
+    monkeypatch.setenv("HOME", str(lake.folder))
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
+    assert describe_access("gs://b/lake", {}) == {}
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "key.json")
+    assert describe_access("gs://b/lake", {}) == {"fs.gs.auth.type": "APPLICATION_DEFAULT"}
+    assert describe_access("gs://b/lake", {"spark.hadoop.fs.gs.auth.type": "USER_CREDENTIALS"}) == {}
 
 
 def test_a_key_with_two_slashes_is_read_like_any_other(lake, aws):

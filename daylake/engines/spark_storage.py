@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 _CONNECTORS = {"s3": "hadoop-aws", "abfss": "hadoop-azure", "gs": "hadoop-gcp"}
 _OWN_JARS = ("spark.jars", "spark.jars.packages", "spark.driver.extraClassPath")
+_GCLOUD_LOGIN = Path("~/.config/gcloud/application_default_credentials.json")
 
 
 def choose_connector(url: str, config: Mapping[str, str]) -> dict[str, str]:
@@ -42,6 +43,11 @@ def describe_access(url: str, config: Mapping[str, str]) -> dict[str, str]:
         found = {f"fs.azure.account.{name}.{account}": value for name, value in settings.items()}
     elif scheme == "abfss" and (key := os.environ.get("AZURE_STORAGE_ACCOUNT_KEY")):
         found = {f"fs.azure.account.key.{host.partition('@')[2]}": key}
+    elif scheme == "gs" and (
+        os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or _GCLOUD_LOGIN.expanduser().exists()
+    ):
+        # By default the connector tries only the service account of a Compute Engine machine.
+        found = {"fs.gs.auth.type": "APPLICATION_DEFAULT"}
     return {name: value for name, value in found.items() if f"spark.hadoop.{name}" not in config}
 
 

@@ -22,32 +22,45 @@ from daylake.storage.folder_interface import STAGING, Folder
 
 SCHEMES = ("s3", "abfss", "gs")
 THREADS = 16
+TIMEOUTS = {"timeout": "7days", "read_timeout": "60s"}
+"""A transfer fails when it falls silent. `timeout` covers the whole body, and is 30 s by default."""
+PART_BYTES, MAX_PARTS = 5 * 2**20, 10_000
+"""The least size of an upload's parts, and how many of them S3 and Google take."""
+MAX_COPY_BYTES = 2**28
+"""On S3 a larger object is copied in parts. One request takes 5 GB at most, and would be slow long before."""
 
 T = TypeVar("T")
 
 
 def find_options(url: str) -> dict[str, str]:
-    """What deltalake cannot find in the environment alone. Temporary credentials among them will expire."""
+    """Return what deltalake cannot find in the environment. Temporary credentials among it will expire."""
     if urlsplit(url).scheme != "s3":
-        return {}
+        return dict(TIMEOUTS)
     keys = s3.find_credentials()
     found = {name: keys[name] for name in ("access_key_id", "secret_access_key")} | {
         "session_token": keys["token"]
     }
     found |= {"region": s3.find_region(url), "endpoint_url": (endpoint := s3.find_endpoint())}
     options = {f"aws_{name}": value for name, value in found.items() if value}
-    return options | ({"allow_http": "true"} if endpoint else {})
+    return TIMEOUTS | options | ({"allow_http": "true"} if endpoint else {})
 
 
 @lru_cache(maxsize=16)
 def _connect(url: str, environment: frozenset[tuple[str, str]]) -> Any:
     if urlsplit(url).scheme not in SCHEMES:
         raise DaylakeError(f"{url} is not a folder or a URL that starts with {'://, '.join(SCHEMES)}://.")
-    options: dict[str, Any] = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 8}}
+    options: dict[str, Any] = {
+        "client_options": {"allow_http": True, **TIMEOUTS},
+        "retry_config": {"max_retries": 8},
+    }
     if url.startswith("s3:"):
         options |= {"credential_provider": s3.find_credentials, "region": s3.find_region(url)}
         options |= {"endpoint": endpoint} if (endpoint := s3.find_endpoint()) else {}
     return obstore.store.from_url(url, **options)
+
+
+def _upload(store: Any, file: Path, name: str) -> None:
+    store.put(name, file, chunk_size=max(PART_BYTES, file.stat().st_size // MAX_PARTS + 1))
 
 
 class Bucket(Folder):
@@ -106,7 +119,7 @@ class Bucket(Folder):
 
     def take(self, file: Path, name: str) -> None:
         with self._store() as store:
-            store.put(name, file)
+            _upload(store, file, name)
         file.unlink()
 
     def adopt(self, file: str, name: str, cache: Path) -> int:
@@ -114,23 +127,34 @@ class Bucket(Folder):
         kept = self.locate_cached(name, cache)
         with self._store() as store:
             if not file.startswith(self.url):
-                store.put(name, Path(file))
+                _upload(store, Path(file), name)
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 return Path(file).rename(kept).stat().st_size
             original = file[len(self.url) + 1 :]
-            (store.rename if original.startswith(f"{STAGING}/") else store.copy)(original, name)
+            size = self._copy(store, original, name, moves=original.startswith(f"{STAGING}/"))
             if (cached := self.locate_cached(original, cache)).exists():
                 with suppress(OSError):
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     kept.hardlink_to(cached)
-            return int(store.head(name)["size"])
+            return size
+
+    def _copy(self, store: Any, original: str, name: str, moves: bool) -> int:
+        """Copy or move an object within the server, and return its size."""
+        size: int = store.head(original)["size"]
+        if size > MAX_COPY_BYTES and self.url.startswith("s3:"):
+            s3.copy_in_parts(f"{self.url}/{original}", f"{self.url}/{name}")
+        else:
+            store.copy(original, name)
+        if moves:
+            store.delete(original)
+        return size
 
     def has_files(self, prefix: str, suffix: str) -> bool:
         with self._store() as store:
             return any(found["path"].endswith(suffix) for page in store.list(prefix) for found in page)
 
     def move(self, pairs: Sequence[tuple[str, str]]) -> None:
-        self._each(lambda store, pair: store.rename(*pair), pairs)
+        self._each(lambda store, pair: self._copy(store, pair[0], pair[1], moves=True), pairs)
 
     def delete(self, names: Sequence[str]) -> None:
         def delete(store: Any, name: str) -> None:
@@ -150,12 +174,14 @@ class Bucket(Folder):
             path = self.locate_cached(name, cache)
             path.parent.mkdir(parents=True, exist_ok=True)
             unfinished = path.with_name(f".{uuid4().hex}.tmp")
-            with unfinished.open("wb") as file:
-                is_odd = self.url.startswith("s3:") and {"", ".", ".."} & {*name.split("/")}
-                file.writelines(
-                    s3.stream_object(f"{self.url}/{name}") if is_odd else store.get(name).stream()
-                )
-            unfinished.replace(path)
+            is_odd = self.url.startswith("s3:") and {"", ".", ".."} & {*name.split("/")}
+            chunks = s3.stream_object(f"{self.url}/{name}") if is_odd else store.get(name).stream()
+            try:
+                with unfinished.open("wb") as file:
+                    file.writelines(chunks)
+                unfinished.replace(path)
+            finally:
+                unfinished.unlink(missing_ok=True)
 
         self._each(download, [name for name in names if not self.locate_cached(name, cache).exists()])
         return [str(self.locate_cached(name, cache)) for name in names]

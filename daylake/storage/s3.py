@@ -1,4 +1,4 @@
-"""What S3 needs beyond the environment: a bucket's region, fresh credentials, and odd keys."""
+"""What S3 needs beyond the environment: a bucket's region, fresh credentials, odd keys, and large copies."""
 
 import os
 from collections.abc import Iterator
@@ -97,3 +97,13 @@ def stream_object(url: str) -> Iterator[bytes]:
         )
     except (BotoCoreError, ClientError) as error:
         raise DaylakeError(f"Could not use {url}: {error}") from None
+
+
+def copy_in_parts(source: str, target: str) -> None:
+    """Copy an object of any size from one URL to another, which obstore can do only up to 5 GB."""
+    bucket, _, key = source.removeprefix("s3://").partition("/")
+    client = _open_session(read_environment())[0]
+    try:
+        client.copy({"Bucket": bucket, "Key": key}, *target.removeprefix("s3://").split("/", 1))
+    except (BotoCoreError, ClientError) as error:
+        raise DaylakeError(f"Could not copy {source}: {error}") from None
