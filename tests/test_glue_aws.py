@@ -153,6 +153,21 @@ def test_the_deployed_script_converts_on_spark_as_the_embedded_converter_does(in
     assert "Updated the job" in in_s3.ok("deploy", "glue").out
 
 
+def test_deploying_again_keeps_what_others_have_given_the_job(in_s3, aws):
+    theirs = {"SecurityConfiguration": "encrypted", "Connections": {"Connections": ["vpc"]}}
+    derived = {"Name": "ours", "CreatedOn": 1, "MaxCapacity": 10.0, "AllocatedCapacity": 10}
+    arguments = {"--TempDir": "s3://lake/tmp", "--extra-py-files": "old.zip"}
+    job, updates = theirs | derived | {"Role": "old", "DefaultArguments": arguments}, []
+    aws.GetJob = lambda JobName: {"Job": job}
+    aws.UpdateJob = lambda JobName, JobUpdate: updates.append(JobUpdate) or {}
+    in_s3.set(glue__job="ours", glue__role="new")
+    in_s3.ok("deploy", "glue")
+    (update,) = updates
+    assert {name: update[name] for name in theirs} == theirs and not update.keys() & derived.keys()
+    assert (update["Role"], update["DefaultArguments"]["--TempDir"]) == ("new", "s3://lake/tmp")
+    assert update["DefaultArguments"]["--extra-py-files"].endswith("/daylake.zip")
+
+
 def test_the_script_imports_only_what_the_job_installs():
     code = """
 import sys, boto3.s3.transfer, pyspark, pyarrow.compute, pyarrow.parquet, charset_normalizer, obstore, python_calamine, numpy.typing

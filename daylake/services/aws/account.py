@@ -12,6 +12,9 @@ from daylake.services.aws.statements import Statements
 from daylake.services.pipes import run_with_pipes
 from daylake.services.remote import Waiter
 
+_SUPERSEDED = {"AllocatedCapacity", "MaxCapacity", "JobMode", "CodeGenConfigurationNodes"}
+"""Glue refuses a capacity beside a number of workers, and a visual job's graph would replace the script."""
+
 
 class Aws(Waiter):
     """Runs jobs in the AWS account of the environment, each with the deadline that the settings give."""
@@ -52,13 +55,17 @@ class Aws(Waiter):
         return GlueDatabase(name)
 
     def put_job(self, name: str, definition: Mapping[str, Any]) -> bool:
-        """Create or update a Glue job, and return whether it is new."""
+        """Create or update a Glue job, and return whether it is new. What is not given stays as it is."""
         glue = connect_aws("glue")
         with explain_aws(f"deploy the Glue job {name}"):
             try:
-                glue.get_job(JobName=name)
+                job = glue.get_job(JobName=name)["Job"]
             except glue.exceptions.EntityNotFoundException:
                 glue.create_job(Name=name, **definition)
                 return True
-            glue.update_job(JobName=name, JobUpdate=definition)
+            # Glue resets all that an update leaves out, such as the job's encryption and connections.
+            fields = glue.meta.service_model.shape_for("JobUpdate").members.keys() - _SUPERSEDED
+            kept = {field: job[field] for field in fields if field in job}
+            arguments = job.get("DefaultArguments", {}) | definition.get("DefaultArguments", {})
+            glue.update_job(JobName=name, JobUpdate={**kept, **definition, "DefaultArguments": arguments})
         return False
