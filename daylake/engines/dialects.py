@@ -1,5 +1,6 @@
 """Translating our SQL, which is in DuckDB's dialect, for Spark and BigQuery."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Literal
 
@@ -52,6 +53,24 @@ def _find_clock(node: exp.Expr) -> tuple[exp.Expr, exp.Expr] | None:
     return (zone, instant) if isinstance(instant, exp.Cast) and instant.to.is_type("timestamptz") else None
 
 
+_SPARK_FORMS: Mapping[type[exp.Expr], str] = {
+    # Spark divides decimals as decimals, and fails where DuckDB gives an infinity.
+    exp.Div: "coalesce(try_divide(double(:this), :expression), double(:this) * power(:expression, -1))",
+    # Spark's own gives a bigint, whatever the size of the number.
+    exp.Floor: "(rint(:this) - int(rint(:this) > :this))",
+    # Java gives these two letters a dot of their own, and another form at the end of a word.
+    exp.Lower: "lower(translate(:this, 'İΣ', 'iσ'))",
+    # DuckDB passes over the rows whose value is null.
+    exp.ArgMin: "min_by(:this, if(isnull(:this), null, :expression))",
+    exp.ArgMax: "max_by(:this, if(isnull(:this), null, :expression))",
+    # LISTAGG needs Spark 4.
+    exp.GroupConcat: "if(count(:this) > 0, concat_ws(:separator, collect_list(:this)), null)",
+}
+"""What Spark runs in place of a function, with the function's arguments by SQLGlot's names for them."""
+_JAVA_SIGNS = {"$": r"\z", ".": r"[^\n]"}
+"""In Java, `$` also matches before a last line break, and `.` knows more kinds of line break."""
+
+
 def _for_spark(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.Cast) and node.to.is_type("date") and (clock := _find_clock(node.this)):
         # A cast would take the date in the session's zone.
@@ -63,11 +82,16 @@ def _for_spark(node: exp.Expr) -> exp.Expr:
         return exp.Anonymous(this="xxhash64", expressions=parts)
     if isinstance(node, exp.Length) and isinstance(node.this, exp.ArrayDistinct):
         return exp.Anonymous(this="array_size", expressions=[node.this.copy()])
-    if isinstance(node, exp.GroupConcat):
-        # LISTAGG needs Spark 4.
-        items = exp.Anonymous(this="collect_list", expressions=[node.this.copy()])
-        joined = exp.Anonymous(this="concat_ws", expressions=[node.args["separator"].copy(), items])
-        return exp.Nullif(this=joined, expression=exp.Literal.string(""))
+    if isinstance(node, exp.RegexpLike | exp.RegexpExtract) and node.expression.is_string:
+        signs = r"\\.|\[(?:\\.|[^]])*\]|[$.]"
+        pattern = re.sub(signs, lambda sign: _JAVA_SIGNS.get(sign[0], sign[0]), node.expression.name)
+        node.set("expression", exp.Literal.string(pattern))
+    if isinstance(node, exp.DateDiff) and node.text("unit").lower() == "day":
+        # Spark's count of whole days is one short where the clocks skip a midnight.
+        return exp.Anonymous(this="datediff", expressions=[node.this.copy(), node.expression.copy()])
+    if form := _SPARK_FORMS.get(type(node)):
+        arguments = {"separator": exp.Literal.string(","), **{k: v for k, v in node.args.items() if v}}
+        return exp.replace_placeholders(sqlglot.parse_one(form, dialect="spark"), **arguments)
     return node
 
 

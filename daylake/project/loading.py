@@ -238,11 +238,16 @@ class Project:
         return self.settings.automation == "on" or (self.settings.automation == "auto" and pipeline.is_free)
 
     def _add_computing(self, pipeline: Pipeline) -> Pipeline:
-        """Hand the models that an export's destination computes over to it."""
+        """Hand the models that an export's destination computes over to it.
+
+        A user's copy stays with the engine, as only the pipeline's own SQL is known to mean the same there.
+        """
+        own = f"{pipeline.models.parent.name}/{pipeline.models.name}" if pipeline.models else None
         tables = {table.name: table for table in pipeline.tables}
         for export in pipeline.exports:
             for table in [tables[name] for name in export.runs if name in tables]:
-                if [source.table for source in table.inputs] == [export.table]:
+                is_own = table.model_file == f"{own}/{table.name.replace('.', '/')}.sql"
+                if is_own and [source.table for source in table.inputs] == [export.table]:
                     compute = partial(compute_at_copy, self.store, export, tables[export.table], table)
                     tables[table.name] = replace(table, compute=compute)
         return replace(pipeline, tables=list(tables.values()))

@@ -193,7 +193,7 @@ class _TableBuild:
 
     def _stage(self, days: set[date]) -> None:
         transaction = self.transaction
-        with self.engines.open(self.table) as engine:
+        with self.engines.open(self.table, self.state.graph.tables) as engine:
             stager = Stager(self.state, transaction, engine, self.engines.settings)
             if days:
                 stager.stage(days)

@@ -1,7 +1,7 @@
 """The engines of one run. One that the settings do not name is never imported."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,12 +26,18 @@ class Engines(ExitStack):
         self._sessions: list[DuckDBEngine] = []
         self._idle: list[DuckDBEngine] = []
         self._is_stopped = False
+        self.places: dict[str, str] = {}
+        """By table, where it was last computed and why, if that is not simply this host's DuckDB."""
 
     @contextmanager
-    def open(self, table: Table) -> Iterator[Engine]:
-        """Yield the engine that the settings name. Python's rows stay here, unless it runs on a cluster."""
+    def open(self, table: Table, tables: Mapping[str, Table]) -> Iterator[Engine]:
+        """Yield the engine that the settings name, or this host's for a table that cannot be computed there.
+
+        `tables` has, by name, at least those that the table and its audits read.
+        """
         settings = self.settings
-        if settings.engine == "duckdb" or not (table.sql or find_cluster(settings, self.store)):
+        is_kept = settings.engine == "databricks" and not self._choose_databricks(table, tables)
+        if is_kept or settings.engine == "duckdb" or not (table.sql or find_cluster(settings, self.store)):
             with self.open_local() as engine:
                 yield engine
         elif settings.engine == "spark":
@@ -43,6 +49,18 @@ class Engines(ExitStack):
             from daylake.services.databricks.workspace import Workspace
 
             yield DatabricksEngine(Workspace(settings.databricks, self.store))
+
+    def _choose_databricks(self, table: Table, tables: Mapping[str, Table]) -> bool:
+        """Return whether Databricks gives the table the same rows as DuckDB, and note the place."""
+        from daylake.engines.portable import find_unportable
+        from daylake.services.databricks.catalog import Registered
+
+        reason = find_unportable(table, tables) if table.sql else "its Python"
+        self.places[table.name] = f"DuckDB here, because of {reason}" if reason else "Databricks"
+        if reason and table.views:
+            # Databricks will not see the new rows, so the export must ask it which views they need.
+            self.store.delete_state(Registered, table.name)
+        return reason is None
 
     @contextmanager
     def open_local(self) -> Iterator["DuckDBEngine"]:
