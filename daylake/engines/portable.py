@@ -80,7 +80,7 @@ PORTABLE = frozenset(_CALLS).union(
     for clause in ("", *clauses)
 )
 
-_CHARACTER = r"(?:[^\\\[\](){}|?*+^$]|\\[^\w\s]|\\[dw]|\[\^?-?(?:\w-\w|[\w ./&?#=;:,+]|\\[^\w\s])+-?\])"
+_CHARACTER = r"(?:[^\\\[\](){}|?*+^$]|\\[^\w\s]|\\[dw]|\[\^?-?(?:\w-\w|[\w ./?#=;:,+]|&(?!&)|\\[^\w\s])+-?\])"
 _REPEAT = r"(?:\?|\{\d(?:,\d)?\})"
 _PATTERN = rf"(?:{_CHARACTER}(?:[*+]|{_REPEAT})?|[|^$]|\((?:\?:)?|\)%s)*"
 _CONSTANTS = {
@@ -238,7 +238,7 @@ def _list_planned(plan: str, sql: bytes) -> Iterator[str]:
         yield _UNREADABLE
     for node in nodes:
         kind, role = str(node.get("type")), node.get("expression_class")
-        if role and "return_type" in node and _find_scale(node) > MAX_SCALE:
+        if role and _find_scale(node) > MAX_SCALE:
             yield f"a decimal with over {MAX_SCALE} places"
         elif role == "BOUND_REF":
             yield f"a column of {_name_type(node)}"
@@ -249,15 +249,18 @@ def _list_planned(plan: str, sql: bytes) -> Iterator[str]:
 
 
 def _find_scale(node: _Node) -> int:
-    return int((node["return_type"].get("type_info") or {}).get("scale", 0))
+    return int((_read_type(node).get("type_info") or {}).get("scale", 0))
+
+
+def _read_type(node: _Node) -> Any:
+    return node["value"]["type"] if "value" in node else node.get("return_type", {"id": "boolean"})
 
 
 def _name_type(node: _Node) -> str:
-    value = node.get("value") or {"type": node.get("return_type", {"id": "boolean"})}
-    kind = value["type"]["id"].lower()
+    kind, span = _read_type(node)["id"].lower(), node.get("value", {}).get("value")
     if kind == "list" and "qname" in node:
         return _name_function(node)
-    if kind == "interval" and (span := value.get("value")) and not (span["months"] or span["micros"]):
+    if kind == "interval" and span and not (span["months"] or span["micros"]):
         return "days"
     return str(_NAMES.get(kind, kind))
 
