@@ -4,6 +4,7 @@ import pytest
 
 from daylake.services.bigquery import tables
 from tests.support.bigquery import serve_read_api, use_bigquery
+from tests.support.shipped import copy_model
 from tests.support.site import Booking, Event, at, use_site
 from tests.support.webserver import wait_for
 from tests.support.workspace import PATIENCE
@@ -50,6 +51,13 @@ def test_sessions_computed_in_bigquery_give_the_same_tables(lake):
     )
     assert fake.loads.total() == 6 and not [name for name in fake.tables if "arriving" in name]
     assert fake.tables["warehouse_access_log"]["timePartitioning"] == {"type": "DAY", "field": "day"}
+
+
+def test_a_users_copy_of_the_sessions_is_computed_here_and_then_exported(lake, built):
+    assert lake.project.graph.tables["ikyu.sessions"].compute
+    copy_model(lake, "ikyu.sessions")
+    assert not lake.project.graph.tables["ikyu.sessions"].compute
+    assert lake.build("ikyu") == [] and count(built) == (3, 3, 3)
 
 
 def test_more_days_than_one_job_may_change_go_in_parts(lake, monkeypatch):

@@ -230,6 +230,22 @@ def test_the_engine_copies_through_the_volume_and_with_storage_works_in_place(
     assert lake.digest("stocks", "mine") == in_place
 
 
+def test_sql_that_spark_would_compute_differently_is_built_here_and_reaches_the_catalog(
+    lake, workspace, java, aws
+):
+    lake.write("in/a.csv", "day,name\n2024-01-01,a\n")
+    lake.write("models/m/s.py", "import daylake\nnames = daylake.file_source('in', day='day')")
+    model = "-- unity views: name rounded_{}\nselect day, name, 10.99::int as whole from m.names"
+    lake.write("models/m/rounded.sql", model)
+    lake.set(engine="databricks", storage="s3://lake/team")
+    lake.ok("run")
+    assert lake.rows("select whole from m.rounded") == [(11,)]
+    assert ask(workspace, "select whole from lake.m_rounded") == [["11"]]
+    lake.write("in/b.csv", "day,name\n2024-01-02,b\n")
+    lake.ok("run")
+    assert ask(workspace, "select whole from lake.rounded_b") == [["11"]]
+
+
 def test_an_input_is_read_at_the_version_whose_files_were_listed(lake):
     lake.set(stocks__source=lake.write("A.csv", JANUARY))
     lake.build("stocks")

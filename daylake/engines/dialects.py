@@ -55,18 +55,18 @@ def _find_clock(node: exp.Expr) -> tuple[exp.Expr, exp.Expr] | None:
 
 _SPARK_FORMS: Mapping[type[exp.Expr], str] = {
     # Spark divides decimals as decimals, and fails where DuckDB gives an infinity.
-    exp.Div: "coalesce(try_divide(double(:this), :expression), double(:this) * power(:expression, -1))",
+    exp.Div: "coalesce(try_divide(double(:a), :b), double(:a) * power(:b, -1))",
     # Spark's own gives a bigint, whatever the size of the number.
-    exp.Floor: "(rint(:this) - int(rint(:this) > :this))",
+    exp.Floor: "(rint(:a) - int(rint(:a) > :a))",
     # Java gives these two letters a dot of their own, and another form at the end of a word.
-    exp.Lower: "lower(translate(:this, 'İΣ', 'iσ'))",
+    exp.Lower: "lower(translate(:a, 'İΣ', 'iσ'))",
     # DuckDB passes over the rows whose value is null.
-    exp.ArgMin: "min_by(:this, if(isnull(:this), null, :expression))",
-    exp.ArgMax: "max_by(:this, if(isnull(:this), null, :expression))",
+    exp.ArgMin: "min_by(:a, if(isnull(:a), null, :b))",
+    exp.ArgMax: "max_by(:a, if(isnull(:a), null, :b))",
     # LISTAGG needs Spark 4.
-    exp.GroupConcat: "if(count(:this) > 0, concat_ws(:separator, collect_list(:this)), null)",
+    exp.GroupConcat: "if(count(:a) > 0, concat_ws(:b, collect_list(:a)), null)",
 }
-"""What Spark runs in place of a function, with the function's arguments by SQLGlot's names for them."""
+"""What Spark runs in place of a function, whose arguments are `:a` and `:b`."""
 _JAVA_SIGNS = {"$": r"\z", ".": r"[^\n]"}
 """In Java, `$` also matches before a last line break, and `.` knows more kinds of line break."""
 
@@ -90,8 +90,8 @@ def _for_spark(node: exp.Expr) -> exp.Expr:
         # Spark's count of whole days is one short where the clocks skip a midnight.
         return exp.Anonymous(this="datediff", expressions=[node.this.copy(), node.expression.copy()])
     if form := _SPARK_FORMS.get(type(node)):
-        arguments = {"separator": exp.Literal.string(","), **{k: v for k, v in node.args.items() if v}}
-        return exp.replace_placeholders(sqlglot.parse_one(form, dialect="spark"), **arguments)
+        second = node.expression or node.args.get("separator") or exp.Literal.string(",")
+        return exp.replace_placeholders(sqlglot.parse_one(form, dialect="spark"), a=node.this, b=second)
     return node
 
 

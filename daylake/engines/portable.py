@@ -52,7 +52,7 @@ _CALLS = [
     *(f"a cast from integer to {kind}" for kind in (*_NUMBERS, "text")),
     *["a conversion from decimal to decimal", "a cast from decimal to decimal", "a cast from date to text"],
     *["a cast from boolean to integer", "a cast from floor to integer", "a cast from timestamptz to date"],
-    "a cast from timestamp to date",
+    *["a cast from timestamp to date", "*(integer, decimal)"],
 ]
 """What DuckDB's plan may hold. A conversion is a cast that the query does not spell out."""
 
@@ -67,7 +67,7 @@ _SYNTAX = """
     And Or Not Is EQ NEQ LT LTE GT GTE Between.low.high In.expressions.query Like.negate Exists
     Case.ifs.default If.true Coalesce.expressions Nullif Add Sub Mul Div IntDiv Mod Neg Abs Floor
     Greatest.expressions.ignore_nulls Least.expressions.ignore_nulls Anonymous.epoch_us.expressions
-    Extract Year Quarter Month Day DateDiff.unit.date_part_boundary TimestampTrunc.unit.input_type_preserved
+    Extract Year Quarter Month Day DateDiff.unit.date_part_boundary TimestampTrunc.unit
     DPipe.safe Lower Length Substring.start.length RegexpLike RegexpExtract.group.null_if_pos_overflow
     Split ArrayDistinct Count.big_int Sum Min Max ArgMin ArgMax GroupConcat.separator
     RowNumber Rank DenseRank Lag.offset Lead.offset
@@ -99,7 +99,7 @@ _CONSTANTS = {
 _NAMES = {
     **dict.fromkeys(["tinyint", "smallint", "bigint", "hugeint"], "integer"),
     **{"varchar": "text", "timestamp with time zone": "timestamptz", "~~": "like", "substr": "substring"},
-    "__between": "between",
+    **{"!~~": "like", "__between": "between"},
 }
 _WITH_KEYWORDS = (exp.Join, exp.WindowSpec, exp.DataType, exp.Var, exp.Anonymous)
 _UNREADABLE = "SQL that cannot be analysed"
@@ -185,6 +185,8 @@ def _find_misuse(node: exp.Expr) -> str | None:
             node.args.get("spec") or not node.args.get("order")
         ):
             return "a ranking, `lag` or `lead` with a frame, or without its own `order by`"
+        case exp.Literal() if node.is_string and isinstance(parent, exp.Greatest | exp.Least):
+            return "quoted text in `greatest` or `least`"
         case exp.Subquery() if not isinstance(parent, exp.From | exp.Join | exp.In):
             return "a subquery that stands for a value"
         case exp.Select() if isinstance(parent, exp.Exists) and (
