@@ -7,8 +7,7 @@ from daylake.lazy import export_lazily
 if TYPE_CHECKING:
     from daylake.errors import AuditError, BadFileError, DaylakeError, TransientError
     from daylake.ingest.declarations import file_source, source, sql_source
-    from daylake.ingest.formats.contract import Batch
-    from daylake.ingest.rejects import Reject
+    from daylake.ingest.formats.contract import Batch, Reject
     from daylake.ingest.sources import Source
     from daylake.orchestration.component import LakeComponent
     from daylake.orchestration.definitions import load_definitions

@@ -53,7 +53,7 @@ class PriceLanding:
         if changes := tracker.find_changes(pool, offer.files, offer.find_ticker):
             log.info("stocks: reading %d files", len(changes))
         driver = Driver(parser.parse, parse_together=parser.parse_together)
-        parsed = driver.land(pool, tracker, changes, accepts=False)
+        parsed = driver.land(pool, tracker, accepts=False)
         read = {name: found for name, found in parsed.items() if found.rows}
         pa.default_memory_pool().release_unused()
         present = sorted(file.name for file in offer.files)

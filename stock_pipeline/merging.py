@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,24 +145,23 @@ class Merge:
 
     def _register_files(self, engine: DuckDBEngine, accepted: Sequence[str]) -> None:
         """List what has become of each file, and the rejected rows of those that were accepted."""
-        replaced, refused = self.tracker.replaced, self.tracker.refused.keys()
-        for name, files in {
-            "unchanged": {*self.present} - replaced,
-            "replaced": replaced,
-            "bad": refused,
-        }.items():
-            engine.connection.register(name, pa.table({"file": pa.array(files, pa.string())}))
-        engine.fetch("insert into refused from bad")
+        _register_names(engine, "unchanged", {*self.present} - self.tracker.replaced)
+        _register_names(engine, "replaced", self.tracker.replaced)
+        _register_names(engine, "refused", self.tracker.refused)
         rejects = [self.read[name].tabulate_rejects(name) for name in accepted if self.read[name].rejects]
         engine.connection.register("rejects", pa.concat_tables([Parsed().tabulate_rejects(""), *rejects]))
         engine.fetch("create view rejected as from rejects union all from cut_off")
+
+
+def _register_names(engine: DuckDBEngine, table: str, files: Collection[str]) -> None:
+    engine.connection.register(table, pa.table({"file": pa.array([*files], pa.string())}))
 
 
 def _offer(engine: DuckDBEngine, earlier: str) -> None:
     """Show the landed rows that may stay as `earlier`, and the new ones that may come as `offered`."""
     engine.fetch(f"create view earlier as {earlier}")
     engine.fetch(f"create table cut_off as {read_sql('cut_off')}")
-    engine.fetch("create table refused (file varchar)")
+    _register_names(engine, "refused", ())
     engine.fetch(
         "create view offered as select * exclude (unterminated) from incoming "
         "anti join cut_off using (file, line) anti join refused using (file)"

@@ -91,7 +91,7 @@ class PriceReader:
             if places.get("ticker") == sheet.layout.width - 1 and _ends_in_part_of_ticker(rows):
                 rows = rows[:-1]
                 rejects.append(Reject(last_line, "the file ends in the middle of this row"))
-        return Prices(rows, sorted(rejects), all(reader.is_plain for reader in readers))
+        return Prices(rows, sorted(rejects), not any(reader.converter.has_judged for reader in readers))
 
     def _rate_header(self, cells: Sequence[str]) -> int:
         found = self.spelling.synonyms.match(cells)

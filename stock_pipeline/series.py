@@ -81,16 +81,12 @@ class SeriesReader:
         for mask, reason in self._list_faults(found, {field: one.bad for field, one in converted.items()}):
             if mask is not None and mask.true_count:
                 bad = pc.and_(valid, mask.fill_null(False))
-                self._reject(pa.record_batch({**texts, "line": lines}).filter(bad), reason)
+                quoted = {key: texts[key] for key in texts if key in ("date", "open") or key in reason}
+                self._reject(pa.record_batch({**quoted, "line": lines}).filter(bad), reason)
                 valid = pc.and_not(valid, bad)
         rows = (rows.filter(valid) if valid.false_count else rows).cast(SCHEMA)
         self._last_valid = rows["line"][-1].as_py() if len(rows) else self._last_valid
         return rows
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether no cell's value has depended on other rows."""
-        return not (self.converter.has_judged or self.series.ticker)
 
     def list_rejects(self) -> list[Reject]:
         """Return the rejects. A total or a note after the last row is no row, so it is left out."""

@@ -11,10 +11,10 @@ import pytest
 
 from daylake.errors import BadFileError
 from daylake.ingest.formats.contract import Input
-from daylake.ingest.formats.delimited import read_delimited
 from daylake.ingest.formats.layout import Spelling
-from daylake.ingest.formats.parquet_files import read_parquet_file
 from daylake.ingest.formats.pieces import Piece, copy_piece
+from daylake.ingest.formats.records import read_parquet_file
+from daylake.ingest.formats.typed import read_delimited
 from daylake.ingest.hive.columns import Declaration
 from daylake.ingest.hive.csv_file import parse_csv
 from daylake.ingest.parts import Parsed

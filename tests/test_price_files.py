@@ -6,8 +6,9 @@ from datetime import date
 import pytest
 
 from daylake.errors import BadFileError
+from daylake.ingest import Input
 from daylake.ingest.formats import cells, sheets
-from stock_pipeline.batches import read_together
+from stock_pipeline.batches import PriceParser
 from stock_pipeline.prices import PriceReader
 from stock_pipeline.settings import StockSettings
 from stock_pipeline.sources import ticker_from_name
@@ -147,20 +148,22 @@ def test_files_give_the_same_rows_together_alone_or_in_pieces(tmp_path, monkeypa
         chance.shuffle(rows)
         path = tmp_path / f"{number}.csv"
         path.write_text(chance.choice(["\n", "\r\n"]).join(["Date,Open,Volume", *rows, ""]), newline="")
-        files.append((path, f"T{number}"))
+        files.append(Input(f"t{number}", path))
 
-    def describe(found):
-        return found.rows.to_pylist(), found.rejects
+    def describe(batches):
+        rows = [(one.rows.to_pylist(), one.lines.to_pylist(), one.rejects) for one in batches]
+        return [[item for one in rows for item in one[at]] for at in range(3)]
 
-    together = read_together(reader, files, tmp_path)
-    alone = {at: describe(reader.read(*files[at])) for at in together}
-    assert len(together) > 15 and {at: describe(found) for at, found in together.items()} == alone
+    parser = PriceParser(reader, str.upper)
+    together = {name: describe(found) for name, found in parser.parse_together(files, tmp_path).items()}
+    plain = [given for given in files if given.name in together]
+    assert len(together) > 15 and {one.name: describe(parser.parse(one)) for one in plain} == together
     monkeypatch.setattr(cells, "BLOCK_BYTES", 48)
     monkeypatch.setattr(sheets, "JOINED_BLOCKS", 1)
-    assert {at: describe(reader.read(*files[at])) for at in together} == alone
+    assert {one.name: describe(parser.parse(one)) for one in plain} == together
     # One file's thousands must not decide what another's commas mean.
-    files[0][0].write_text("Date,Open,Volume\n2021-01-01,1.5,1.000\n")
-    assert not read_together(reader, files, tmp_path)
+    files[0].path.write_text("Date,Open,Volume\n2021-01-01,1.5,1.000\n")
+    assert not parser.parse_together(files, tmp_path)
 
 
 def test_a_file_that_is_given_up_early_is_counted_truly(read):

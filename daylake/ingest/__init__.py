@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from daylake.ingest.database_feed import DatabaseReader
     from daylake.ingest.driver import Driver
     from daylake.ingest.erasure_list import ErasureList
-    from daylake.ingest.formats.contract import Batch, Input
+    from daylake.ingest.formats.contract import Batch, Input, Reject
     from daylake.ingest.formats.layout import Spelling
     from daylake.ingest.formats.sheets import Sheet
     from daylake.ingest.hive.converter import Conversion
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from daylake.ingest.listing import SourceFile
     from daylake.ingest.logs.source import LogSource
     from daylake.ingest.parts import Parsed
-    from daylake.ingest.rejects import Reject
     from daylake.ingest.sources import Landing, Person, Reader, Rejects, Request, Unwanted, name_some
     from daylake.ingest.texts import Texts
     from daylake.ingest.tracker import Tracker

@@ -16,7 +16,6 @@ from daylake.ingest.declarations import PLACES, SqlSource
 from daylake.ingest.feeds import Feed, Reply, dump_cursor, load_cursor
 from daylake.ingest.formats.records import name_keys
 from daylake.ingest.merging import Merger
-from daylake.ingest.rejects import require_few_deletions
 from daylake.ingest.sources import Landing, Rejects, Request
 from daylake.services.databases import parse_url
 from daylake.storage.transaction import Transaction
@@ -142,7 +141,7 @@ class DatabaseReader:
             if merger.transaction.is_reshaped or merger.count_absent("present") != missing:
                 return None
             if not request.accepts_deletions:
-                require_few_deletions(self.feed.what, missing, notes["rows"], not total)
+                self.feed.require_few_deletions(missing, notes["rows"], not total)
             leaving = f"{leaving} or {merger.current} and not {merger.match_key('present')}"
         # The rows at the cursor's own value come again each time, and are mostly as they were.
         own = ", ".join(map(identifier, landed))

@@ -14,7 +14,7 @@ from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.pieces import Piece, copy_piece, plan_pieces
 from daylake.ingest.listing import LOCAL_TASK_BYTES, REMOTE_TASK_BYTES, SourceFile, share_out
 from daylake.ingest.parts import HELD_BYTES, Named, Parsed, Part, Write, join_pieces, spool, write_parts
-from daylake.ingest.tracker import Change, Tracker
+from daylake.ingest.tracker import Tracker
 
 PIECE_BYTES, SMALL_BYTES = 128_000_000, 1_500_000
 STRETCH_TASK_BYTES = 16_000_000
@@ -22,6 +22,7 @@ UNREADABLE = (BadFileError, PermissionError, FileNotFoundError)
 
 Extent = tuple[SourceFile, Piece | Stretch | None]
 """One piece of a file, or all of it."""
+Listing = Callable[[], Iterable[SourceFile]]
 Outcome = Parsed | str
 """What was read, or why it was refused."""
 
@@ -49,18 +50,13 @@ class Driver:
     """Is given all the parts of a file, and may raise `BadFileError` to refuse it."""
 
     def land(
-        self,
-        pool: Pool,
-        tracker: Tracker,
-        changes: Sequence[Change],
-        list_again: Callable[[], Iterable[SourceFile]] = list,
-        accepts: bool = True,
+        self, pool: Pool, tracker: Tracker, list_again: Listing = list, accepts: bool = True
     ) -> dict[str, Parsed]:
-        """Read the changed files and enter each in the tracker. Return, by name, what was not refused.
+        """Read the tracker's changed files and enter each in it. Return, by name, what was not refused.
 
         Without `accepts`, it is left to the caller to accept the files that have rows.
         """
-        read = {}
+        read, changes = {}, tracker.changes.values()
         outcomes = self.read(pool, [change.file for change in changes], list_again)
         for change, outcome in zip(changes, outcomes, strict=True):
             if isinstance(outcome, str):
@@ -78,9 +74,7 @@ class Driver:
         total = sum(map(_measure, stretches))
         return self._spread(pool, stretches, min(self.piece_bytes, max(STRETCH_TASK_BYTES, total // 8)))
 
-    def read(
-        self, pool: Pool, files: Sequence[SourceFile], list_again: Callable[[], Iterable[SourceFile]] = list
-    ) -> list[Outcome]:
+    def read(self, pool: Pool, files: Sequence[SourceFile], list_again: Listing = list) -> list[Outcome]:
         """Return each file's outcome. A file whose pieces leave any doubt is read whole."""
         stamps = {file.name: file.stamp() for file in files}
         extents = [(file, piece) for file in files for piece in self._cut(pool, file)]

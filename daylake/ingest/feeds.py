@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError, DaylakeError
 from daylake.ingest.declarations import OwnSource
-from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.contract import Batch, Reject
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.records import name_keys, type_table
 from daylake.ingest.merging import EVERY_ROW, Merger
 from daylake.ingest.parsers import judge_rows
 from daylake.ingest.parts import Parsed, spool, write_parts
 from daylake.ingest.redaction import describe_failure
-from daylake.ingest.rejects import Reject, require_few_deletions
 
+MAX_DELETED_SHARE, FEW_ROWS = 0.1, 10
 _KINDS: dict[type, Callable[[str], Any]] = {
     datetime: datetime.fromisoformat,
     date: date.fromisoformat,
@@ -112,6 +112,14 @@ class Feed:
         rejects = [Reject(place + line, reason) for place, reason in batch.rejects]
         return replace(batch, lines=pc.add(batch.lines, line), rejects=rejects)
 
+    def require_few_deletions(self, deleted: int, held: int, is_emptied: bool) -> None:
+        """Refuse a reply that would take away many of the rows that are held, or all."""
+        if (deleted >= FEW_ROWS and deleted > MAX_DELETED_SHARE * held) or (is_emptied and held):
+            raise DaylakeError(
+                f"{self.what} would delete {deleted:,} of the {held:,} rows that it gave before, so nothing "
+                "was changed. If they are meant to go, use `daylake run --accept-deletions`."
+            )
+
     def replace_all(self, merger: Merger, reply: Reply, keeps_columns: bool, accepts_deletions: bool) -> None:
         """Stage the reply as the whole table, unless too many rows would go unasked."""
         base, key = merger.transaction.base, self.source.key
@@ -122,5 +130,5 @@ class Feed:
         if held and not accepts_deletions:
             has_key = key and set(key) <= set(base.stored.column_names)
             deleted = merger.count_absent("incoming") if has_key else held - reply.rows
-            require_few_deletions(self.what, deleted, held, not reply.rows)
+            self.require_few_deletions(deleted, held, not reply.rows)
         merger.stage(EVERY_ROW)

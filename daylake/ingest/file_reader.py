@@ -80,7 +80,7 @@ class FileReader:
             spelling=None if self.source.parse else self.spelling,
         )
         changes = tracker.find_changes(pool, files, lambda name: str(read_folders(name[len(prefix) :]) or ""))
-        read = driver.land(pool, tracker, changes, self._list_files)
+        read = driver.land(pool, tracker, self._list_files)
         present = {file.name for file in files}
         self._drop_excluded(tracker, notes.get("origin"), present, request.accepts_deletions)
         tracker.require_rules_applied(self.spelling.name)

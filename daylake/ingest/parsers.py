@@ -8,16 +8,13 @@ import pyarrow.compute as pc
 
 from daylake.errors import BadFileError
 from daylake.ingest.declarations import FileSource, OwnSource
-from daylake.ingest.formats.contract import Batch, Input
-from daylake.ingest.formats.delimited import read_delimited
+from daylake.ingest.formats.contract import Batch, Input, Reject
 from daylake.ingest.formats.json_files import is_json, read_json
 from daylake.ingest.formats.layout import Spelling
-from daylake.ingest.formats.parquet_files import read_parquet_file
-from daylake.ingest.formats.records import gather_records, type_table
+from daylake.ingest.formats.records import gather_records, read_parquet_file, type_table
 from daylake.ingest.formats.streams import PARQUET, read_start
-from daylake.ingest.formats.typed import read_folders
+from daylake.ingest.formats.typed import read_delimited, read_folders
 from daylake.ingest.redaction import describe_failure
-from daylake.ingest.rejects import Reject
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ import pyarrow.parquet
 
 from daylake.engines.tasks import Task
 from daylake.errors import BadFileError
-from daylake.ingest.formats.contract import Batch
-from daylake.ingest.rejects import Reject
+from daylake.ingest.formats.contract import Batch, Reject
 
 SPARE_REJECTS = 10_000
 """An input is given up part way once its bad rows outnumber the others by more than this."""

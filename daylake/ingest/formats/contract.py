@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from daylake.ingest.formats.layout import Layout
-from daylake.ingest.rejects import Reject
+
+
+class Reject(NamedTuple):
+    """A row that could not be used, and why."""
+
+    line: int
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def find_escape(text: str, delimiter: str) -> str | None:
             return "end of data" in str(error) and len(text) > MAX_LINE_BYTES
         return True
 
-    if '\\"' not in text:
+    if "\\" not in text or '\\"' not in text:
         return None
     lines = [_shorten(line, delimiter) for line in io.StringIO(text, newline="")]
     return "\\" if not is_valid(None) and is_valid("\\") else None

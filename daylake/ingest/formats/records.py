@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import chain, groupby, islice
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -25,8 +26,9 @@ from daylake.ingest.formats.headers import list_shortened, name_headings, name_w
 from daylake.ingest.formats.json_values import write_json
 from daylake.ingest.formats.layout import Spelling
 from daylake.ingest.formats.numbers import Clues
-from daylake.ingest.formats.typed import type_cells
-from daylake.ingest.formats.values import arrow_type
+from daylake.ingest.formats.streams import read_parquet
+from daylake.ingest.formats.typed import convert_cells, name_folders
+from daylake.ingest.formats.values import Converter, arrow_type
 from daylake.tables.types import is_nested
 
 BATCH_DICTS, BATCH_ROWS = 50_000, 500_000
@@ -52,12 +54,28 @@ def type_table(
             is_number = pa.types.is_floating(found) or pa.types.is_decimal(found)
             (numbers if is_number else others)[name] = types[name]
             columns[at] = columns[at].cast(pa.string())
+    texts = dict(zip(names, columns, strict=True))
+    cells = Cells((), pa.array(np.arange(first_line, first_line + len(rows))), [])
     # A real number is written with a point, whatever the mark of the texts beside it.
-    cells = Cells(columns, pa.array(np.arange(first_line, first_line + len(rows))), [])
-    first = type_cells(cells, names, numbers, replace(spelling, decimal_mark="."), Clues(","))
-    batch = type_cells(Cells(first.rows.columns, first.lines, []), names, others, spelling, Clues(delimiter))
+    converter = Converter(numbers, replace(spelling, decimal_mark="."), Clues(","), lambda: [texts])
+    first = convert_cells(cells, texts, converter)
+    texts = dict(zip(names, first.rows.columns, strict=True))
+    converter = Converter(others, spelling, Clues(delimiter), lambda: [texts])
+    batch = convert_cells(replace(cells, lines=first.lines), texts, converter)
     shortened = list_shortened(rows.column_names, names)
     return replace(batch, rejects=[*first.rejects, *batch.rejects], shortened=shortened)
+
+
+def read_parquet_file(
+    path: Path, types: Mapping[str, str], spelling: Spelling, folders: Mapping[str, str]
+) -> Iterator[Batch]:
+    """Yield the file's rows, with a column for each of its Hive-style `folders`. A row counts as a line."""
+    line = 1
+    for rows in read_parquet(path):
+        for name, value in name_folders(folders, rows.column_names).items():
+            rows = rows.append_column(name, pa.repeat(pa.scalar(value or None, pa.string()), len(rows)))
+        yield type_table(rows, types, spelling, line)
+        line += len(rows)
 
 
 def name_keys(keys: Sequence[str], declared: Collection[str] | None = None) -> list[str]:

@@ -14,7 +14,7 @@ from daylake.ingest.formats.numbers import Clues
 from daylake.ingest.formats.streams import open_bytes
 from daylake.ingest.formats.values import Columns, Converter
 
-JOINED_BLOCKS, MISFITS_PER_BLOCK = 20, 500
+JOINED_BLOCKS, MISFITS_PER_BLOCK = 10, 1000
 
 Prepare = Callable[[Iterator[Cells]], Iterator[Cells]]
 

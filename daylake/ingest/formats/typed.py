@@ -1,6 +1,7 @@
 """Any table in a file, as batches of rows with the declared types and the rows that do not fit them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,14 +10,12 @@ import pyarrow as pa
 
 from daylake.ingest.formats.casts import drop_blanks
 from daylake.ingest.formats.cells import Cells
-from daylake.ingest.formats.contract import Batch
-from daylake.ingest.formats.headers import to_snake_case
-from daylake.ingest.formats.layout import Layout, Spelling
-from daylake.ingest.formats.numbers import Clues
+from daylake.ingest.formats.contract import Batch, Reject
+from daylake.ingest.formats.headers import list_shortened, name_headings, to_snake_case
+from daylake.ingest.formats.layout import Layout
 from daylake.ingest.formats.sheets import Sheet
-from daylake.ingest.formats.tidying import tidy
+from daylake.ingest.formats.tidying import is_blank, tidy
 from daylake.ingest.formats.values import Columns, Converter, explain_bad_cells
-from daylake.ingest.rejects import Reject
 from daylake.tables.types import is_nested
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -36,6 +35,20 @@ def name_folders(folders: Mapping[str, str], names: Sequence[str]) -> dict[str, 
     """Return the folders' values under snake-case names, without those that the file has as columns."""
     found = {to_snake_case(key): value for key, value in folders.items()}
     return {key: value for key, value in found.items() if key not in map(to_snake_case, names)}
+
+
+def read_delimited(
+    path: Path, layout: Layout, types: Mapping[str, str], folders: Mapping[str, str], ends_table: bool = True
+) -> Iterator[Batch]:
+    """Yield the file's rows under snake-case names, with a column for each of its Hive-style `folders`."""
+    wanted = name_headings(layout.header, {*types, *layout.spelling.personal})
+    names = layout.name_columns(wanted)
+    # A separator at the end of each line is no column.
+    named = len(layout.header) if layout.header[-1].strip() else len(layout.header) - 1
+    shortened = list_shortened(layout.header, names)
+    for batch in read_typed(path, layout, names, types, name_folders(folders, names), ends_table):
+        spare = [name for name in names[named:] if is_blank(batch.rows[name])]
+        yield replace(batch, rows=batch.rows.drop_columns(spare), shortened=shortened)
 
 
 def read_typed(
@@ -61,14 +74,6 @@ def read_typed(
     for cells in sheet:
         texts = {name: drop_blanks(column) for name, column in name_cells(cells.columns).items()}
         yield convert_cells(cells, texts, converter)
-
-
-def type_cells(
-    cells: Cells, names: Sequence[str], types: Mapping[str, str], spelling: Spelling, clues: Clues
-) -> Batch:
-    """Give the cells their declared types, judging their dates and numbers by these cells alone."""
-    texts = dict(zip(names, cells.columns, strict=True))
-    return convert_cells(cells, texts, Converter(types, spelling, clues, lambda: [texts]))
 
 
 def convert_cells(cells: Cells, texts: Columns, converter: Converter) -> Batch:

@@ -103,10 +103,10 @@ class Conversion:
         with _open_pool(output, spread) as pool:
             before = output.read_manifest()
             files, declaration, tracker = self._plan(before, home)
-            changes = tracker.find_changes(pool, files, lambda name: str(read_folders(name)))
+            tracker.find_changes(pool, files, lambda name: str(read_folders(name)))
             driver = Driver(partial(parse_csv, declaration, self.spelling), self.spelling, piece_bytes)
             driver = write_partitions(driver, declaration.keys, self.spelling.name("partition_keys"))
-            read = driver.land(pool, tracker, changes, partial(self.list_inputs, home))
+            read = driver.land(pool, tracker, partial(self.list_inputs, home))
             tracker.require_rules_applied(self.spelling.name)
             entries = {name: entry for name, entry in before.entries.items() if name not in tracker.replaced}
             entries |= _make_entries(pool, {name: one for name, one in read.items() if one.rows}, declaration)

@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daylake.ingest.formats.contract import Batch
+from daylake.ingest.formats.contract import Batch, Reject
 from daylake.ingest.logs.formats import Delimited, Format, JsonLines
 from daylake.ingest.logs.lines import OVERLONG, UNDECODABLE
 from daylake.ingest.logs.rules import Fields, LogRules, MakeEvents
-from daylake.ingest.rejects import Reject
 from daylake.ingest.texts import EARLIEST_TIME, Texts
 
 FUTURE = "its time is in the future"
