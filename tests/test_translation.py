@@ -6,14 +6,17 @@ from itertools import product
 import pytest
 
 from daylake.engines import spark_task
-from daylake.engines.duckdb import open_duckdb
+from daylake.engines.duckdb import DuckDBEngine, open_duckdb
 from daylake.engines.portable import PORTABLE, find_unportable, list_parts
 from daylake.engines.spark_requests import describe_request
 from daylake.project.loading import load_project
+from daylake.services.databricks.engine import DatabricksEngine
 from daylake.storage.staging import PERIOD, StageRequest
 from daylake.storage.transaction import select_typed
 from daylake.tables.declarations import Audit, Column, Table, TableFiles
 from daylake.tables.sql import literal, name_type, select_nothing
+from daylake.transform.engines import Engines
+from tests.support.databricks import use_databricks
 from tests.support.shipped import FILES
 
 ZONE = "America/Sao_Paulo"
@@ -69,6 +72,7 @@ EXPRESSIONS = [
     *(f"s like '{pattern}'" for pattern in ("a%", "_", "_é%", "%b", "a_b", "%.%", "")),
     *["s not like 'a%'", "len(list_distinct(string_split(s, '/')))", "len(list_distinct(string_split(s, '.')))"],
     *(f"regexp_matches(s, '{pattern}')" for pattern in PATTERNS),
+    *["regexp_matches(s, ('b$'))", "date_diff(('day'), t, t2)"],
     *(f"regexp_extract(s, '{pattern}', {group})" for pattern, group in CAPTURES),
     *(f"{name}({v}) {FROM_THE_START}" for v in ORDERED for name in ("min", "max", "count")),
     *(f"{name}({v}, 2) over (order by id)" for v in ORDERED for name in ("lag", "lead")),
@@ -116,7 +120,7 @@ REFUSED = [
     *(f"regexp_matches(s, '{one}')" for one in (r"\s", r"\b", "(?i)a", "[[:alpha:]]", "[a&&b]", "(a|b)*")),
     *["regexp_extract(s, '(a)?b', 1)", "regexp_matches(s, 'a', 'i')", "upper(s)", "(select 1)", "[i]"],
     *["i in (select i2 from m.pairs)", "s like 'a' = b", "row_number() over ()", "s collate nocase"],
-    "greatest(t, '2020-06-01')",
+    *["greatest(t, '2020-06-01')", "regexp_matches(s, 'b$'::text)"],
 ]
 REFUSED_QUERIES = [
     "select s from m.pairs union all select i from m.pairs",
@@ -231,3 +235,23 @@ def test_the_reason_names_the_part_of_the_sql_an_audit_or_a_tally(engine, declar
 def test_the_shipped_models_and_their_audits_are_on_the_list(lake):
     tables = load_project(sample=True).graph.tables
     assert {name: find_unportable(tables[name], tables) for name in FILES} == dict.fromkeys(FILES)
+
+
+def test_each_table_has_its_place_and_the_reason_for_it(lake):
+    lake.write("in/a.csv", "seen,v\n2024-01-01 10:00:00,1\n")
+    lake.write("models/m/s.py", "import daylake\na = daylake.file_source('in', day='seen')")
+    lake.ok("run")
+    header = "-- day: seen\n-- check: v <> ''\n-- references: v m.a.v\n"
+    lake.write("models/m/plain.sql", f"{header}select seen, v from m.a")
+    lake.write("models/m/rounded.sql", "select seen, 10.99::int as whole from m.a")
+    lake.set(engine="databricks")
+    with use_databricks(lake), Engines(lake.project.settings, lake.project.store) as engines:
+        tables = lake.project.graph.tables
+        assert tables["m.plain"].day_zone
+        for name, kind in (("m.plain", DatabricksEngine), ("m.rounded", DuckDBEngine)):
+            with engines.open(tables[name], tables) as engine:
+                assert isinstance(engine, kind)
+    assert engines.places == {
+        "m.plain": "Databricks",
+        "m.rounded": "DuckDB here, because of a cast from decimal to integer",
+    }

@@ -33,6 +33,9 @@ def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
     for node in reversed(list(query.walk())):
         if isinstance(node, exp.Anonymous) and node.name.lower() == "epoch_us":
             node.set("this", "unix_micros")
+        elif isinstance(node, exp.Paren) and node.this.is_string:
+            # A variable's text comes in brackets, which would hide a pattern from the rewrites.
+            node.replace(node.this)
         elif (changed := _REWRITES[dialect](node)) is not node:
             node.replace(changed)
     try:

@@ -185,7 +185,9 @@ def _find_misuse(node: exp.Expr) -> str | None:
             node.args.get("spec") or not node.args.get("order")
         ):
             return "a ranking, `lag` or `lead` with a frame, or without its own `order by`"
-        case exp.Literal() if node.is_string and isinstance(parent, exp.Greatest | exp.Least):
+        case exp.RegexpLike() | exp.RegexpExtract() if not node.expression.unnest().is_string:
+            return "a regular expression that is not quoted text"
+        case exp.Greatest() | exp.Least() if any(one.unnest().is_string for one in node.iter_expressions()):
             return "quoted text in `greatest` or `least`"
         case exp.Subquery() if not isinstance(parent, exp.From | exp.Join | exp.In):
             return "a subquery that stands for a value"
