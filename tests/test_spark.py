@@ -27,7 +27,9 @@ def test_requests_side_by_side_never_read_each_others_views(monkeypatch):
 
     def stage(path):
         request = StageRequest(LANDED, None, {"incoming": TableFiles(LANDED, (path,))})
-        return spark.SparkEngine(SparkSettings(), "/lake").stage(request, "/staged")[1]["read"][0][1]
+        return spark.SparkEngine(SparkSettings(), "/lake", 200).translating.stage(request, "/staged")[1][
+            "read"
+        ][0][1]
 
     session = {}
     monkeypatch.setattr(spark.SparkEngine, "_open_session", lambda _: session)
@@ -68,3 +70,37 @@ print({"pyspark", "boto3", "botocore", "databricks", "google.cloud.bigquery", "o
     lake.set(engine="spark")
     os.environ.update(PATH="", JAVA_HOME="")
     assert "needs Java" in lake.fails("run", "stocks", "--sample", "--to", "2023-01-03")
+
+
+DIFFERING = """
+select
+    day,
+    10.99::int as rounded, log(100) as logarithm, dayofweek(day) as weekday, dayname(day) as name,
+    date_diff('month', day, date '2024-03-01') as months, 1.00::decimal(5, 2) / 3 as third,
+    regexp_replace(word, 'a', 'b') as replaced, left(word, -1) as head, substring(word, 0, 3) as start,
+    try_cast('1.5' as int) as tried, word like 'a\\%' as alike, strftime(day, '%j') as of_year, week(day) as week,
+    time_bucket(interval 7 days, day) as bucket, list(v order by v desc) as listed,
+    arg_max(nullif(v, 2), v) as highest, string_agg(v::text, '' order by v desc) as joined,
+    quantile_cont(v, 0.25) as quartile
+from m.t
+group by day, word
+"""
+
+
+@pytest.mark.slow
+def test_spark_gives_duckdbs_rows_for_sql_that_it_would_read_otherwise(lake, java):
+    days = ["2024-01-31", "2024-02-29", "2024-03-31"]
+    lake.write("in/a.csv", "day,word,v\n" + "".join(f"{day},a\\a,{v}\n" for day in days for v in (-1, 1, 2)))
+    lake.write(
+        "models/m/s.py", "import daylake\nt = daylake.file_source('in', day='day', types={'v': 'int'})"
+    )
+    lake.write("models/m/differing.sql", DIFFERING)
+    lake.write("models/m/bad.sql", "select day, if(month(day) = 2, word, '1')::int as v from m.t")
+    failure, expected = lake.fails("run"), lake.dump("m")
+    lake.set(home="on spark", engine="spark")
+    small = "import daylake.transform.stager as s, daylake.cli.main as c; s.BATCH_FILES = 1; c.main()"
+    said = lake.spawn("python", "-c", small, "run").communicate(timeout=PATIENCE)[0]
+    assert "m.bad failed on 2024-02-29" in failure
+    assert "m.bad failed on 2024-02-29" in said
+    assert lake.dump("m") == expected
+    assert len(expected["m.differing"]) == 3

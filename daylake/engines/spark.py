@@ -1,22 +1,26 @@
-"""PySpark on any master, or through Spark Connect. The executors must reach the tables themselves."""
+"""Spark spreads the work, and DuckDB computes it on the executors, which reach the tables themselves."""
 
 import os
 import pickle
+import re
 import shutil
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from daylake.engines import spark_storage, spark_task
 from daylake.engines.spark_requests import describe_request, read_result
+from daylake.engines.tasks import stage_elsewhere
 from daylake.errors import DaylakeError, TransientError
 from daylake.settings.services import SparkSettings
 from daylake.storage.folders import is_remote
 from daylake.storage.snapshots import PeriodFiles
-from daylake.storage.staging import StageRequest
+from daylake.storage.staging import Engine, StageRequest
 from daylake.tables.audits import Results
 
 T = TypeVar("T")
@@ -39,7 +43,7 @@ _PATIENT_COMPILER = (
 )
 _STARTING = threading.Lock()
 _STAGING = threading.Lock()
-"""A request's inputs are views of the one session, and sources are ingested side by side."""
+"""A translated request's inputs are views of the one session."""
 
 
 def locate(path: str) -> str:
@@ -49,11 +53,13 @@ def locate(path: str) -> str:
 
 
 class SparkEngine:
+    """PySpark on any master, or through Spark Connect."""
+
     writes_to_storage = True
 
-    def __init__(self, options: SparkSettings, url: str) -> None:
-        """`url` is that of the store."""
-        self.options, self.url = options, url
+    def __init__(self, options: SparkSettings, url: str, memory_mb: int) -> None:
+        """`url` is that of the store, and `memory_mb` what DuckDB may use in each task."""
+        self.options, self.url, self.memory_mb = options, url, memory_mb
         self.is_connect = options.master.startswith("sc://")
 
     def _open_session(self) -> Any:
@@ -94,13 +100,20 @@ class SparkEngine:
             config["spark.executor.defaultJavaOptions"] = _PATIENT_COMPILER
         return config | own
 
+    @property
+    def translating(self) -> Engine:
+        """The same cluster running Spark's own SQL."""
+        return SparkSql(self)
+
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
-        described = describe_request(request, lambda files: [*map(locate, files.paths)])
-        with _STAGING:
-            result = self._wait(
-                request.table.name, lambda spark: spark_task.carry_out(spark, described, locate(folder))
-            )
-        return read_result(result, folder)
+        """Have one executor write the query's rows into the folder, and run the audit queries."""
+        return self.stage_all([(request, folder)])[0]
+
+    def stage_all(self, work: Sequence[tuple[StageRequest, str]]) -> list[tuple[PeriodFiles, Results]]:
+        """Make a task of each request. A task that is alone may use all its executor's cores."""
+        stage = partial(stage_elsewhere, self.url, self.memory_mb, 1 if len(work) > 1 else None)
+        tasks = [(request.without_code, folder) for request, folder in work]
+        return self.spread(stage, tasks, work[0][0].table.name) if work else []
 
     def spread(self, work: Callable[[T], R], items: Sequence[T], what: str) -> list[R]:
         """Each item is a task of its own, which may be run again if its executor is lost."""
@@ -113,13 +126,14 @@ class SparkEngine:
         given = [*map(cloudpickle.dumps, items)]
 
         def carry_out(batches: Iterator[Any]) -> Iterator[Any]:
+            import duckdb
             import pyarrow as pa
 
             os.environ.update(environment)
             for place in (place for batch in batches for place in batch["id"].to_pylist()):
                 try:
                     found: object = pickle.loads(packed)(pickle.loads(given[place]))
-                except DaylakeError as error:
+                except (DaylakeError, duckdb.Error) as error:
                     if isinstance(error, TransientError):
                         raise
                     found = error
@@ -129,13 +143,13 @@ class SparkEngine:
             tasks = spark.range(len(items), numPartitions=len(items))
             return sorted(tasks.mapInArrow(carry_out, "place long, result binary").collect())
 
-        results = [pickle.loads(item) for _, item in self._wait(what, run)] if items else []
+        results = [pickle.loads(item) for _, item in self.wait(what, run)] if items else []
         for result in results:
-            if isinstance(result, DaylakeError):
+            if isinstance(result, Exception):
                 raise result
         return results
 
-    def _wait(self, what: str, call: Callable[[Any], R]) -> R:
+    def wait(self, what: str, call: Callable[[Any], R]) -> R:
         """Spark waits for ever for a master or for executors, so the waiting is done here."""
         outcome: list[Any] = []
         sessions: list[Any] = []
@@ -150,7 +164,10 @@ class SparkEngine:
         worker = threading.Thread(target=work, daemon=True)
         worker.start()
         try:
-            worker.join(self.options.timeout_seconds)
+            # A signal that reaches one of the JVM's helper threads would not end one long wait.
+            deadline = time.monotonic() + self.options.timeout_seconds
+            while worker.is_alive() and time.monotonic() < deadline:
+                worker.join(0.2)
         finally:
             if (unfinished := worker.is_alive()) and sessions:
                 sessions[0].stop()
@@ -166,11 +183,27 @@ class SparkEngine:
         return found
 
 
+class SparkSql:
+    """Spark computing translated SQL. Only what `portable` allows may be given to it."""
+
+    writes_to_storage = True
+
+    def __init__(self, cluster: SparkEngine) -> None:
+        self.cluster = cluster
+
+    def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        """Have Spark write the query's rows into the folder, and run the audit queries."""
+        described = describe_request(request, lambda files: [*map(locate, files.paths)])
+        with _STAGING:
+            carry_out = partial(spark_task.carry_out, request=described, folder=locate(folder))
+            return read_result(self.cluster.wait(request.table.name, carry_out), folder)
+
+
 def _explain(error: Exception) -> str:
     """A JVM's cause comes first, and that of Python on an executor last."""
     lines = [line for line in str(error).splitlines() if line.strip()]
-    if "No module named 'daylake'" in str(error):
-        return "its executors run daylake's code, so install it there, or set spark.pyspark.python."
+    if re.search("No module named '(daylake|duckdb|pyarrow)'", str(error)):
+        return "its executors run daylake's code. Install daylake there, and set spark.pyspark.python."
     if type(error).__name__ == "PythonException":
         return next((line for line in reversed(lines) if not line[0].isspace()), "")
     if type(error).__name__ == "AnalysisException":

@@ -1,5 +1,6 @@
 """Where one piece of a pool's work reads and writes its files, on this host or on an executor."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,9 +11,10 @@ from uuid import uuid4
 from daylake.errors import DaylakeError
 from daylake.storage.folders import is_remote, open_folder
 from daylake.storage.snapshots import PeriodFiles
-from daylake.storage.staging import Cluster
+from daylake.storage.staging import Cluster, StageRequest
 from daylake.storage.store import Store
 from daylake.storage.transaction import Transaction, select_typed
+from daylake.tables.audits import Results
 from daylake.tables.declarations import Table, TableFiles
 from daylake.tables.sql import literal
 
@@ -78,3 +80,20 @@ class Task:
             raise DaylakeError(f"A task needs more than its limit of {TASK_MB:,} MB of memory.") from None
         except (duckdb.DataError, duckdb.ProgrammingError) as error:
             raise DaylakeError(f"A task failed: {explain_error(error)}") from None
+
+
+def stage_elsewhere(
+    url: str, memory_mb: int, threads: int | None, work: tuple[StageRequest, str]
+) -> tuple[PeriodFiles, Results]:
+    """On an executor, carry out a request in DuckDB. Each attempt has files of its own in the folder."""
+    from daylake.engines.duckdb import open_duckdb
+
+    request, folder = work
+    with (
+        tempfile.TemporaryDirectory() as root,
+        open_duckdb(memory_mb, Path(root, "spill"), threads) as engine,
+    ):
+        task = Task(Store(Path(root), url), Path(root), folder)
+        inputs = {name: task.reach(files) for name, files in request.inputs.items()}
+        files, results = engine.stage(replace(request, inputs=inputs), f"{root}/staged")
+        return task.keep_all(files), results

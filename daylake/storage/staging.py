@@ -1,8 +1,8 @@
 """What a transaction asks of an engine."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from daylake.storage.snapshots import PeriodFiles
 from daylake.tables.audits import Results
@@ -45,6 +45,14 @@ class StageRequest:
         """The time zone in which the queries run."""
         return (self.table.is_built and self.table.timezone) or "UTC"
 
+    @property
+    def without_code(self) -> "StageRequest":
+        """For sending elsewhere. Its functions may hold the settings, with all their secrets."""
+        inputs = {name: replace(one, table=one.table.without_code) for name, one in self.inputs.items()}
+        # Only a built table's queries run in its own time zone.
+        table = replace(self.table.without_code, sql="built" if self.table.is_built else None)
+        return StageRequest(table, self.query, inputs, self.days, self.audit_queries, self.expected_rows)
+
 
 class Engine(Protocol):
     writes_to_storage: bool
@@ -54,6 +62,16 @@ class Engine(Protocol):
         """`folder` does not exist yet."""
 
 
+@runtime_checkable
 class Cluster(Engine, Protocol):
+    """An engine with executors, which run Python."""
+
+    @property
+    def translating(self) -> Engine:
+        """The same cluster computing SQL in its own way, for what no one executor can hold."""
+
+    def stage_all(self, work: Sequence[tuple[StageRequest, str]]) -> list[tuple[PeriodFiles, Results]]:
+        """Do what `stage` does for each request and folder, side by side."""
+
     def spread(self, work: Callable[[T], R], items: Sequence[T], what: str) -> list[R]:
         """Call `work` for each item on the executors. `what` names the work in a message."""

@@ -3,12 +3,12 @@
 import random
 import re
 import shutil
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from daylake.errors import AuditError
@@ -17,7 +17,7 @@ from daylake.storage.ledger import EMPTY, Day, Ledger, dump_declaration
 from daylake.storage.locks import lock, lock_free
 from daylake.storage.periods import Periods
 from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
-from daylake.storage.staging import PERIOD, Arrangement, Engine, StageRequest
+from daylake.storage.staging import PERIOD, Arrangement, Cluster, Engine, StageRequest
 from daylake.storage.store import Store
 from daylake.tables.audits import Findings, Results, judge, list_audits, write_audit_query
 from daylake.tables.comparing import select_equal_days
@@ -26,6 +26,13 @@ from daylake.tables.declarations import Parameters, Table, TableFiles
 from daylake.tables.sql import cast, identifier, select_nothing, within
 
 _COUNTS, _EQUAL = "counts of staged days", "days that equal the published ones"
+
+
+class Prepared(NamedTuple):
+    """One batch's request to an engine, and the function that takes in the engine's answer."""
+
+    request: StageRequest
+    finish: Callable[[PeriodFiles, Results], None]
 
 
 class Transaction:
@@ -59,15 +66,31 @@ class Transaction:
         engine: Engine,
         sql: str,
         days: Collection[date] | None,
-        parameters: Parameters | None = None,
         inputs: Mapping[str, TableFiles] | None = None,
+        audited: bool = True,
+    ) -> None:
+        """Stage and audit the query's rows in place of those of `days`, or of the whole table."""
+        self.carry_out(engine, [self.prepare(sql, days, {}, inputs, audited)])
+
+    def carry_out(self, engine: Engine, batches: Sequence[Prepared]) -> None:
+        """Stage these batches, which share no file. A cluster does them side by side."""
+        done = self._run(engine, [batch.request for batch in batches])
+        for batch, (files, results) in zip(batches, done, strict=True):
+            batch.finish(files, results)
+
+    def prepare(
+        self,
+        sql: str,
+        days: Collection[date] | None,
+        parameters: Parameters,
+        inputs: Mapping[str, TableFiles] | None,
         audited: bool = True,
         expected_rows: int | None = None,
         later: Collection[date] | None = None,
-    ) -> None:
-        """Stage and audit the query's rows in place of those of `days`, or of the whole table.
+    ) -> Prepared:
+        """Return the work of staging one batch, for `carry_out`.
 
-        Days that share a file must be staged in the same call, or be named in `later` until their turn.
+        Days that share a file must be in the same batch, or be named in `later` until their turn.
         Only with `later` may a year of few rows get one file.
         """
         table, inputs, filled, periods = self.table, dict(inputs or {}), self._old.filled, self._periods
@@ -99,26 +122,28 @@ class Transaction:
             unchanged = spared.difference(map(periods.find, moved)) if _EQUAL in results else set()
             return Arrangement(periods.years, unchanged & self.base.periods.keys())
 
+        def finish(files: PeriodFiles, results: Results) -> None:
+            if not all(re.fullmatch(r"\d{4}(-\d\d)*", period) for period in files):
+                raise AuditError(
+                    "required_values",
+                    f"{table.name} has rows whose {table.day} is null or no day from the year 1 to 9999. "
+                    "Filter them out, or declare that the table has no day with `-- day: none`.",
+                    (),
+                )
+            counted = self._read(results, None if days is None else covered) if audited else {}
+            self.days |= dict.fromkeys(covered | dropped, EMPTY) | counted
+            years, unchanged = arrange(results)
+            self._replaced |= set(map(periods.find, covered | periods.split_days)) - unchanged - extended
+            self._replaced |= periods.split_years
+            for period, found in files.items():
+                if (period := period[:4] if period[:4] in years else period) not in unchanged:
+                    self._take({period: found})
+
         windows = None if days is None else tuple(to_ranges(days))
         request = StageRequest(
             table, self._add_period(query), inputs, windows, queries, expected_rows, arrange
         )
-        files, results = engine.stage(request, self.name_folder(engine))
-        if not all(re.fullmatch(r"\d{4}(-\d\d)*", period) for period in files):
-            raise AuditError(
-                "required_values",
-                f"{table.name} has rows whose {table.day} is null or no day from the year 1 to 9999. "
-                "Filter them out, or declare that the table has no day with `-- day: none`.",
-                (),
-            )
-        counted = self._read(results, None if days is None else covered) if audited else {}
-        self.days |= dict.fromkeys(covered | dropped, EMPTY) | counted
-        years, unchanged = arrange(results)
-        self._replaced |= set(map(periods.find, covered | periods.split_days)) - unchanged - extended
-        self._replaced |= periods.split_years
-        for period, found in files.items():
-            if (period := period[:4] if period[:4] in years else period) not in unchanged:
-                self._take({period: found})
+        return Prepared(request, finish)
 
     def append(self, engine: Engine, files: PeriodFiles) -> None:
         """Stage and audit files that a reader wrote, to go beside those that are there."""
@@ -275,12 +300,17 @@ class Transaction:
         )
         return results
 
-    def set_aside(self, engine: Engine, query: str, inputs: Mapping[str, TableFiles]) -> TableFiles:
-        """Write rows with the table's columns to files that are no part of the commit."""
-        files, _ = engine.stage(
-            StageRequest(self.table, self._add_period(query), inputs), self.name_folder(engine)
-        )
-        return self._gather(files)
+    def set_aside(
+        self, engine: Engine, queries: Sequence[str], inputs: Mapping[str, TableFiles]
+    ) -> TableFiles:
+        """Write the queries' rows, with the table's columns, to files that are no part of the commit."""
+        done = self._run(engine, [StageRequest(self.table, self._add_period(one), inputs) for one in queries])
+        paths = tuple(path for files, _ in done for path in self._gather(files).paths)
+        return replace(self._gather({}), paths=paths)
+
+    def _run(self, engine: Engine, requests: Sequence[StageRequest]) -> list[tuple[PeriodFiles, Results]]:
+        work = [(request, self.name_folder(engine)) for request in requests]
+        return engine.stage_all(work) if isinstance(engine, Cluster) else [engine.stage(*one) for one in work]
 
     def _add_period(self, query: str) -> str:
         period = f"substring(cast({self.table.day_sql} as varchar), 1, {self.table.period_length})"

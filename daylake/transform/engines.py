@@ -43,7 +43,7 @@ class Engines(ExitStack):
         elif settings.engine == "spark":
             from daylake.engines.spark import SparkEngine
 
-            yield SparkEngine(settings.spark, self.store.url)
+            yield SparkEngine(settings.spark, self.store.url, settings.memory_mb)
         else:
             from daylake.services.databricks.engine import DatabricksEngine
             from daylake.services.databricks.workspace import Workspace
@@ -102,4 +102,4 @@ def find_cluster(settings: Settings, store: Store, source: str | Path | None = N
 
     # The host then handles few rows, and Arrow's own allocator would keep what each thread has once used.
     pa.set_memory_pool(pa.system_memory_pool())
-    return SparkEngine(settings.spark, store.url)
+    return SparkEngine(settings.spark, store.url, settings.memory_mb)

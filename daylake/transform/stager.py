@@ -14,14 +14,13 @@ from daylake.engines.duckdb import DuckDBEngine
 from daylake.errors import BadDaysError, DaylakeError, MemoryLimitError
 from daylake.settings import Settings
 from daylake.storage.staging import Cluster, Engine
-from daylake.storage.transaction import Transaction, select_typed
-from daylake.tables.days import ALL_DAYS, Window, describe
+from daylake.storage.transaction import Prepared, Transaction, select_typed
+from daylake.tables.days import ALL_DAYS, Window, describe, to_ranges
 from daylake.tables.declarations import Parameters, Table, TableFiles
 from daylake.tables.sql import (
     cast,
     identifier,
     list_parameters,
-    literal,
     render,
     select_nothing,
 )
@@ -71,7 +70,7 @@ class Stager:
     def stage(self, days: Collection[date]) -> None:
         self.batches = self._split(days)
         computed = self._compute_all(days) if self.table.compute and not self.table.sql else {}
-        for number, batch in enumerate(self.batches):
+        for number, batch in enumerate(() if self._spread(computed) else self.batches):
             what = describe(batch) if batch else "all rows"
             log.info("%s: building %s (%d of %d)", self.table.name, what, number + 1, len(self.batches))
             try:
@@ -104,28 +103,69 @@ class Stager:
     def _split(self, days: Collection[date]) -> Sequence[Batch]:
         if self.table.is_whole:
             return [None]
-        is_local = isinstance(self.engine, DuckDBEngine) or not self.table.sql
+        is_local = isinstance(self.engine, DuckDBEngine | Cluster) or not self.table.sql
         limits = (
             (self.settings.memory_mb * ROWS_PER_MB, BATCH_FILES) if is_local else (sys.maxsize, sys.maxsize)
         )
         return list(planner.split(self.state, self.table, days, *limits))
 
-    def _stage_batch(self, batch: Batch, computed: TableFiles | None = None) -> None:
-        transaction, parameters = self.transaction, self.list_parameters()
-        last = batch[-1] if batch else date.max
-        later = [day for one in self.batches for day in one or () if day > last]
-        if shared := find_shared_days(self.state, transaction, self.engine, self.settings, batch):
-            transaction.link(self.engine, self.state.snapshot(self.table.inputs[0].table), shared, parameters)
-            if not (batch := [day for day in batch or () if day not in shared]):
-                return
+    def _spread(self, computed: Mapping[int, TableFiles]) -> bool:
+        """Give a cluster all batches at once. If that fails, doing them one by one finds the cause."""
+        transaction = self.transaction
+        # Batches may share the file of a year, which only a table of few rows has.
+        if not isinstance(self.engine, Cluster) or len(self.batches) < 2 or transaction.has_years:
+            return False
+        log.info("%s: building %d batches on the cluster", self.table.name, len(self.batches))
+        try:
+            shared = self._link([day for batch in self.batches for day in batch or ()])
+            left = [[day for day in batch or () if day not in shared] for batch in self.batches]
+            transaction.carry_out(
+                self.engine, [self._prepare(days, computed.get(at)) for at, days in enumerate(left) if days]
+            )
+        except duckdb.Error:
+            transaction.restart()
+            return False
+        return True
+
+    def _link(self, batch: Batch) -> set[date]:
+        """Stage the days whose files the table can share with its input, and return them."""
+        if shared := find_shared_days(self.state, self.transaction, self.engine, self.settings, batch):
+            source = self.state.snapshot(self.table.inputs[0].table)
+            self.transaction.link(self.engine, source, shared, self.list_parameters())
+        return shared
+
+    def _prepare(
+        self, batch: Batch, computed: TableFiles | None, later: list[date] | None = None
+    ) -> Prepared:
         inputs = self.find_inputs(batch)
         sql, read = self._select_computed(computed, inputs) if computed else self.write_query(inputs, batch)
+        return self.transaction.prepare(
+            sql, batch, self.list_parameters(), read, True, self.count_rows(inputs), later
+        )
+
+    def _stage_batch(self, batch: Batch, computed: TableFiles | None = None) -> None:
+        last, engine = batch[-1] if batch else date.max, self.engine
+        later = [day for one in self.batches for day in one or () if day > last]
+        if (shared := self._link(batch)) and not (batch := [day for day in batch or () if day not in shared]):
+            return
+        prepared = self._prepare(batch, computed, later)
         try:
-            transaction.stage(self.engine, sql, batch, parameters, read, True, self.count_rows(inputs), later)
+            self.transaction.carry_out(engine, [prepared])
         except duckdb.OutOfMemoryException:
             if "$from_key" in (self.table.sql or ""):
-                sql, read = "from parts", {**read, "parts": self._compute_in_parts(batch)}
-            transaction.stage(self.engine, sql, batch, parameters, read, later=later)
+                prepared = self._prepare(batch, self._compute_in_parts(batch), later)
+            elif isinstance(engine, Cluster) and self._is_portable():
+                log.warning("%s is too large for one executor, so it runs as Spark SQL.", self.table.name)
+                engine = engine.translating
+            # The rows then go to files before they are audited.
+            request = replace(prepared.request, expected_rows=None)
+            self.transaction.carry_out(engine, [prepared._replace(request=request)])
+
+    def _is_portable(self) -> bool:
+        from daylake.engines.portable import find_unportable
+
+        inputs = {one.table: self.state.snapshot(one.table).stored for one in self.table.inputs}
+        return bool(self.table.sql) and not find_unportable(self.table, inputs)
 
     def count_rows(self, inputs: Mapping[str, TableFiles]) -> int:
         """Return how many rows these days of the inputs have."""
@@ -137,15 +177,10 @@ class Stager:
 
     def _compute_in_parts(self, batch: Batch) -> TableFiles:
         """For a day that is too large for the memory, since DuckDB cannot spill every aggregate."""
-        assert isinstance(self.engine, DuckDBEngine)
-        paths = []
-        for first, last in pairwise("0123456789abcdefg"):
-            sql = render(
-                self.table.sql or "", {**self.list_parameters(batch), "from_key": first, "to_key": last}
-            )
-            paths.append(str(self.transaction.scratch / f"{uuid4().hex}.parquet"))
-            self.engine.fetch(f"copy ({select_typed(self.table, sql, None)}) to {literal(paths[-1])}")
-        return TableFiles(self.table, tuple(paths))
+        ends = [{"from_key": first, "to_key": last} for first, last in pairwise("0123456789abcdefg")]
+        parts = [render(self.table.sql or "", {**self.list_parameters(batch), **one}) for one in ends]
+        queries = [select_typed(self.table, sql, to_ranges(batch) if batch else None) for sql in parts]
+        return self.transaction.set_aside(self.engine, queries, self.find_inputs(batch))
 
     def _narrow_down(self, days: list[date]) -> date:
         """One of the days on which staging fails."""

@@ -75,6 +75,10 @@ class WindowCheck:
         sql, read = stager.write_query(inputs, cluster=cluster)
         return stager.engine if is_large else self.engine, select_typed(self.table, sql, [days]), read
 
+    def _set_aside(self, days: Window, inputs: Mapping[str, TableFiles]) -> TableFiles:
+        engine, query, read = self._write_query(days, inputs)
+        return self.stager.transaction.set_aside(engine, [query], read)
+
     def _find_difference(
         self, days: Window, inputs: Mapping[str, TableFiles], candidate: TableFiles
     ) -> date | None:
@@ -88,7 +92,7 @@ class WindowCheck:
         if len(self.checked) == 1:
             return self.checked
         whole, narrow, days = self.stager.find_inputs(None), self.stager.find_inputs([day]), Window(day, day)
-        wide = self.stager.transaction.set_aside(*self._write_query(days, whole))
+        wide = self._set_aside(days, whole)
         return [
             source
             for source in self.checked
