@@ -13,7 +13,7 @@ import psutil
 from benchmarks.measure import missed
 
 NAMES = [
-    "project", "diff", "loading", "stocks", "ikyu", "history", "ui", "glue",
+    "project", "diff", "dbt", "loading", "stocks", "ikyu", "history", "ui", "glue",
     "models", "interfaces", "fanout", "layouts", "shapes",
 ]  # fmt: skip
 """`scale` and `cluster` take long, and run only when they are named."""

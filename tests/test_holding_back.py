@@ -233,3 +233,16 @@ def test_a_frames_labels_and_bands_are_kept_or_refused(lake, numbers, result, ro
     else:
         lake.ok("run")
         assert lake.rows("from m.f") == rows
+
+
+def test_an_audit_holds_back_a_pandas_table(lake, numbers):
+    table = "import daylake\n@daylake.table(inputs={'t': 'm.t'})\ndef signed(t):\n    return t.assign(v=t['v'] * %d)"
+    lake.write("models/m/signed.py", table % 1)
+    lake.write("models/m/limits.sql", "select 0 as lowest")
+    lake.write(
+        "models/m/audits/high.sql", "-- table: m.signed\nselect v from m.signed, m.limits where v < lowest"
+    )
+    lake.ok("run")
+    lake.write("models/m/signed.py", table % -1)
+    assert "the audit high found 1 bad rows" in lake.fails("run")
+    assert lake.one("select v from m.signed") == 10

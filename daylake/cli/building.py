@@ -46,6 +46,7 @@ def run(
 
     window = parse_window(first, last) if first or last else None
     project = open_project(context, config, sample, not dry_run, env, creates=True)
+    terminal.with_progress(lambda: project.compile_dbt(early=True))
     asked = tuple(map(str.lower, names or ()))
     planned = plan(project, Selection(asked, window, force, accept_deletions, take_exports))
     if dry_run:
@@ -100,6 +101,7 @@ def dev(context: typer.Context, env: Env = None, sample: Sample = False, config:
     for event in terminal.with_progress(lambda: list(apply(project, Plan(sources)))):
         for error in event.errors:
             terminal.print_error(str(error))
+    terminal.with_progress(project.compile_dbt)
     with open_instance(project) as instance:
         catch_up(instance, Location(project))
         os.environ.update({"DAGSTER_HOME": str(find_dagster_home(project)), OWN_DAEMON: "1"})

@@ -1,5 +1,6 @@
 """The commands for changing a model safely: `check`, `test` and `diff`."""
 
+import re
 from enum import StrEnum
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Annotated
@@ -60,7 +61,9 @@ def test(
 def _print_failure(tested: "Tested") -> None:
     """Show the rows that were expected beside those that came, and mark the ones that differ."""
     print(output.printable(f"{tested.name} ({tested.file}) failed. {tested.error}".strip()), end="\n\n")
-    if not tested.error:
+    if tested.account:
+        print(*map(output.printable, re.sub(r"\x1b\[[\d;]*m", "", tested.account).splitlines()), sep="\n")
+    elif not tested.error:
         width, differing = len(tested.columns), zip_longest(tested.lacking, tested.surplus)
         rows = [["", *_show(row, width), "|", *_show(row, width)] for row in tested.matched]
         rows += [["!", *_show(one, width), "|", *_show(other, width)] for one, other in differing]

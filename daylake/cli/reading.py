@@ -68,6 +68,7 @@ def status(
         raise DaylakeError("The status comes as a table or as json.")
     # A monitor in the wrong folder must not be content with the samples.
     project = open_project(context, config, sample, writes=check, env=env)
+    terminal.with_progress(lambda: project.compile_dbt(early=True))
     pipelines = project.select(names or ())
     state, foreseen = foresee(project, pipelines, unread_too=check)
     found = {one.name: read_pipeline_status(project, one, state, foreseen) for one in pipelines}

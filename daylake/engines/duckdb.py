@@ -115,7 +115,7 @@ class DuckDBEngine:
         """The query's columns, with the types in which they would be stored."""
         found = self.connection.sql(sql)
         return [
-            Column(name, respell_type(str(kind), partial(_name_type, name)))
+            Column(name, respell_type(str(kind), partial(_name_type, name)), native=_find_narrow(str(kind)))
             for name, kind in zip(found.columns, found.types, strict=True)
         ]
 
@@ -217,6 +217,11 @@ def _read_column(column: Column) -> str:
         return name
     in_utc = f"timezone('UTC', cast({name} as timestamp))"
     return cast(f"if(typeof({name}) = 'TIMESTAMP WITH TIME ZONE', {name}, {in_utc})", column)
+
+
+def _find_narrow(kind: str) -> str:
+    narrow = ("TINYINT", "SMALLINT", "INTEGER", "HUGEINT", "FLOAT", "TIMESTAMP", "TIME", "UUID", "JSON")
+    return kind if kind in narrow else ""
 
 
 def _name_type(column: str, kind: str) -> str:

@@ -84,7 +84,8 @@ def define_sync(loaded: Location, jobs: list[str]) -> dg.SensorDefinition:
         ],
     )
     def sync(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        now = loaded.reopen()
+        if (now := loaded.reopen()).project.compile_dbt(early=True):
+            now = loaded.reopen()
         outdated = {"definitions": now.outline} if now.outline != loaded.outline else {}
         due, cursor = choose_due(outdated, context.cursor, time.time())
         if due:

@@ -37,6 +37,8 @@ def _apply(project: Project, plan: Plan) -> Iterator[Event]:
         if not landed.is_read and landed.name in project.declared_tables:
             tables = {name: goal for name, goal in tables.items() if not name.startswith(f"{landed.schema}.")}
         yield landed
+    if tables:
+        project.compile_dbt(early=True)
     yield from _run_flows(project, plan)
     for event in build_tables(project, tables, plan.window):
         if event.days or event.errors or tables[event.name].force:

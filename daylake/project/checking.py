@@ -26,8 +26,9 @@ def check(project: Project) -> list[str]:
                 and (not production.has_table(name) or find_change(production, source))
             ]
             events = list(apply(project, Plan(tuple(unread))))
+            project.compile_dbt()
             tried: set[str] = set()
-            while unknown := _list_unknown_functions(project) - tried:
+            while unknown := _list_unknown(project) - tried:
                 tried |= unknown
                 planned = plan(project, Selection(tuple(unknown)))
                 needed = {name: goal for name, goal in planned.tables.items() if goal.days != "stale"}
@@ -43,9 +44,15 @@ def check(project: Project) -> list[str]:
             environments.discard(store, store.root)
 
 
-def _list_unknown_functions(project: Project) -> set[str]:
+def _list_unknown(project: Project) -> set[str]:
+    """Return the tables whose columns show only once they, or what their macros read, are built."""
     tables = [*project.graph.tables.values(), *project.views.values()]
     read = {source.table for table in tables if table.sql for source in table.inputs}
     return {
-        one.name for one in tables if one.compute and not one.columns and (one.name in read or one.audits)
+        table.name
+        for table in tables
+        if not table.columns
+        and table.is_built
+        and all(project.graph.tables[source.table].columns for source in table.inputs)
+        and (table.sql or table.name in read or table.audits)
     }

@@ -47,6 +47,7 @@ def diff(project: Project, names: Sequence[str]) -> Diff:
     store, production = project.store, project.store.base
     assert production
     with enter(project, afresh=project.settings.env == DIFF):
+        project.compile_dbt(early=True)
         planned = plan(project, Selection(tuple(names)))
         events, tables, same = list(apply(project, planned)), [], []
         state = project.graph.read()

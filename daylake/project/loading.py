@@ -9,6 +9,9 @@ from pathlib import Path
 
 from daylake.errors import DaylakeError
 from daylake.project.databases import list_configured, require_own_targets
+from daylake.project.dbt.compiled import Compiled
+from daylake.project.dbt.declaring import add_declarations
+from daylake.project.dbt.manifest import fingerprint_project
 from daylake.project.models.files import Broken, ModelFiles, find_models, list_model_files
 from daylake.project.models.resolving import Models
 from daylake.project.models.sources import name_landed
@@ -22,7 +25,7 @@ from daylake.storage.migrations import upgrade_home
 from daylake.storage.store import Store
 from daylake.tables.declarations import Table
 from daylake.transform.exports import Destination, Export, compute_at_copy
-from daylake.transform.graph import Graph
+from daylake.transform.graph import Graph, LakeState
 
 
 @cache
@@ -45,7 +48,7 @@ def load_project(
     upgrade_home(open_store(settings, False), open_store(settings, True))
     sourced = [plugin for plugin in find_plugins() if plugin.has_source(settings)]
     if sample is None:
-        sample = not sourced and not list_model_files(settings.models)
+        sample = not sourced and not settings.dbt.project and not list_model_files(settings.models)
     if sample:
         settings = settings.model_copy(update={plugin.name: plugin.section() for plugin in sourced})
     if env and not re.fullmatch(ENV_NAME, env):
@@ -170,9 +173,45 @@ class Project:
         return {name: table for name, table in self.graph.tables.items() if name in self.shipped_names}
 
     @cached_property
-    def files(self) -> ModelFiles:
-        """The models, sources and audits of the user and of the pipelines."""
+    def _own_files(self) -> ModelFiles:
         return find_models(self.settings, self.shipped.values())
+
+    @cached_property
+    def dbt(self) -> Compiled | None:
+        """What was last compiled of the dbt project, if there is one."""
+        return Compiled.load(self.store) if self.settings.dbt.project and not self.is_sample else None
+
+    @cached_property
+    def files(self) -> ModelFiles:
+        """The models, sources and audits of the user, of the pipelines and of the dbt project."""
+        if not self.dbt:
+            return self._own_files
+        return add_declarations(self._own_files, self.dbt, self.store, self.settings.dbt.schema_name)
+
+    def is_outdated(self, name: str) -> bool:
+        """Return whether dbt must compile something again before this table may be built."""
+        return bool(self.dbt and self.dbt.is_outdated(name, self.graph.read(), self.views))
+
+    def compile_dbt(self, early: bool = False) -> bool:
+        """Have dbt compile what has changed, and resolve the project again. Return whether anything had.
+
+        `early` looks only at the project's files, since the tables that its macros read are yet to be built.
+        """
+        if not (known := self.dbt):
+            return False
+        fingerprint = fingerprint_project(self.settings.dbt, self.settings.home)
+        if known.fingerprint == fingerprint and (early or known.is_current(self.graph.read(), self.views)):
+            return False
+        from daylake.project.dbt.compiling import refresh
+
+        def resolve(compiled: Compiled) -> tuple[LakeState, Mapping[str, Table]]:
+            self.dbt = compiled
+            for cached in ("files", "_models", "_joined", "reads"):
+                vars(self).pop(cached, None)
+            return self.graph.read(), self.views
+
+        self.prepare()
+        return not refresh(self.setup, fingerprint, resolve).error
 
     @cached_property
     def _models(self) -> Models:

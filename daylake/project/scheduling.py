@@ -26,22 +26,26 @@ MAX_PASSES = 5
 
 
 def build_tables(project: Project, goals: Mapping[str, Goal], window: Window | None) -> Iterator[Built]:
-    """Yield each table as it ends. A table whose days set a calendar makes the others take another turn."""
+    """Yield each table as it ends. A new calendar, or new SQL from dbt, makes all take another turn."""
     whole = {name for name, goal in goals.items() if goal.days == "all" and goal.retry}
     project.graph.expire(whole & project.graph.tables.keys())
     with Engines(project.settings, project.store) as engines, Settled(project.store) as settled:
         waiting: dict[str, Built] = {}
-        for number in range(MAX_PASSES):
-            has_moved = False
-            for built in _Pass(project, goals, window, engines, settled).run():
+        passes, asked, deferred = 0, goals, set(goals)
+        while passes < MAX_PASSES:
+            has_moved, turn = False, _Pass(project, goals, window, engines, settled)
+            for built in turn.run():
                 table = project.graph.tables.get(built.name)
                 has_moved |= bool(built.changed and table and project.graph.sets_calendar(table))
                 waiting[built.name] = built
-                if number == 0 or built.days or built.errors:
+                if built.name in deferred or built.days or built.errors:
                     yield replace(built, is_waiting=False)
-            if not has_moved:
+            deferred &= turn.deferred
+            if not (project.compile_dbt() or has_moved):
                 break
-            goals = {name: replace(goal, force=False, retry=False) for name, goal in goals.items()}
+            passes += not turn.deferred
+            again = {name: replace(goal, force=False, retry=False) for name, goal in asked.items()}
+            goals = again | {name: asked[name] for name in deferred}
     yield from (Built(name, is_waiting=True) for name, last in waiting.items() if last.is_waiting)
 
 
@@ -68,6 +72,8 @@ class _Pass:
         self.left = dict.fromkeys(goals)
         self.running: dict[Future[Built], str] = {}
         self.failed: set[str] = set()
+        self.deferred: set[str] = set()
+        """The tables that wait for the next pass, since dbt must first compile them or an input again."""
         self.scopes: dict[str, dict[str, Scope]] = {}
         """By schema, for the tables that do not want all their days."""
 
@@ -98,6 +104,10 @@ class _Pass:
     def _start(self, pool: ThreadPoolExecutor, name: str) -> Iterator[Built]:
         project, goal = self.project, self.goals[name]
         table = project.graph.tables.get(name)
+        if not self.deferred.isdisjoint(project.reads.get(name, ())) or project.is_outdated(name):
+            self.deferred.add(name)
+            del self.left[name]
+            return
         try:
             if table is None:
                 built = self._report_absent(name)

@@ -38,6 +38,8 @@ class Tested:
     name: str
     error: str = ""
     """Why it could not run."""
+    account: str = ""
+    """How the rows differed, in the words of another tool that ran the test."""
     columns: Sequence[str] = ()
     lacking: Sequence[Values] = ()
     """The rows that were expected and did not come."""
@@ -46,7 +48,7 @@ class Tested:
 
     @property
     def has_passed(self) -> bool:
-        return not (self.error or self.lacking or self.surplus)
+        return not (self.error or self.lacking or self.surplus or self.account)
 
 
 def run_tests(project: Project, names: Sequence[str] = ()) -> Iterator[Tested]:
@@ -68,6 +70,17 @@ def run_tests(project: Project, names: Sequence[str] = ()) -> Iterator[Tested]:
                 is_replaced = folder is not folders[0] and project.has_own_file(model)
                 if not is_replaced and (not names or {test.name, model, schema} & set(names)):
                     yield _run(project, test, file, model, schema)
+    project.compile_dbt()
+    if project.dbt:
+        from daylake.project.dbt.unit_tests import run_dbt_tests
+
+        found = run_dbt_tests(project.setup, project.dbt, project.graph.read(), project.views, names)
+        for file, name, status, said in found:
+            yield Tested(
+                file, name, said if status == "error" else "", account=said if status == "fail" else ""
+            )
+        if project.dbt.error:
+            yield Tested("dbt_project.yml", "dbt", project.dbt.error)
 
 
 def bind_tests(project: Project) -> list[str]:
@@ -91,7 +104,7 @@ def _run(project: Project, test: UnitTest, file: str, model: str, schema: str) -
     lists = (
         [shown[key] for key in one.elements()] for one in (wanted - found, found - wanted, wanted & found)
     )
-    return Tested(file, test.name, "", columns, *lists)
+    return Tested(file, test.name, "", "", columns, *lists)
 
 
 def _make_key(row: Values) -> str:

@@ -13,6 +13,7 @@ from daylake.settings.services import (
     BigQuerySettings,
     ConversionSection,
     DatabricksSettings,
+    DbtSettings,
     ExportSettings,
     SchemaSettings,
     SparkSettings,
@@ -85,6 +86,7 @@ class Settings(BaseSettings):
     """Values that your models and audits use as `$name`: text, numbers, booleans, dates and lists of them."""
     spark: SparkSettings = SparkSettings()
     databricks: DatabricksSettings = DatabricksSettings()
+    dbt: DbtSettings = DbtSettings()
     alerts: AlertSettings = AlertSettings()
 
     @model_validator(mode="after")

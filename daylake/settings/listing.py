@@ -37,7 +37,7 @@ def list_settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[st
             nested[name] = field.annotation
         else:
             example = field.examples[0] if field.examples else field.default
-            yield prefix + name, field.default, example, meanings.get(name, "")
+            yield prefix + (field.alias or name), field.default, example, meanings.get(name, "")
     for name, section in nested.items():
         yield from list_settings(section, f"{prefix}{name}.")
 

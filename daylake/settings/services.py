@@ -1,7 +1,7 @@
 """The settings of outside services."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
@@ -124,3 +124,18 @@ class ExportSettings(Section):
     tables: Names
     into: str | None = Field(None, pattern=r"^\w+$")
     """A schema of the database."""
+
+
+class DbtSettings(Section):
+    """A dbt project whose seeds, models and tests join the lake."""
+
+    project: Annotated[str | None, RelativePath()] = Field(None, examples=["analytics"])
+    """The folder that has dbt_project.yml."""
+    schema_name: str = Field("main", alias="schema", pattern=r"^[a-z][a-z0-9_]*$")
+    """The target's schema, from which dbt makes the names of the tables."""
+    target: str = Field("dev", pattern=r"^\w+$")
+    """The target's name, for macros that ask for it."""
+    program: Annotated[str | None, RelativePath()] = Field(None, examples=[".venv/bin/dbt"])
+    """The path of dbt, with dbt-duckdb installed. Unset, it is found on the PATH."""
+    vars: dict[str, Any] = Field({}, examples=[{"load_source_data": True}])
+    """What dbt would get as --vars."""

@@ -36,6 +36,8 @@ class Column:
     required: bool = False
     personal: Personal | None = None
     """Previews leave out every personal column, so there is nothing in them to erase."""
+    native: str = field(default="", compare=False)
+    """The narrower type that its SQL gave it in DuckDB, such as `INTEGER`, if there was one."""
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,13 @@ def cast(value: str, column: Column) -> str:
     return f"cast({value} as {name_type(column.type)}) as {identifier(column.name)}"
 
 
+def restore_types(table: Table, rows: str) -> str:
+    """Return a query of these stored rows with the types that their SQL gave them. It must run in UTC."""
+    narrow = {identifier(column.name): column.native for column in table.columns if column.native}
+    casts = ", ".join(f"cast({name} as {kind}) as {name}" for name, kind in narrow.items())
+    return f"select * replace ({casts}) from {rows}" if casts else f"select * from {rows}"
+
+
 def flatten(column: Column) -> str:
     """Return an expression for the column's values, which gives a nested one as JSON text."""
     name = identifier(column.name)

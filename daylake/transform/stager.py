@@ -16,7 +16,7 @@ from daylake.settings import Settings
 from daylake.storage.staging import Cluster, Engine
 from daylake.storage.transaction import Prepared, Transaction, select_typed
 from daylake.tables.days import ALL_DAYS, Window, describe, to_ranges
-from daylake.tables.declarations import Parameters, Table, TableFiles
+from daylake.tables.declarations import Input, Parameters, Table, TableFiles
 from daylake.tables.sql import (
     cast,
     identifier,
@@ -245,4 +245,8 @@ def settle_columns(table: Table, parts: Sequence[TableFiles], keeps_columns: boo
     if not (found := found or [part.table for part in parts if part.table.columns]):
         raise DaylakeError(f"{table.name} has no columns yet, since its inputs have no rows on these days.")
     columns = unite_columns([table.columns if keeps_columns else (), *(one.columns for one in found)], parts)
-    return replace(found[0], columns=columns)
+    # A function knows nothing of the audits that were added to its table, or of the tables that they read.
+    read = [Input.whole(name) for audit in table.audits for name in audit.reads]
+    known = {source.table for source in found[0].inputs}
+    inputs = (*found[0].inputs, *(one for one in table.inputs if one in read and one.table not in known))
+    return replace(found[0], columns=columns, audits=table.audits, inputs=inputs)

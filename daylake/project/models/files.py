@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -18,10 +18,12 @@ from daylake.project.models.texts import MAX_FILE_BYTES, list_visible, read_text
 from daylake.project.pipelines import Pipeline
 from daylake.settings import Settings
 from daylake.settings.variables import list_variables
+from daylake.tables.declarations import Table
 
 AUDITS, TESTS, MACROS = "audits", "tests", "macros"
 PACKAGE = "daylake_models"
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,99}")
+_STEPS = {"staged", "published", "carried", "computed", "given", "doubtful"}
 _RESERVED = {"information_schema", "memory", "pg_catalog", "sample", "system", "temp"}
 
 
@@ -39,13 +41,32 @@ class Broken:
 
 
 @dataclass(frozen=True)
+class Imported:
+    """What another tool says of a model or an audit that it has compiled."""
+
+    parents: tuple[str, ...]
+    """The tables that it refers to."""
+    looked_at: tuple[str, ...]
+    """Those whose rows decided its SQL. They are inputs too."""
+    error: str
+    description: str
+    notes: Mapping[str, str]
+    """The descriptions of its columns."""
+    is_daily: bool
+    """Whether the date decided its SQL."""
+    audited: str
+    has_sql: bool = True
+
+
+@dataclass(frozen=True)
 class Model:
     file: str
     """As messages name it."""
-    declared: str | PandasTable | OwnSource
+    declared: str | PandasTable | OwnSource | Table
     """Text is SQL."""
     code: str = ""
     """Stands for a Python file's code and that of its helpers."""
+    imported: Imported | None = None
 
 
 @dataclass
@@ -100,7 +121,7 @@ def _read_folder(folder: Path, label: str) -> ModelFiles:
     for path in list_model_files(folder):
         parts = path.parts[len(folder.parts) :]
         file = "/".join([label, *parts])
-        schema = _make_name(parts[0] if len(parts) > 1 else folder.name)
+        schema = make_name(parts[0] if len(parts) > 1 else folder.name)
         role = _find_role(parts)
         try:
             if len(parts) < 2 or role == TESTS:
@@ -116,7 +137,7 @@ def _read_folder(folder: Path, label: str) -> ModelFiles:
                 # Audits of several tables may share a name, in a folder for each table.
                 if role and parts[-2].lower() != AUDITS:
                     check_name(schema, name)
-                    name = _make_name(f"{parts[-2]}_{name}")
+                    name = make_name(f"{parts[-2]}_{name}")
                 _add(found, found.audits if role else found.models, schema, name, model)
         except DaylakeError as error:
             text = None
@@ -146,15 +167,15 @@ def _expand(
 
 
 def _add_broken(found: ModelFiles, schema: str, role: str | None, stem: str, broken: Broken) -> None:
-    name = f"{schema}.{_make_name(f'{role}_{stem}' if role else stem)}"
+    name = f"{schema}.{make_name(f'{role}_{stem}' if role else stem)}"
     # Each broken audit holds back its own table, so none may take the place of another of its name.
     while role and (name in found.broken or name.replace(f".{AUDITS}_", ".", 1) in found.audits):
         name += "_"
     found.broken[name] = broken
 
 
-def _make_name(text: str) -> str:
-    """A name that Dagster accepts, for what is broken because its own is none."""
+def make_name(text: str) -> str:
+    """Return a name that Dagster accepts, for something whose own name may be none."""
     name = re.sub(r"[^a-z0-9_]", "_", text.lower())[:80]
     return name if _NAME.fullmatch(name) and name not in _RESERVED else f"misnamed_{name}"
 
@@ -163,6 +184,8 @@ def check_name(schema: str, table: str | None = None) -> None:
     """Raise unless a schema, and a table in it, may have these names."""
     if not _NAME.fullmatch(schema.lower()) or schema.lower() in _RESERVED:
         raise DaylakeError(f"{schema} cannot name a schema; use other letters, digits and underscores")
+    if schema.lower() == "main" and (table or "").lower() in _STEPS:
+        raise DaylakeError(f"daylake's own SQL uses the name {table}; choose another, or another schema")
     if table is not None and not _NAME.fullmatch(table.lower()):
         raise DaylakeError(
             f"{table} cannot name a table; start with a letter, and use letters, digits and underscores"

@@ -16,6 +16,7 @@ from daylake.project.models.audits import AuditFile, declare_audit, find_audited
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.header_checks import add_header_checks
+from daylake.project.models.importing import Importer
 from daylake.project.models.pandas_tables import PandasModel
 from daylake.project.models.source_tables import HISTORY, declare_history, declare_source_table
 from daylake.project.models.views import see_through
@@ -110,13 +111,16 @@ class _Resolver:
         self.sources: dict[str, Source] = {}
         self._audits: dict[str, dict[str, AuditFile]] = {}
         self._path: list[str] = []
+        self._importer = Importer(analyses, self._read, self._is_built)
         for name, model in files.models.items():
             with self._blame(name, model.file):
                 self._admit(name, model)
         for name, model in files.audits.items():
             with self._blame(_name_audit(name), model.file, sql := str(model.declared)):
-                audit = AuditFile(model.file, sql, analyses.list_reads(model.file, sql))
-                self._audits.setdefault(find_audited_table(name, audit), {})[name] = audit
+                known = model.imported
+                audit = AuditFile(model.file, sql, [] if known else analyses.list_reads(model.file, sql))
+                audited = known.audited if known else find_audited_table(name, audit)
+                self._audits.setdefault(audited, {})[name] = audit
 
     @contextmanager
     def _blame(self, name: str, file: str, audit: str | None = None) -> Iterator[None]:
@@ -161,6 +165,9 @@ class _Resolver:
                 if table not in self.broken:
                     with self._blame(_name_audit(name), audit.file, audit.sql):
                         self._read([table])
+                        # These may read a view of their own table, so they come once all tables are known.
+                        if (model := self.files.audits[name]).imported:
+                            self.tables[table] = self._importer.add_audit(self.tables[table], model)
         for name, broken in self.broken.items():
             if broken.audit is not None:
                 self.tables |= {held.name: held for held in hold_back(name, broken, self.tables)}
@@ -184,6 +191,10 @@ class _Resolver:
             source = name.removesuffix(HISTORY) if is_history else name
             (landed,) = self._read([sources.name_landed(source)]).values()
             return (declare_history if is_history else declare_source_table)(name, model, declared, landed)
+        if isinstance(declared, Table):
+            return declared
+        if model.imported:
+            return self._importer.declare(name, model)
         if isinstance(declared, PandasTable):
             inputs = self._read([source.table for source in declared.inputs.values()])
             inputs = {name: table.without_code for name, table in inputs.items()}
@@ -200,6 +211,10 @@ class _Resolver:
         if table.is_view and name in exported:
             raise DaylakeError("a view cannot be exported; make it a table, or take it out of `exports`")
         return add_header_checks(table, declared, self.analyses, self._read)
+
+    def _is_built(self, table: Table) -> bool:
+        names = [source.table for source in table.inputs] if table.is_view else [table.name]
+        return all(name in self.declared or self.setup.store.has_table(name) for name in names)
 
     def _choose_zone(self, name: str, inputs: Mapping[str, Table]) -> str | None:
         schema = schema_of(name)
@@ -241,6 +256,8 @@ class _Resolver:
 
     def _add_audits(self, table: Table) -> Table:
         for name, file in self._audits.get(table.name, {}).items():
+            if self.files.audits[name].imported:
+                continue
             with self._blame(_name_audit(name), file.file, file.sql):
                 if not table.is_built or table.is_view:
                     raise DaylakeError(f"{table.name} is not built by daylake; audit a model that reads it")

@@ -1,0 +1,1 @@
+"""A dbt project as declarations. The `dbt` program parses and compiles it, and daylake builds it."""
