@@ -89,6 +89,12 @@ def print_outcome(project: Project, planned: Plan, outcome: Outcome, names_table
     schemas, state = {schema_of(name) for name in asked}, project.graph.read()
     if is_brief := names_tables or _count_tables(project, planned) > MANY_TABLES:
         _print_changes(project, outcome)
+    places: dict[str, dict[str, None]] = {}
+    for event in outcome.events:
+        if isinstance(event, Built) and event.place:
+            places.setdefault(event.place, {})[event.name] = None
+    for place, tables in places.items():
+        print(output.printable(f"On {place}: {', '.join(tables)}."))
     for name, pipeline in project.pipelines.items():
         problems = outcome.list_problems(name)
         if name in schemas and is_brief:

@@ -52,6 +52,8 @@ class Built(Event):
     """Whether some days could not be built, because a day that they read never was."""
     is_adopted: bool = False
     """Whether its files came from a diff or an environment, so that nothing was computed."""
+    place: str = ""
+    """Where its days were computed and why, if the settings name another engine than DuckDB."""
 
 
 @dataclass(frozen=True)

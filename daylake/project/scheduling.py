@@ -167,8 +167,9 @@ class _Pass:
             found = build_table(graph, self.engines, self.settled, graph.tables[name], goal, scope)
         except Exception as error:
             return Built(name, [fail_safely(error, graph, graph.tables[name])])
+        place = self.engines.places.get(name, "") if found.days else ""
         is_waiting = found.is_waiting and goal.days == "all"
-        return Built(name, found.errors, found.days, found.changed, is_waiting, found.is_adopted)
+        return Built(name, found.errors, found.days, found.changed, is_waiting, found.is_adopted, place)
 
     def _find_scopes(self, schema: str) -> dict[str, Scope]:
         if schema not in self.scopes:

@@ -37,6 +37,10 @@ class Engines(ExitStack):
         """
         settings = self.settings
         is_kept = settings.engine == "databricks" and not self._choose_databricks(table, tables)
+        if settings.engine == "spark":
+            self.places[table.name] = (
+                "Spark" if table.sql or find_cluster(settings, self.store) else "this host"
+            )
         if is_kept or settings.engine == "duckdb" or not (table.sql or find_cluster(settings, self.store)):
             with self.open_local() as engine:
                 yield engine

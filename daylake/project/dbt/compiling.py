@@ -133,8 +133,12 @@ def _compile(dbt: Dbt, compiled: Compiled, due: Mapping[str, Node], known: list[
         outcome = dbt.call(
             "compile", "--full-refresh", "--indirect-selection=empty", *failed, "--select", *selectors
         )
+        if outcome.error and outcome.last_node not in left:
+            # No node is to blame, so the whole is tried again next time.
+            compiled.fingerprint, compiled.error = "", outcome.error
+            return
         results = {} if outcome.error else dbt.read("manifest")["nodes"]
-        for id in [outcome.last_node] if outcome.error and outcome.last_node in left else list(left):
+        for id in [outcome.last_node] if outcome.error else list(left):
             node, code = left.pop(id), results.get(id, {}).get("compiled_code")
             node.sql = drop_database(render(code, {})) if code else ""
             node.error = "" if code else outcome.error or "dbt compiled nothing of it"

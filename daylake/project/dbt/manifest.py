@@ -77,7 +77,8 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 def read_nodes(manifest: Mapping[str, Any]) -> dict[str, Node]:
     """Return the enabled nodes by their ids."""
-    nodes = {id: one for id, one in manifest["nodes"].items() if one["resource_type"] != "analysis"}
+    enabled = {id: one for id, one in manifest["nodes"].items() if one["config"]["enabled"]}
+    nodes = {id: one for id, one in enabled.items() if one["resource_type"] != "analysis"}
     names = {id: f"{one['schema']}.{one['identifier']}".lower() for id, one in manifest["sources"].items()}
     for id, one in nodes.items():
         is_test = one["resource_type"] == "test"

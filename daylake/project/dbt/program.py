@@ -54,7 +54,10 @@ class Dbt:
         for name, files in sorted(tables.items(), key=lambda pair: pair[1].table.is_view):
             schema, short = map(identifier, name.split("."))
             rows = restore_types(files.table, f"({select_rows(files)})")
-            statements += [f"create schema if not exists {schema}", f"create view {schema}.{short} as {rows}"]
+            statements += [
+                f"create schema if not exists {schema}",
+                f"create or replace view {schema}.{short} as {rows}",
+            ]
             paths += fetch_files(files)
         statements.append(f"set allowed_paths = [{', '.join(map(literal, paths))}]")
         statements.append("set enable_external_access = false")
