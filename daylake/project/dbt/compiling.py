@@ -123,7 +123,7 @@ def _compile_outdated(setup: Setup, compiled: Compiled, resolve: Resolve) -> Non
 
 
 def _compile(dbt: Dbt, compiled: Compiled, due: Mapping[str, Node], known: list[str]) -> None:
-    """dbt stops at the first node that fails, so it is called again without that one."""
+    """dbt writes no SQL if any node fails, so it is called again without those."""
     left = dict(due)
     while left:
         failed = [f"--exclude={due[id].selector}" for id in due.keys() - left.keys()]
@@ -133,15 +133,15 @@ def _compile(dbt: Dbt, compiled: Compiled, due: Mapping[str, Node], known: list[
         outcome = dbt.call(
             "compile", "--full-refresh", "--indirect-selection=empty", *failed, "--select", *selectors
         )
-        if outcome.error and outcome.last_node not in left:
+        if outcome.error and left.keys().isdisjoint(outcome.failed):
             # No node is to blame, so the whole is tried again next time.
             compiled.fingerprint, compiled.error = "", outcome.error
             return
         results = {} if outcome.error else dbt.read("manifest")["nodes"]
-        for id in [outcome.last_node] if outcome.error else list(left):
+        for id in left.keys() & outcome.failed if outcome.error else list(left):
             node, code = left.pop(id), results.get(id, {}).get("compiled_code")
             node.sql = drop_database(render(code, {})) if code else ""
-            node.error = "" if code else outcome.error or "dbt compiled nothing of it"
+            node.error = "" if code else outcome.failed.get(id, "dbt compiled nothing of it")
             _note_looks(compiled, node, outcome.queries.get(id, []), known)
 
 

@@ -27,8 +27,8 @@ class Outcome:
     """What one call of dbt has logged."""
 
     error: str = ""
-    last_node: str = ""
-    """The node that it began last, and so the one that an error is about."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """By node, why it failed."""
     queries: dict[str, list[str]] = field(default_factory=dict)
     """By node, what its macros asked the database."""
 
@@ -104,20 +104,28 @@ class Dbt:
                 info, node = event["info"], event["data"].get("node_info", {}).get("unique_id")
                 if info["level"] == "error" and info["name"] != "MainStackTrace":
                     errors.append(info["msg"])
-                if node and info["name"] == "NodeStart":
-                    outcome.last_node = node
+                if node and info["name"] == "GenericExceptionOnRun":
+                    outcome.failed[node] = _shorten(event["data"]["exc"])
+                if (
+                    node
+                    and info["name"] == "NodeFinished"
+                    and event["data"]["run_result"]["status"] == "error"
+                ):
+                    outcome.failed[node] = _shorten(event["data"]["run_result"]["message"])
                 if node and info["name"] == "SQLQuery":
                     outcome.queries.setdefault(node, []).append(event["data"]["sql"])
         if done.returncode:
             said = " ".join(errors) or done.stderr[-500:] or done.stdout[-500:]
-            outcome.error = (
-                " ".join(said.removeprefix("Encountered an error:").split())[:1000] or "dbt failed"
-            )
+            outcome.error = _shorten(said)
         return outcome
 
     def read(self, artifact: str) -> Any:
         """Return one of the JSON files that the last command wrote."""
         return json.loads((self.folder / "target" / f"{artifact}.json").read_bytes())
+
+
+def _shorten(message: str) -> str:
+    return " ".join(message.removeprefix("Encountered an error:").split())[:1000] or "dbt failed"
 
 
 def drop_database(sql: str) -> str:
