@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from textwrap import dedent
 
 import duckdb
 import pytest
@@ -70,7 +71,7 @@ def project(lake):
         pytest.skip("needs what .ci/tools installs")
     lake.write("noting", f'#!/bin/sh\necho "$1" >> {lake.folder}/calls\nexec {DBT} "$@"').chmod(0o755)
     lake.write("daylake.toml", '[dbt]\nproject = "shop"\nprogram = "noting"')
-    return lambda files: [lake.write(f"shop/{name}", text) for name, text in files.items()]
+    return lambda files: [lake.write(f"shop/{name}", dedent(text)) for name, text in files.items()]
 
 
 def take_calls(lake):

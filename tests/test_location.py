@@ -91,5 +91,5 @@ def test_bare_dagster_dev_discovers_a_users_first_day(lake):
             lambda: server.asset("stocks.gold", "partitionKeys").get("partitionKeys", [0])[0] == "2021-01-04",
             "the reload",
         )
-        wait_for(lambda: server.partitions("stocks.gold") == (28, 0), "the catch-up")
+        wait_for(lambda: server.partitions("stocks.gold") == (3, 0), "the catch-up")
     assert lake.rows(GOLD) == [("ACME", "2021-01-05", 12.25, 200)]

@@ -131,6 +131,7 @@ class Project:
             {pipeline.name: pipeline for pipeline in shipped},
         )
         self.settings, self.store, self.is_sample = setup.settings, setup.store, setup.is_sample
+        self._has_dbt_failed = False
         self.is_entered = False
         """Whether a run holds its environment."""
 
@@ -197,7 +198,7 @@ class Project:
 
         `early` looks only at the project's files, since the tables that its macros read are yet to be built.
         """
-        if not (known := self.dbt):
+        if not (known := self.dbt) or self._has_dbt_failed:
             return False
         fingerprint = fingerprint_project(self.settings.dbt, self.settings.home)
         if known.fingerprint == fingerprint and (early or known.is_current(self.graph.read(), self.views)):
@@ -211,7 +212,8 @@ class Project:
             return self.graph.read(), self.views
 
         self.prepare()
-        return not refresh(self.setup, fingerprint, resolve).error
+        self._has_dbt_failed = bool(refresh(self.setup, fingerprint, resolve).error)
+        return not self._has_dbt_failed
 
     @cached_property
     def _models(self) -> Models:

@@ -80,7 +80,11 @@ def open_mentioned(project: Project, sql: str, as_of: Moment) -> dict[str, Table
     words = set(re.findall(r"\w+", sql.lower()))
     names = {name for name in project.shipped_names if words >= set(name.split("."))}
     schemas = {path.name.lower() for path in project.settings.models.glob("*")} & words
-    pairs = {f"{a}.{b}" for a, b in re.findall(r'(\w+)"?\s*\.\s*"?(\w+)', sql.lower()) if a in schemas}
+    pairs = {
+        f"{a}.{b}"
+        for a, b in re.findall(r'(\w+)"?\s*\.\s*"?(\w+)', sql.lower())
+        if a in schemas or project.settings.dbt.project
+    }
     if not (names | pairs) or words & {
         "information_schema",
         "duckdb_tables",
