@@ -22,7 +22,8 @@ PROJECT = {
     "models/staged_payments.sql": """
         -- key: this comment is the project's own
         select {% for c in adapter.get_columns_in_relation(ref('payments')) %}{{ c.name }}, {% endfor %}
-        md5(paid_at::varchar) as surrogate, date '2024-01-01' + id as date
+        md5(paid_at::varchar) as surrogate, '{{ ref('payments') }}' as origin,
+        date '2024-01-01' + id as date
         from {{ ref('payments') }}
     """,
     "models/dollars.sql": """
@@ -84,11 +85,11 @@ def take_calls(lake):
 def require_dbts_rows(lake):
     """dbt builds a copy, since it writes into the project."""
     copy = shutil.copytree(lake.folder / "shop", lake.folder / "copy", dirs_exist_ok=True)
-    variables = os.environ | {"WAREHOUSE": "theirs.duckdb", "DO_NOT_TRACK": "1", "TZ": "UTC"}
+    variables = os.environ | {"WAREHOUSE": "daylake.duckdb", "DO_NOT_TRACK": "1", "TZ": "UTC"}
     command = [DBT, "build", "--full-refresh", "--exclude", "test_type:unit", "--no-version-check"]
     done = subprocess.run(command, cwd=copy, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    with duckdb.connect(copy / "theirs.duckdb", read_only=True) as theirs:
+    with duckdb.connect(copy / "daylake.duckdb", read_only=True) as theirs:
         for name in TABLES:
             sql = f"select columns(lambda c: c <> 'paid_at')::varchar from {name} order by all"
             assert lake.rows(sql) == theirs.sql(sql).fetchall() != [], name

@@ -133,6 +133,8 @@ class DbtSettings(Section):
     """The folder that has dbt_project.yml."""
     schema_name: str = Field("main", alias="schema", pattern=r"^[a-z][a-z0-9_]*$")
     """The target's schema, from which dbt makes the names of the tables."""
+    database: str = Field("daylake", pattern=r"^[a-z][a-z0-9_]*$")
+    """The target's database, for macros that write its name into rows."""
     target: str = Field("dev", pattern=r"^\w+$")
     """The target's name, for macros that ask for it."""
     program: Annotated[str | None, RelativePath()] = Field(None, examples=[".venv/bin/dbt"])

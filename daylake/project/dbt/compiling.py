@@ -10,7 +10,7 @@ from daylake.engines.duckdb import open_duckdb
 from daylake.errors import DaylakeError
 from daylake.project.dbt.compiled import QUERIES, SEEDS, Compiled
 from daylake.project.dbt.manifest import Node, read_nodes
-from daylake.project.dbt.program import Dbt, drop_database
+from daylake.project.dbt.program import Dbt
 from daylake.project.models.columns import DAY_NAMES
 from daylake.project.pipelines import Setup
 from daylake.storage.locks import lock
@@ -140,7 +140,7 @@ def _compile(dbt: Dbt, compiled: Compiled, due: Mapping[str, Node], known: list[
         results = {} if outcome.error else dbt.read("manifest")["nodes"]
         for id in left.keys() & outcome.failed if outcome.error else list(left):
             node, code = left.pop(id), results.get(id, {}).get("compiled_code")
-            node.sql = drop_database(render(code, {})) if code else ""
+            node.sql = dbt.drop_database(render(code, {})) if code else ""
             node.error = "" if code else outcome.failed.get(id, "dbt compiled nothing of it")
             _note_looks(compiled, node, outcome.queries.get(id, []), known)
 

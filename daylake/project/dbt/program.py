@@ -18,8 +18,7 @@ from daylake.storage.folders import fetch_files
 from daylake.tables.declarations import TableFiles
 from daylake.tables.sql import identifier, literal, restore_types
 
-DATABASE = "daylake_dbt"
-_PREFIX = re.compile(rf'"?\b{DATABASE}\b"?\.')
+_PART = r'(?:"[^"]+"|\w+)'
 
 
 @dataclass
@@ -42,12 +41,12 @@ class Dbt:
 
     @property
     def database(self) -> Path:
-        return self.folder / f"{DATABASE}.duckdb"
+        return self.folder / f"{self.options.database}.duckdb"
 
     def show(self, tables: Mapping[str, TableFiles], readable: Iterable[Path] = ()) -> None:
         """Give dbt a new database with these tables, from which it can read only them and `readable`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        for path in self.folder.glob(f"{DATABASE}.*"):
+        for path in self.folder.glob("*.duckdb*"):
             path.unlink()
         statements, paths = ["set global timezone = 'UTC'"], [*map(str, readable)]
         # A view is bound when it is made, so the tables come first.
@@ -119,6 +118,11 @@ class Dbt:
             outcome.error = _shorten(said)
         return outcome
 
+    def drop_database(self, sql: str) -> str:
+        """Return compiled SQL that names tables by their schema alone, as the lake does. Strings stay."""
+        prefix = rf'"?\b{self.options.database}\b"?\.(?={_PART}\.{_PART})'
+        return re.sub(rf"('(?:[^']|'')*')|{prefix}|({_PART})", lambda found: found[1] or found[2] or "", sql)
+
     def read(self, artifact: str) -> Any:
         """Return one of the JSON files that the last command wrote."""
         return json.loads((self.folder / "target" / f"{artifact}.json").read_bytes())
@@ -126,8 +130,3 @@ class Dbt:
 
 def _shorten(message: str) -> str:
     return " ".join(message.removeprefix("Encountered an error:").split())[:1000] or "dbt failed"
-
-
-def drop_database(sql: str) -> str:
-    """Return compiled SQL that names tables by their schema alone, as the lake does."""
-    return _PREFIX.sub("", sql)
