@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.ikyu import generate
 from benchmarks.measure import BIN, OFFLINE, Cost, show, target
-from daylake.storage import open_folder
+from daylake.storage.folders import open_folder
 from tests.support.spark import CONFIG, serve_spark
 from tests.support.storage import name_s3, serve_s3
 

@@ -10,7 +10,7 @@ REDACTED = "The text of this error was removed, as it may have quoted a personal
 
 
 class DaylakeError(Exception):
-    """The message says what was wrong, where, and what to do."""
+    """A fault that the user can mend. Its message says what was wrong, where, and what to do."""
 
 
 class TransientError(DaylakeError):

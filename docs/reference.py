@@ -42,7 +42,6 @@ for layer in (
     ".ingest",
     ".transform",
     ".fanout",
-    ".project",
 ):
     print_row(
         f"`daylake{layer}`", ", ".join(f"`{name}`" for name in import_module(f"daylake{layer}").__all__)

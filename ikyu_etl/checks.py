@@ -6,7 +6,7 @@ from typing import Any
 
 from daylake import Check, Verdict
 from daylake.tables import TableFiles
-from daylake.transform import LakeState, assess, judge_findings
+from daylake.transform import LakeState
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS, LANDED_USERS
 
 BOOKINGS, SESSIONS, DWH = "ikyu.bookings", "ikyu.sessions", "ikyu.dwh"
@@ -28,6 +28,7 @@ def declare_checks(memory_mb: int) -> list[Check]:
             "and the sessions' page views equal the logs'.",
             partial(_check_totals, memory_mb),
             fails_run=True,
+            compares_tables=True,
         ),
     ]
 
@@ -45,7 +46,7 @@ def _check_users(memory_mb: int, state: LakeState) -> Verdict:
         where user_key is not null group by day
     """
     found = dict(_fetch(memory_mb, sql, state.files(BOOKINGS), state.files(LANDED_USERS.name)))
-    return judge_findings(BOOKINGS, "known_users", found)
+    return Verdict.of_findings(BOOKINGS, "known_users", found)
 
 
 def _check_totals(memory_mb: int, state: LakeState) -> Verdict:
@@ -71,8 +72,4 @@ def _check_totals(memory_mb: int, state: LakeState) -> Verdict:
     description = "; ".join(f"{name}: {text}" for name, text in figures.items())
     if all(ours == theirs for ours, theirs in pairs.values()):
         return Verdict(True, description, figures)
-    if pending := set().union(*(found.pending for found in assess(state, "ikyu").values())):
-        return Verdict(
-            True, f"The totals cannot agree yet: days are missing or stale, from {min(pending)}.", figures
-        )
     return Verdict(False, f"ikyu.dwh does not add up. {description}.", figures)

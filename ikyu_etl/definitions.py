@@ -1,11 +1,9 @@
 """The ikyu pipeline's declarations."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from daylake import Days, Export, Pipeline, Plugin, Setup
-from daylake.project import export_to_bigquery, export_to_database
+from daylake import Days, Pipeline, Plugin, Setup
 from ikyu_etl import sample
 from ikyu_etl.checks import declare_checks
 from ikyu_etl.landed import LANDED_BOOKINGS, LANDED_EVENTS
@@ -15,6 +13,16 @@ from ikyu_etl.sources import declare_sources, list_landed
 
 def declare(setup: Setup) -> Pipeline:
     options = setup.section("ikyu", IkyuSettings)
+    exports = []
+    if options.warehouse:
+        url = options.warehouse.get_secret_value()
+        exports.append(
+            setup.export_to_database("ikyu.dwh", "warehouse", url, options.warehouse_table, "ikyu.warehouse")
+        )
+    if (bigquery := options.bigquery).dataset:
+        exports.append(setup.export_to_bigquery("ikyu.warehouse_access_log", bigquery, ("ikyu.sessions",)))
+        exports.append(setup.export_to_bigquery("ikyu.sessions", bigquery))
+        exports += [setup.export_to_bigquery("ikyu.dwh", bigquery)] if bigquery.load_dwh else []
     return Pipeline(
         "ikyu",
         "ikyu_etl",
@@ -29,25 +37,11 @@ def declare(setup: Setup) -> Pipeline:
         tables=list_landed(options),
         sources=declare_sources(setup, options),
         days=Days(options, sample.DAYS if setup.is_sample else None),
-        exports=_declare_exports(setup, options),
+        exports=exports,
         checks=declare_checks(setup.settings.memory_mb),
         result="ikyu.dwh",
         watched=(LANDED_EVENTS if options.log_folder else LANDED_BOOKINGS).name,
     )
-
-
-def _declare_exports(setup: Setup, options: IkyuSettings) -> Sequence[Export]:
-    exports = []
-    if options.warehouse:
-        url = options.warehouse.get_secret_value()
-        exports.append(
-            export_to_database(setup, "ikyu.dwh", "warehouse", url, options.warehouse_table, "ikyu.warehouse")
-        )
-    if (bigquery := options.bigquery).dataset:
-        exports.append(export_to_bigquery(setup, "ikyu.warehouse_access_log", bigquery, ("ikyu.sessions",)))
-        exports.append(export_to_bigquery(setup, "ikyu.sessions", bigquery))
-        exports += [export_to_bigquery(setup, "ikyu.dwh", bigquery)] if bigquery.load_dwh else []
-    return exports
 
 
 def has_source(settings: Any) -> bool:

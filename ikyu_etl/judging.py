@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from daylake import DaylakeError
 from daylake.engines import DuckDBEngine
-from daylake.ingest import Batch, ErasureList, Reject, Texts, name_some
+from daylake.ingest import Batch, ErasureList, Reject, Texts
 from daylake.tables import literal
 from ikyu_etl.extracts import Extract
 from ikyu_etl.landed import LANDED_USERS
@@ -83,7 +83,7 @@ class RowJudge:
         meanings = {word: interpret(word, self.options.statuses) for word in encoded.dictionary.to_pylist()}
         if unknown := sorted({_quote(word) for word, meaning in meanings.items() if not meaning}):
             raise DaylakeError(
-                f"The status {name_some(unknown)} is unknown, so no booking was changed. "
+                f"The status {', '.join(unknown[:5])} is unknown, so no booking was changed. "
                 "Map it to confirmed, cancelled or pending in the setting ikyu.statuses."
             )
         return pa.array(meanings.values(), pa.string()).take(encoded.indices)

@@ -1,7 +1,6 @@
 """The tables that the readers write: typed and masked source rows, whatever their day."""
 
 from daylake import Column, Table
-from daylake.tables import declare_rejected
 
 MONEY = "decimal(18,4)"
 
@@ -105,4 +104,4 @@ LANDED_EVENTS = Table(
 )
 
 
-REJECTED = declare_rejected("ikyu", LOG)
+REJECTED = Table.of_rejects("ikyu", LOG)

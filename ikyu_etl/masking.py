@@ -9,20 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import SecretStr
 
-from daylake import DaylakeError
+from daylake import DaylakeError, Setup
 from daylake.ingest import Texts
-from daylake.storage import Store
 
 KEY_FILE = "masking.key"
 KEY_LENGTH = 32
 """The hexadecimal digits of HMAC-SHA-256 that are kept."""
 
 
-def load_key(store: Store, given: SecretStr | None, is_sample: bool) -> bytes:
+def load_key(setup: Setup, given: SecretStr | None) -> bytes:
     """Return the key that built the tables, since another would split every person in two.
 
     Only a sample's key may lie in `storage`, where whoever reads the tables could use it.
     """
+    store, is_sample = setup.store, setup.is_sample
     shared, own = store.folder, store.root / KEY_FILE
     is_exposed = store.is_remote and not is_sample
     sealed, stored = shared.read("masking.seal"), shared.read(KEY_FILE)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from daylake.settings import BigQuerySettings, DailySection, Encoding, Names, RelativePath, Section, Zone
+from daylake.settings import BigQuerySettings, DailySection, Names, RelativePath, Section
 
 NONE = "none"
 LogField = Literal[
@@ -40,11 +40,11 @@ class IkyuSettings(DailySection):
     """nginx's log_format or Apache's LogFormat line, for logs whose form is not known."""
     fields: dict[LogField, Names] = Field({}, examples=[{"visitor_id": ["user_pseudo_id"]}])
     """More names for the fields of JSON and tabular logs, tried first. A dot leads into an object."""
-    encoding: Encoding | None = Field(None, examples=["cp932"])
+    encoding: str | None = Field(None, examples=["cp932"])
     """That of the logs that have no BOM and are not UTF-8."""
     hosts: Names = Field((), examples=[["example.com"]])
     """The site's own hosts, with their subdomains. They refer nobody."""
-    timezone: Zone = "Asia/Tokyo"
+    timezone: str = "Asia/Tokyo"
     """Where days turn, and the zone of source times that carry none."""
     session_gap_seconds: int = Field(1800, gt=0, lt=12 * 3600)
     """A longer silence ends a session."""

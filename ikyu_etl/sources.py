@@ -1,20 +1,22 @@
 """The pipeline's four sources, three extracts and the logs, and erasing a person from them."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from daylake import DaylakeError, Setup, Source, Table, sql_source
-from daylake.ingest import ErasureList, LogSource, Person, Reader
-from daylake.storage import lock
-from daylake.transform import find_cluster
+from daylake.ingest import ErasureList, LogSource
 from ikyu_etl import sample
 from ikyu_etl.extracts import Extract, list_extracts
 from ikyu_etl.landed import LANDED_EVENTS, REJECTED
 from ikyu_etl.settings import IkyuSettings, Queries
+
+if TYPE_CHECKING:
+    from daylake.ingest import DatabaseReader
 
 ALL_TIME = {"everything": 1, "start": datetime(1900, 1, 1), "end": datetime(9000, 1, 4)}
 """The parameters that a user's query may name."""
@@ -88,16 +90,16 @@ def _repair(setup: Setup, options: IkyuSettings, tables: Sequence[Table]) -> Non
 def _load_key(setup: Setup, options: IkyuSettings) -> bytes:
     from ikyu_etl.masking import load_key
 
-    return load_key(setup.store, options.masking_key, setup.is_sample)
+    return load_key(setup, options.masking_key)
 
 
-def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Reader:
+def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> "DatabaseReader":
     from daylake.ingest import DatabaseReader
     from ikyu_etl.judging import RowJudge
 
     url, key = options.database_url, _load_key(setup, options)
     if url is None:
-        url = sample.locate(_generate_sample(setup.store.root))[0]
+        url = sample.locate(_generate_sample(setup))[0]
         options = options.model_copy(update={"queries": Queries()})
     source = sql_source(
         url,
@@ -115,17 +117,18 @@ def _open_extract(setup: Setup, options: IkyuSettings, extract: Extract) -> Read
     return DatabaseReader(extract.name, source, repr(parsing), "ikyu.database", owner="log")
 
 
-def _open_logs(setup: Setup, options: IkyuSettings) -> Reader:
+def _open_logs(setup: Setup, options: IkyuSettings) -> Any:
     from ikyu_etl.logs.events import declare_logs
 
-    folder = options.log_folder or sample.locate(_generate_sample(setup.store.root))[1]
-    key, cluster = _load_key(setup, options), find_cluster(setup.settings, setup.store, folder)
+    folder = options.log_folder or sample.locate(_generate_sample(setup))[1]
+    key, cluster = _load_key(setup, options), setup.find_cluster(folder)
     return declare_logs(options).open(folder, setup.settings.home, key, _list_erased(setup), cluster)
 
 
-def _generate_sample(root: Path) -> Path:
+def _generate_sample(setup: Setup) -> Path:
+    root = setup.store.root
     folder, unfinished = root / "sources" / "ikyu", root / "staging" / "ikyu.sample"
-    with lock(root, "ikyu.sample"):
+    with setup.store.lock("ikyu.sample"):
         if not folder.exists():
             from ikyu_etl.generator import Site
 
@@ -136,8 +139,10 @@ def _generate_sample(root: Path) -> Path:
     return folder
 
 
-def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
-    """Return the keys of the user with this id, and how to erase them."""
+def find_person(
+    setup: Setup, options: IkyuSettings, user_id: str
+) -> tuple[list[str], Callable[[], None], list[str]]:
+    """Return the keys of the user with this id, how to erase them, and what then remains."""
     import pyarrow as pa
 
     from daylake.ingest import Texts
@@ -156,7 +161,7 @@ def find_person(setup: Setup, options: IkyuSettings, user_id: str) -> Person:
         "the time and status of their requests, with no key, page, referrer or agent",
         "requests from any browser in which they never signed in, which nothing links to them",
     ]
-    return Person(keys, erase, remains)
+    return keys, erase, remains
 
 
 def tidy(setup: Setup) -> None:

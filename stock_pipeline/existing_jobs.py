@@ -9,7 +9,6 @@ from functools import partial
 from typing import ClassVar
 
 from daylake import Flow, Setup
-from daylake.storage import lock
 from daylake.tables import Window
 from daylake.transform import LakeState
 from stock_pipeline.settings import StockSettings
@@ -54,6 +53,6 @@ class ExistingJobs(Flow):
         window = asked.widen_to_months() & self.setup.read().calendars["stocks"].partitions
         parameters = {"first_day": str(window.first), "last_day": str(window.last)}
         link = self.setup.run_databricks_job(int(job), parameters, str(window))
-        with lock(store.root, "databricks_jobs"):
+        with store.lock("databricks_jobs"):
             store.write_state(job, Done(self.read_done(table).union(window)))
         return {"Databricks run": link, "days built": str(window)}

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from daylake import DaylakeError, Setup
 from daylake.engines import DuckDBEngine, Pool, Task
-from daylake.ingest import Driver, Landing, Request, Tracker, Unwanted
+from daylake.ingest import Driver, Landing, Request, Tracker
 from daylake.storage import Transaction, upgrade_price_notes
 from daylake.tables import TableFiles, literal
-from daylake.transform import find_cluster
 from stock_pipeline.batches import PriceParser
 from stock_pipeline.dates import find_latest_day
 from stock_pipeline.merging import LEFT_BEHIND, Merge, Stage
@@ -33,7 +32,7 @@ class PriceLanding:
     def __init__(self, setup: Setup, options: StockSettings) -> None:
         self.setup, self.options = setup, options
         folder = "" if options.is_url else options.source or ""
-        self.cluster = find_cluster(setup.settings, setup.store, folder)
+        self.cluster = setup.find_cluster(folder)
         self.reader = PriceReader(options, find_latest_day(options.timezone))
 
     def probe(self) -> str:
@@ -63,11 +62,13 @@ class PriceLanding:
             return merge.describe(notes, [], None)
         return self._merge(transaction, engine, merge.carry_out)
 
-    def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
+    def forget(
+        self, transaction: Transaction, engine: DuckDBEngine, file: str | None, ticker: str | None
+    ) -> Landing | None:
         """Stage the table without a file's or a ticker's rows. Return None if it knows no such one."""
         tracker, notes = self._load_tracker(transaction), transaction.base.ledger.notes
         merge = Merge(tracker, transaction.base.files(), notes, notes.get("present", [*tracker.records]), {})
-        return self._merge(transaction, engine, partial(merge.forget, unwanted.file, unwanted.ticker))
+        return self._merge(transaction, engine, partial(merge.forget, file, ticker))
 
     def _load_tracker(self, transaction: Transaction) -> Tracker:
         stored = upgrade_price_notes(transaction.base.ledger.notes).get("tracked")

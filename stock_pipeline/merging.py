@@ -13,7 +13,6 @@ from daylake.engines import DuckDBEngine, Task
 from daylake.ingest import (
     Landing,
     Parsed,
-    Rejects,
     Tracker,
 )
 from daylake.tables import TableFiles, literal
@@ -36,7 +35,7 @@ REDONE = pa.schema({"file": pa.string(), "now": pa.string(), "is_whole": pa.bool
 RECHECK_SECONDS = 12 * 3600
 LEFT_BEHIND = ("replaced", "rejected")
 """The engine's tables that a landing's change to the rejected rows reads."""
-_REJECTS = Rejects("file not in (from replaced)", "from rejected")
+_REJECTS = ("file not in (from replaced)", "from rejected")
 
 Stage = Callable[[str], object]
 """Makes a query's rows the whole landed table, and shows them to the engine as `staged`."""
@@ -97,7 +96,9 @@ class Merge:
         self._register_files(engine, [])
         return self.describe({**self.notes, **_merge(engine, stage), "warnings": []}, [], _REJECTS)
 
-    def describe(self, notes: Mapping[str, Any], names: Sequence[str], rejects: Rejects | None) -> Landing:
+    def describe(
+        self, notes: Mapping[str, Any], names: Sequence[str], rejects: tuple[str, str] | None
+    ) -> Landing:
         """Return the landing. `names` are those of the files whose rows were staged."""
         tracker = self.tracker
         landing = Landing(

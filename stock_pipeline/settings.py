@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from daylake.settings import DailySection, Encoding, Names, RelativePath, Zone
+from daylake.settings import DailySection, Names, RelativePath
 
 PriceField = Literal["date", "open", "high", "low", "close", "adjusted_close", "volume", "ticker"]
 
@@ -14,13 +14,13 @@ class StockSettings(DailySection):
     """A file, folder or glob, also in object storage, or a URL with {ticker} in it."""
     tickers: Names = Field((), examples=[["AAPL", "CVX", "FOX"]])
     """The tickers to fetch from a URL."""
-    timezone: Zone = "America/New_York"
+    timezone: str = "America/New_York"
     """Where a day ends and becomes a partition. Dates in the files are taken as written."""
     quiet_days: int = Field(6, ge=0)
     """How many days in a row a market may be closed before an alert."""
     timeout_seconds: float = Field(30, gt=0)
     """The time limit for one attempt at one download."""
-    encoding: Encoding | None = Field(None, examples=["cp1250"])
+    encoding: str | None = Field(None, examples=["cp1250"])
     """That of the files that have no BOM and are not UTF-8. Unset, it is CP932 or CP1252."""
     date_order: Literal["day_first", "month_first", "year_first"] | None = Field(None, examples=["day_first"])
     """How to read 02/03/21: "day_first", "month_first" or "year_first".

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from daylake import Column, Table
-from daylake.tables import declare_rejected
 
 
 def read_sql(name: str) -> str:
@@ -36,4 +35,4 @@ LANDED = Table(
     files_by="month",
 )
 
-REJECTED = declare_rejected("stocks")
+REJECTED = Table.of_rejects("stocks")

@@ -39,7 +39,7 @@ PROJECT = {
         {{ config(materialized='table') }}
         {% set found = run_query('select distinct method from ' ~ ref('paid') ~ ' order by 1') %}
         select max(paid_at::varchar) as last_paid
-        {% for row in (found if execute else []) %}
+        {% for row in (found if execute and flags.WHICH in ('run', 'build') else []) %}
             , sum(dollars) filter (method = '{{ row[0] }}') as {{ row[0] }}
         {% endfor %}
         from {{ ref('paid') }}

@@ -15,7 +15,8 @@ from daylake.ingest.hive import converter, partitions
 from daylake.ingest.hive.output import Output
 from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
-from daylake.storage import leases, open_folder
+from daylake.storage import leases
+from daylake.storage.folders import open_folder
 from daylake.tables.days import NO_DAYS
 from glue_flow.definitions import GlueFlow
 from glue_flow.request import Request

@@ -14,8 +14,8 @@ from daylake.ingest import Driver, Spelling
 from daylake.ingest.formats.pieces import plan_pieces
 from daylake.ingest.hive import columns
 from daylake.ingest.hive.csv_file import parse_csv
-from daylake.storage import Store
 from daylake.storage.buckets import Bucket
+from daylake.storage.store import Store
 from glue_flow.aws.deployment import LIBRARIES
 from glue_flow.request import Request
 from tests.support.webserver import wait_for

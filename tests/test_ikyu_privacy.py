@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pytest
 
-from daylake.storage import open_folder
+from daylake.storage.folders import open_folder
 from ikyu_etl.logs import texts
 from tests.support.leaks import find_leaks
 from tests.support.site import KEY, TOTALS, Booking, Event, at, use_site

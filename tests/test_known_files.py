@@ -7,8 +7,8 @@ import pytest
 
 from daylake.ingest import listing
 from daylake.ingest.hive import converter
-from daylake.storage import open_folder
 from daylake.storage.buckets import Bucket
+from daylake.storage.folders import open_folder
 from tests.support.prices import FEBRUARY, HEADER, JANUARY
 from tests.support.release import unpack_release
 

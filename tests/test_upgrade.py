@@ -9,7 +9,8 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from daylake.storage import Store, open_snapshot
+from daylake.storage.snapshots import open_snapshot
+from daylake.storage.store import Store
 from daylake.tables.declarations import Table
 from tests.support.dagster import Daemon
 from tests.support.leaks import find_leaks

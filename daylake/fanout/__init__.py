@@ -6,6 +6,5 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.fanout.declaration import FanOut, Item
-    from daylake.fanout.progress import read_days
 else:
     __getattr__ = export_lazily(__name__)

@@ -40,6 +40,8 @@ Step = Callable[[Item], Any]
 
 @dataclass(frozen=True)
 class FanOut:
+    """Steps that run for each id of a list that changes from day to day."""
+
     name: str
     list_ids: Callable[[date], Any]
     """Returns ids, a mapping from id to its data, or a DataFrame whose `id` column splits it."""
@@ -120,6 +122,10 @@ class FanOut:
         """Return where a file of the day's folder is kept: a path, or a URL in object storage."""
         storage = self.places[1]
         return f"{storage}/{self.name}/{day}/{file}" if storage else self.folder(day) / file
+
+    def list_days(self) -> list[date]:
+        """Return the days that have been listed."""
+        return list(resolve_name("daylake.fanout.progress:read_days")(self))
 
     def definitions(self, days: Any) -> Any:
         """Dagster's `Definitions` for a `DailyPartitionsDefinition`: the assets, three jobs and a sensor."""

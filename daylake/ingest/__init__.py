@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from daylake.ingest.listing import SourceFile
     from daylake.ingest.logs.source import LogSource
     from daylake.ingest.parts import Parsed
-    from daylake.ingest.sources import Landing, Person, Reader, Rejects, Request, Unwanted, name_some
+    from daylake.ingest.sources import Landing, Request
     from daylake.ingest.texts import Texts
     from daylake.ingest.tracker import Tracker
 else:

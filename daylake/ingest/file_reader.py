@@ -17,7 +17,7 @@ from daylake.ingest.listing import SourceFile
 from daylake.ingest.merging import EVERY_ROW, Merger, is_among
 from daylake.ingest.parsers import FileParser
 from daylake.ingest.parts import Parsed
-from daylake.ingest.sources import Landing, Request, Unwanted, name_some
+from daylake.ingest.sources import Landing, Request, name_some
 from daylake.ingest.tracker import Tracked, Tracker
 from daylake.settings.sections import resolve_path
 from daylake.storage.migrations import upgrade_file_notes
@@ -93,13 +93,15 @@ class FileReader:
         self.source.require_personal(self.name, transaction.table.column_names)
         return tracker.report(landing, len(files), [*read])
 
-    def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
+    def forget(
+        self, transaction: Transaction, engine: DuckDBEngine, file: str | None, ticker: str | None
+    ) -> Landing | None:
         prefix = ""
         with suppress(DaylakeError, IndexError):
             prefix = self._list_files()[0].prefix
         notes, added = upgrade_file_notes(transaction.base.ledger.notes, prefix)
         tracker = Tracker.load(notes.get("files"), self.rules)
-        if (name := f"{added}{unwanted.file}") not in tracker.records:
+        if (name := f"{added}{file}") not in tracker.records:
             return None
         tracker.forget(name)
         merger = Merger(self.name, self.source, transaction, engine, self.cluster)

@@ -121,7 +121,7 @@ def forget(store: Store, source: Source, unwanted: Unwanted, memory_mb: int) -> 
     if source.repair:
         source.repair()
     with _open(store, source, memory_mb) as (transaction, engine):
-        if (landing := reader.forget(transaction, engine, unwanted)) is None:
+        if (landing := reader.forget(transaction, engine, unwanted.file, unwanted.ticker)) is None:
             return False
         cause = f"{unwanted.file or unwanted.ticker} was forgotten"
         publish_landing(transaction, engine, source, replace(landing, cause=cause))
@@ -186,7 +186,7 @@ def publish_landing(
         store.write_state(name, Publishing(transaction.base.ledger_name, version))
 
     if landing.rejects:
-        replace_rejects(store, engine, source.rejected, landing.rejects, note_start)
+        replace_rejects(store, engine, source.rejected, Rejects(*landing.rejects), note_start)
     ledger = transaction.publish(notes=landing.notes, cause=landing.cause)
     if landing.rejects:
         store.delete_state(Publishing, name)

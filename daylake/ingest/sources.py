@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from daylake.tables.declarations import Table
 
@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Rejects:
+class Rejects(NamedTuple):
     """A change to the table of rejected rows, as SQL for the reader's engine."""
 
     keep: str
@@ -30,7 +29,8 @@ class Landing:
 
     notes: Mapping[str, Any] | None = None
     """For the ledger, which gives them back next time. None leaves them as they are."""
-    rejects: Rejects | None = None
+    rejects: tuple[str, str] | None = None
+    """The change to the rejected rows: a condition on which a row of `old` stays, and a query of new ones."""
     problems: Sequence[str] = ()
     """What was refused. Everything else is staged."""
     counts: Mapping[str, int] = field(default_factory=dict)
@@ -92,13 +92,12 @@ class Reader(Protocol):
 @runtime_checkable
 class Forgetful(Protocol):
     def forget(
-        self, transaction: "Transaction", engine: "DuckDBEngine", unwanted: Unwanted
+        self, transaction: "Transaction", engine: "DuckDBEngine", file: str | None, ticker: str | None
     ) -> Landing | None:
         """Stage the table without those rows. None if it has none. It opens no file."""
 
 
-@dataclass(frozen=True)
-class Person:
+class Person(NamedTuple):
     """Someone to erase from a pipeline's landed tables."""
 
     keys: Sequence[str]
@@ -138,7 +137,7 @@ class Source:
     """The table in which users find its rows. Unset, it is the landed table's name without `landed_`."""
     count: Callable[[int, Mapping[str, Any]], tuple[int, int]] = _count_noted
     """From the ledger's number of rows and its notes, gives the rows that stand and the duplicates."""
-    find_person: Callable[[str], Person] | None = None
+    find_person: Callable[[str], tuple[Sequence[str], Callable[[], None], Sequence[str]]] | None = None
     """Finds someone by their id, for a source that masks ids and keeps the erased ones out from then on."""
     tidy: Callable[[], None] | None = None
     """Does its part of the nightly upkeep."""

@@ -57,7 +57,7 @@ def find_dagster_home(project: Project) -> Path:
 def protect_own_history(project: Project) -> None:
     """Take out of daylake's own instance, if there is one, the previews that may show personal values."""
     if (folder := project.store.root / "dagster").exists():
-        with lock(project.store.root, "dagster"):
+        with project.store.lock("dagster"):
             upgrade_instance(folder, project.shipped_tables.values())
             _hide_newly_personal(folder, project)
 

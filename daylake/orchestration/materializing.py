@@ -21,7 +21,6 @@ from daylake.project.events import Built, Checked, Landed
 from daylake.project.loading import Project
 from daylake.project.plans import Plan
 from daylake.project.status import FRESHNESS_CHECK, list_schema_checks
-from daylake.storage.locks import lock
 from daylake.transform.checks import Verdict
 from daylake.transform.planner import Goal
 
@@ -134,7 +133,7 @@ class Materializer:
         Readers run again for each one that is reported, so no other is.
         """
         versions = {one: version for one, version in holding.versions.items() if one not in asked}
-        with lock(self.project.store.root, LOCK):
+        with self.project.store.lock(LOCK):
             due = find_unreported(self.context.instance, self.location.key(name), versions).union(asked)
             if due:
                 compat.report(self.context, holding.announce(sorted(due)))

@@ -1,41 +1,17 @@
-"""A table's copy in a user's SQL database, or in BigQuery."""
+"""A table's copy in a user's SQL database."""
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from daylake.errors import DaylakeError
 from daylake.project.pipelines import Setup
-from daylake.settings import BigQuerySettings
 from daylake.tables.declarations import Table, schema_of
-from daylake.transform.exports import Copy, Destination, Export
+from daylake.transform.exports import Copy, Export, name_server
 
 POSTGRES_NAME_BYTES = 63
 """PostgreSQL cuts a longer name off without an error."""
 _DEFAULT_SCHEMAS = {"postgres": "public", "postgresql": "public", "mssql": "dbo", "sqlite": "main"}
-
-
-def export_to_database(
-    setup: Setup, table: str, place: str, url: str, target: str, setting: str, is_chosen: bool = True
-) -> Export:
-    """`setting` names the URL in messages. The sample goes to a table of its own.
-
-    Unless the user has chosen the target's name, a table that daylake did not make is left alone.
-    """
-    target += "_sample" if setup.is_sample else ""
-
-    def connect(stored: Table) -> Destination:
-        from daylake.services.warehouse import SqlWarehouse
-
-        return SqlWarehouse(url, setting, target, stored, setup.settings.memory_mb, is_chosen)
-
-    return Export(table, place, target, connect, _name_server(url), (url, setting))
-
-
-def _name_server(url: str) -> str:
-    # What comes before an @ may hold a password.
-    return hashlib.sha256(url.rpartition("@")[2].partition("?")[0].encode()).hexdigest()[:12]
 
 
 def require_own_targets(exports: Iterable[Export]) -> None:
@@ -70,7 +46,7 @@ def empty_copy(setup: Setup, exports: Iterable[Export], copy: Copy, shipped: Tab
     is_chosen = bool(shipped and shipped.day) and not copy.target.endswith(copy.table.replace(".", "_"))
     table, memory_mb = shipped or Table(copy.table, "", ()), setup.settings.memory_mb
     for url, setting in databases:
-        if _name_server(url) == copy.server:
+        if name_server(url) == copy.server:
             return SqlWarehouse(url, setting, copy.target, table, memory_mb, is_chosen).empty()
     return False
 
@@ -83,25 +59,10 @@ def list_configured(setup: Setup, tables: Collection[str], broken: Collection[st
             if name in tables:
                 target = ".".join(filter(None, [options.into, name.replace(".", "_")]))
                 url, setting = options.url.get_secret_value(), f"exports.{place}.url"
-                exports.append(export_to_database(setup, name, place, url, target, setting, is_chosen=False))
+                exports.append(setup.export_to_database(name, place, url, target, setting, is_chosen=False))
             elif schema_of(name) not in suspect:
                 close = "".join(f" Did you mean {one}?" for one in get_close_matches(name, tables, n=1))
                 raise DaylakeError(
                     f"The setting exports.{place}.tables names {name}, which is no table.{close}"
                 )
     return exports
-
-
-def export_to_bigquery(
-    setup: Setup, table: str, options: BigQuerySettings, runs: tuple[str, ...] = ()
-) -> Export:
-    """Return an export into a dataset. BigQuery computes the models in `runs`, which read only this table."""
-    name = table.partition(".")[2] + ("_sample" if setup.is_sample else "")
-
-    def connect(stored: Table) -> Destination:
-        from daylake.services.bigquery.jobs import Dataset
-        from daylake.services.bigquery.tables import BigQueryTable
-
-        return BigQueryTable(Dataset(options, setup.store), name, stored, setup.settings.memory_mb)
-
-    return Export(table, "bigquery", f"{options.dataset}.{name}", connect, runs=runs)

@@ -37,7 +37,7 @@ def erase(project: Project, source: Source, user_id: str, clean_history: CleanHi
     """Erase the person and return the receipt. It opens no source, and is safe to run again."""
     project.prepare()
     assert source.find_person
-    store, person = project.store, source.find_person(user_id)
+    store, person = project.store, Person(*source.find_person(user_id))
     scrubbing.remove_abandoned(store)
     pasts = {name: scrubbing.list_declarations(store, name) for name in store.list_tables()}
     reached = _find_reached(project, source.table.schema, pasts)

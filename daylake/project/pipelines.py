@@ -11,13 +11,15 @@ from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source
 from daylake.project.flows import Flow
 from daylake.services.remote import Waiter
-from daylake.settings import Section, Settings
+from daylake.settings import BigQuerySettings, Section, Settings
+from daylake.storage.staging import Cluster
 from daylake.storage.store import Store
 from daylake.tables.days import NO_DAYS, Window
 from daylake.tables.declarations import Table
 from daylake.transform.calendars import Calendar
 from daylake.transform.checks import Check
-from daylake.transform.exports import Export
+from daylake.transform.engines import find_cluster
+from daylake.transform.exports import Destination, Export, name_server
 from daylake.transform.graph import Days, Graph, LakeState
 
 S = TypeVar("S", bound=Section)
@@ -53,6 +55,39 @@ class Setup:
             .run(JobRun(connect_databricks(options), job_id, work, parameters))
             .link
         )
+
+    def export_to_database(
+        self, table: str, place: str, url: str, target: str, setting: str, is_chosen: bool = True
+    ) -> Export:
+        """Return an export into a SQL database, whose URL messages call `setting`.
+
+        The sample goes to a table of its own.
+        Unless the user has chosen the target's name, a table that daylake did not make is left alone.
+        """
+        target += "_sample" if self.is_sample else ""
+
+        def connect(stored: Table) -> Destination:
+            from daylake.services.warehouse import SqlWarehouse
+
+            return SqlWarehouse(url, setting, target, stored, self.settings.memory_mb, is_chosen)
+
+        return Export(table, place, target, connect, name_server(url), (url, setting))
+
+    def export_to_bigquery(self, table: str, options: BigQuerySettings, runs: tuple[str, ...] = ()) -> Export:
+        """Return an export into a dataset. BigQuery computes the models in `runs` from this table alone."""
+        name = table.partition(".")[2] + ("_sample" if self.is_sample else "")
+
+        def connect(stored: Table) -> Destination:
+            from daylake.services.bigquery.jobs import Dataset
+            from daylake.services.bigquery.tables import BigQueryTable
+
+            return BigQueryTable(Dataset(options, self.store), name, stored, self.settings.memory_mb)
+
+        return Export(table, "bigquery", f"{options.dataset}.{name}", connect, runs=runs)
+
+    def find_cluster(self, source: str | Path) -> Cluster | None:
+        """Return the cluster that can read these files, if the settings name one."""
+        return find_cluster(self.settings, self.store, source)
 
     def section(self, name: str, kind: type[S]) -> S:
         """Return the pipeline's own settings."""

@@ -6,6 +6,5 @@ from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
     from daylake.services.aws.account import Aws
-    from daylake.services.databases import parse_url
 else:
     __getattr__ = export_lazily(__name__)

@@ -14,7 +14,6 @@ from urllib.parse import unquote, urlsplit
 
 from daylake.errors import DaylakeError
 from daylake.settings.services import AlertSettings
-from daylake.storage.locks import lock
 from daylake.storage.store import Store
 
 QUIET_SECONDS = 24 * 3600
@@ -51,7 +50,7 @@ def send(alert: Alert, options: AlertSettings, store: Store) -> None:
     for name, deliver in channels.items():
         identity = f"{name} {alert.identity or (title, alert.cause)}"
         key = hashlib.sha256(identity.encode()).hexdigest()[:24]
-        with lock(store.root, "alerts"):
+        with store.lock("alerts"):
             sent = store.read_state(Sent, key)
             if not sent or time.time() - sent.at > QUIET_SECONDS:
                 try:

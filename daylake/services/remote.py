@@ -16,7 +16,6 @@ from uuid import uuid4
 
 from daylake.errors import DaylakeError, TransientError
 from daylake.settings.services import WaitingSection
-from daylake.storage.locks import lock
 from daylake.storage.store import Store
 
 STOP_SECONDS = 60
@@ -82,7 +81,7 @@ class Waiter:
         """Return only if the job has succeeded."""
         name = hashlib.sha256(f"{job.title} {job.work}".encode()).hexdigest()[:24]
         deadline = time.monotonic() + self.options.timeout_seconds
-        with lock(self.store.root, f"remote.{hashlib.sha256(job.title.encode()).hexdigest()[:24]}"):
+        with self.store.lock(f"remote.{hashlib.sha256(job.title.encode()).hexdigest()[:24]}"):
             while (state := self._attempt(job, name, deadline)).outcome == "crowded out":
                 self._pause(job, deadline, state.message)
         if state.outcome == "failed":

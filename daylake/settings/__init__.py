@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from daylake.settings.sections import Cron, DailySection, Encoding, Names, RelativePath, Section, Zone
+from daylake.settings.sections import Cron, DailySection, Names, RelativePath, Section
 from daylake.settings.services import (
     AlertSettings,
     BigQuerySettings,
@@ -21,8 +21,8 @@ from daylake.settings.services import (
 )
 
 __all__ = [
-    "BigQuerySettings", "ConversionSection", "DailySection", "Encoding", "Names", "RelativePath", "Section",
-    "Settings", "Zone",
+    "BigQuerySettings", "ConversionSection", "DailySection", "Names", "RelativePath", "Section",
+    "Settings",
 ]  # fmt: skip
 
 PREFIX = "DAYLAKE_"

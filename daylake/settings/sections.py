@@ -9,11 +9,12 @@ from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 from pydantic_settings import NoDecode
@@ -78,9 +79,8 @@ _TYPE_SYNONYMS = {
 }
 
 Cron = Annotated[str, Field(pattern=r"^(@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4})$")]
-Encoding = Annotated[str, AfterValidator(check_encoding)]
-Zone = Annotated[str, AfterValidator(_check_zone)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_names)]
+"""The type of a setting that lists names, which an environment variable separates by commas."""
 
 
 class Section(BaseModel):
@@ -88,9 +88,18 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    @field_validator("timezone", "encoding", check_fields=False)
+    @classmethod
+    def _check_named(cls, value: str | None, field: ValidationInfo) -> str | None:
+        """In any section, a setting of one of these names must be a known time zone or encoding."""
+        check = _check_zone if field.field_name == "timezone" else check_encoding
+        return None if value is None else check(value)
+
 
 class DailySection(Section):
-    timezone: Zone = "UTC"
+    """The settings of a pipeline that has days."""
+
+    timezone: str = "UTC"
     start: date | None = Field(None, examples=["2020-01-01"])
     """The first partition. Unset, it is the first day in the data."""
     end: date | None = Field(None, examples=["2020-12-31"])

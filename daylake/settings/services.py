@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from daylake.settings.sections import Cron, Encoding, Names, RelativePath, Section, Zone, check_type
+from daylake.settings.sections import Cron, Names, RelativePath, Section, check_type
 
 
 class WaitingSection(Section):
@@ -30,7 +30,7 @@ class ConversionSection(WaitingSection):
     """The types of the columns that are not text."""
     partition_keys: Names | None = Field(None, examples=[["year", "month"]])
     """The columns that become folders. Unset, they are year, month, day and hour if a file has all four."""
-    encoding: Encoding | None = Field(None, examples=["cp932"])
+    encoding: str | None = Field(None, examples=["cp932"])
     """That of the files that have no BOM and are not UTF-8."""
     date_order: Literal["day_first", "month_first", "year_first"] | None = Field(None, examples=["day_first"])
     """How to read 02/03/21 in a declared column. Unset, its other dates decide."""
@@ -75,6 +75,8 @@ class DatabricksSettings(WaitingSection):
 
 
 class BigQuerySettings(WaitingSection):
+    """The BigQuery dataset that a pipeline exports to."""
+
     dataset: str | None = Field(None, pattern=r"^[\w-]+\.\w+$", examples=["my-project.site"])
     """The project and an existing dataset. With it, sessions are computed in BigQuery."""
     location: str | None = Field(None, examples=["asia-northeast1"])
@@ -116,7 +118,7 @@ class AlertSettings(Section):
 
 
 class SchemaSettings(Section):
-    timezone: Zone = "UTC"
+    timezone: str = "UTC"
 
 
 class ExportSettings(Section):

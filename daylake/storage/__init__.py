@@ -5,12 +5,8 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.storage.folders import fetch_files, open_folder
     from daylake.storage.home import write_atomically
-    from daylake.storage.locks import lock
     from daylake.storage.migrations import upgrade_price_notes
-    from daylake.storage.snapshots import open_snapshot
-    from daylake.storage.store import Store
     from daylake.storage.transaction import Transaction
 else:
     __getattr__ = export_lazily(__name__)

@@ -13,7 +13,6 @@ import pyarrow.parquet
 from daylake.storage import maintenance
 from daylake.storage.commits import commit
 from daylake.storage.ledger import Ledger, load_declaration
-from daylake.storage.locks import lock
 from daylake.storage.snapshots import APPLICATION
 from daylake.storage.statistics import list_described
 from daylake.storage.store import Store, locate_table
@@ -33,7 +32,7 @@ def list_declarations(store: Store, name: str) -> list[Table]:
 def remove_abandoned(store: Store) -> None:
     """Remove what killed writers of any table have left on this host, waiting for those that are alive."""
     for folder in (store.root / "staging").glob("*"):
-        with lock(store.root, folder.name):
+        with store.lock(folder.name):
             shutil.rmtree(folder, ignore_errors=True)
     maintenance.sweep(store, keep_hours=0)
     for name in () if store.is_remote else store.list_tables():

@@ -1,6 +1,7 @@
 """Where a project's tables and state are: on disk, or in object storage."""
 
 import json
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from urllib.parse import quote
 
 from daylake.storage.folder_interface import Folder
 from daylake.storage.folders import is_remote, open_folder
+from daylake.storage.locks import lock
 from daylake.storage.overlay import Overlay
 
 
@@ -43,6 +45,10 @@ class Store:
     @property
     def is_remote(self) -> bool:
         return is_remote(self.url)
+
+    def lock(self, name: str) -> AbstractContextManager[str]:
+        """Wait until no other process of this host holds the name, and hold it."""
+        return lock(self.root, name)
 
     def read_cached(self, name: str) -> bytes:
         """Return a file of the cache. An environment starts with production's."""

@@ -14,7 +14,7 @@ from uuid import uuid4
 from daylake.errors import AuditError
 from daylake.storage.folder_interface import STAGING
 from daylake.storage.ledger import EMPTY, Day, Ledger, dump_declaration
-from daylake.storage.locks import lock, lock_free
+from daylake.storage.locks import lock_free
 from daylake.storage.periods import Periods
 from daylake.storage.snapshots import PeriodFiles, Snapshot, open_snapshot
 from daylake.storage.staging import PERIOD, Arrangement, Cluster, Engine, StageRequest
@@ -36,6 +36,8 @@ class Prepared(NamedTuple):
 
 
 class Transaction:
+    """The files that one commit adds to a table and takes from it."""
+
     def __init__(self, base: Snapshot, scratch: Path) -> None:
         self.base, self.scratch = base, scratch
         self.remote_scratch = f"{STAGING}/{uuid4().hex}"
@@ -366,7 +368,7 @@ def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> st
 @contextmanager
 def claim_scratch(store: Store, name: str | None = None) -> Iterator[Path]:
     """Yield an empty, locked folder for work in progress. One with a name may have to be waited for."""
-    with lock(store.root, name) if name else lock_free(store.root, "engine") as claimed:
+    with store.lock(name) if name else lock_free(store.root, "engine") as claimed:
         scratch = store.root / "staging" / claimed
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from daylake.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from daylake.tables.days import DAY, Window
-    from daylake.tables.declarations import TableFiles, declare_rejected
-    from daylake.tables.sql import identifier, literal, render
+    from daylake.tables.days import Window
+    from daylake.tables.declarations import TableFiles
+    from daylake.tables.sql import identifier, literal
 else:
     __getattr__ = export_lazily(__name__)

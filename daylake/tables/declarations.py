@@ -26,6 +26,8 @@ def schema_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table, with its type and its description."""
+
     name: str
     type: str
     """`string`, `long`, `double`, `boolean`, `date`, `timestamp` (UTC), `binary` or `decimal(p,s)`.
@@ -142,7 +144,10 @@ Compute = Callable[[str, Mapping[str, TableFiles], Path], TableFiles]
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """With `sql` or `compute`, daylake builds it. Otherwise a source or a pipeline's own step writes it."""
+    """The declaration of one Delta table.
+
+    With `sql` or `compute`, daylake builds it. Otherwise a source or a pipeline's own step writes it.
+    """
 
     name: str
     description: str
@@ -184,6 +189,20 @@ class Table:
     """For a view, whether its rows may depend on the time zone in which its SQL runs."""
     through: tuple[str, ...] = ()
     """The views that it reads. Their tables are among its inputs."""
+
+    @classmethod
+    def of_rejects(cls, schema: str, *more: Column) -> "Table":
+        """Return a schema's table of rejected rows, with any further columns."""
+        return cls(
+            f"{schema}.rejected",
+            "Source rows that could not be used, each with its place and the reason.",
+            (
+                Column("file", "string", "The source file.", required=True),
+                Column("line", "long", "The line in that file, counted from 1.", required=True),
+                Column("reason", "string", "Why the row was rejected.", required=True),
+                *more,
+            ),
+        )
 
     @property
     def schema(self) -> str:
@@ -261,16 +280,3 @@ def choose_timezone(inputs: Iterable[Table], otherwise: str = "UTC") -> str | No
     """Return the time zone of these tables' days, or `otherwise` if they disagree."""
     zones = {table.timezone for table in inputs} - {None}
     return otherwise if len(zones) > 1 else next(iter(zones), None)
-
-
-def declare_rejected(schema: str, *more: Column) -> Table:
-    return Table(
-        f"{schema}.rejected",
-        "Source rows that could not be used, each with its place and the reason.",
-        (
-            Column("file", "string", "The source file.", required=True),
-            Column("line", "long", "The line in that file, counted from 1.", required=True),
-            Column("reason", "string", "Why the row was rejected.", required=True),
-            *more,
-        ),
-    )

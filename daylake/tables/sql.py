@@ -23,6 +23,7 @@ TOKEN = re.compile(
 
 
 def literal(value: Value) -> str:
+    """Return a value as SQL, in which text stays text."""
     if value is None:
         return "null"
     if isinstance(value, date):
@@ -33,6 +34,7 @@ def literal(value: Value) -> str:
 
 
 def identifier(name: str) -> str:
+    """Return a name quoted for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -12,16 +12,30 @@ from daylake.tables.audits import (
     write_audit_query,
 )
 from daylake.tables.days import UNDATED, describe
-from daylake.tables.declarations import Audit, Table
+from daylake.tables.declarations import Audit, Table, schema_of
 from daylake.tables.sql import list_parameters
+from daylake.transform.due import assess
 from daylake.transform.graph import LakeState
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a check has passed, with words and figures for the UI."""
+
     passed: bool
     description: str | None = None
     figures: Mapping[str, str | int] = field(default_factory=dict)
+
+    @classmethod
+    def of_findings(cls, table: str, audit: str, found: Findings) -> "Verdict":
+        """Return the verdict of an audit that found this many bad rows on each day."""
+        figures: dict[str, str | int] = {
+            "bad rows": sum(found.values()),
+            "bad days": describe(set(found) - {UNDATED}, limit=50) or "none",
+        }
+        return cls(
+            not found, f"{table} fails {audit}: {describe_findings(found)}." if found else None, figures
+        )
 
 
 @dataclass(frozen=True)
@@ -31,24 +45,26 @@ class Check:
     table: str
     name: str
     description: str
-    judge: Callable[[LakeState], Verdict]
+    measure: Callable[[LakeState], Verdict]
     fails_run: bool = False
+    compares_tables: bool = False
+    """Whether it can pass only while none of the schema's days is missing or stale."""
+
+    def judge(self, state: LakeState) -> Verdict:
+        """Return the check's verdict on the lake as it is."""
+        verdict = self.measure(state)
+        if verdict.passed or not self.compares_tables:
+            return verdict
+        if pending := set().union(*(one.pending for one in assess(state, schema_of(self.table)).values())):
+            text = f"The totals cannot agree yet: days are missing or stale, from {min(pending)}."
+            return Verdict(True, text, verdict.figures)
+        return verdict
 
 
 def list_checks(table: Table) -> list[Audit]:
     """The check of declared windows has no query: only a build can make it."""
     windows = Audit(WINDOW_CHECK, "No day's rows change when more or fewer days of the inputs are read.", "")
     return [*list_audits(table), *([windows] if table.checks_windows else [])]
-
-
-def judge_findings(table: str, audit: str, found: Findings) -> Verdict:
-    figures: dict[str, str | int] = {
-        "bad rows": sum(found.values()),
-        "bad days": describe(set(found) - {UNDATED}, limit=50) or "none",
-    }
-    return Verdict(
-        not found, f"{table} fails {audit}: {describe_findings(found)}." if found else None, figures
-    )
 
 
 def recall_audits(state: LakeState, table: Table) -> dict[str, Verdict]:
@@ -59,7 +75,7 @@ def recall_audits(state: LakeState, table: Table) -> dict[str, Verdict]:
             False, failed.cause, {"bad days": describe(failed.days - {UNDATED}, limit=50) or "all"}
         )
         if failed.days and failed.audit == audit.name
-        else judge_findings(table.name, audit.name, ledger.find_warnings(audit.name))
+        else Verdict.of_findings(table.name, audit.name, ledger.find_warnings(audit.name))
         for audit in list_checks(table)
     }
 
@@ -83,4 +99,4 @@ def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) ->
             result = connection.execute(write_audit_query(audit, parameters)).fetchall()
     except duckdb.Error as error:
         return Verdict(False, f"The audit could not run: {explain_safely(error, state.graph, table)}")
-    return judge_findings(table.name, audit.name, read_findings(result, state.ledger(table.name).days))
+    return Verdict.of_findings(table.name, audit.name, read_findings(result, state.ledger(table.name).days))

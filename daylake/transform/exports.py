@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Protocol
 
 from daylake.errors import DaylakeError, to_failure
 from daylake.storage.ledger import EMPTY, Ledger
-from daylake.storage.locks import lock
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.states import list_states
 from daylake.storage.store import Store
@@ -173,7 +172,7 @@ def run_export(
     store: Store, export: Export, table: Table, rebuilt: Collection[date] = (), takes_over: bool = False
 ) -> set[date]:
     """Load the days that the destination lacks, and those just rebuilt. Return them."""
-    with lock(store.root, export.name):
+    with store.lock(export.name):
         snapshot, last = open_snapshot(store, table), read_exported(store, export)
         ledger = snapshot.ledger
         try:
@@ -210,3 +209,9 @@ def compute_at_copy(
     read = inputs[copied.name]
     rows: TableFiles = destination.compute(sql, read.days or [ALL_DAYS], result, path, repr(read.paths))
     return rows
+
+
+def name_server(url: str) -> str:
+    """Return a name for a database that holds no secret."""
+    # What comes before an @ may hold a password.
+    return hashlib.sha256(url.rpartition("@")[2].partition("?")[0].encode()).hexdigest()[:12]

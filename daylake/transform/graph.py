@@ -183,7 +183,10 @@ def read_clock(timezone: str) -> datetime:
 
 @dataclass(frozen=True, eq=False)
 class LakeState:
-    """Each table is opened once, when it is first asked for, so make a new one after any commit."""
+    """What the tables hold at one moment.
+
+    Each table is opened once, when it is first asked for, so make a new one after any commit.
+    """
 
     graph: Graph
     _ledgers: dict[str, Ledger]

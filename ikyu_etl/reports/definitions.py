@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from daylake import Pipeline, Plugin, Setup
-from daylake.fanout import FanOut, read_days
+from daylake.fanout import FanOut
 from daylake.tables import Window
 from ikyu_etl import definitions as ikyu
 from ikyu_etl.reports import closing, listing, steps
@@ -49,7 +49,7 @@ def declare(setup: Setup) -> Pipeline:
         close=closing.define_closing(setup, look, describe_day),
         # The steps have no side effects, so new code may redo every day unasked.
         watch=lambda: listing.find_versions(
-            setup.read(), repr([look, fan.code]), options.days, read_days(fan)
+            setup.read(), repr([look, fan.code]), options.days, fan.list_days()
         ),
         closing_name="hotel_daily",
         version="".join(

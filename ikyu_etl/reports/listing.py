@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from daylake import DaylakeError
-from daylake.tables import Window, render
+from daylake.tables import Window
 from daylake.transform import LakeState
 from ikyu_etl.reports.closing import HOTEL_DAILY
 
@@ -38,7 +38,7 @@ def find_versions(state: LakeState, settings: str, latest: int, listed: Iterable
     """Return the latest days with data and those listed before, each with a fingerprint of what it reads."""
     if HOTEL_DAILY not in state.graph.tables:
         return {}
-    recipe = [QUERY.read_text("utf-8"), render(state.graph.find(HOTEL_DAILY).sql or "", {}), settings]
+    recipe = [QUERY.read_text("utf-8"), state.graph.find(HOTEL_DAILY).sql, settings]
     filled = sorted({day for name in ACTIVITY for day in state.ledger(name).filled})
     versions = {}
     for day in {*filled[-latest:], *listed}:
@@ -61,7 +61,7 @@ def read_activity(state: LakeState, day: date, memory_mb: int) -> "pd.DataFrame"
     files = {name: state.files(name, [days]) for name, days in windows.items()}
     with DuckDBEngine.connect(files, memory_mb) as connection:
         connection.execute("create table days as select unnest(?::date[]) as day", [known])
-        connection.execute(f"create table figures as {render(state.graph.find(HOTEL_DAILY).sql or '', {})}")
+        connection.execute(f"create table figures as {state.graph.find(HOTEL_DAILY).sql}")
         rows = connection.sql(QUERY.read_text("utf-8"), params={"day": day}).to_arrow_table()
     # By way of Arrow, money stays exact.
     frame: pd.DataFrame = rows.to_pandas(date_as_object=False)

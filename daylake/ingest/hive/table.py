@@ -14,7 +14,7 @@ from daylake.storage.folders import is_remote
 from daylake.storage.leases import lease
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.store import Store
-from daylake.tables.declarations import Column, Table, TableFiles, declare_rejected, schema_of
+from daylake.tables.declarations import Column, Table, TableFiles, schema_of
 from daylake.tables.types import is_nested
 
 
@@ -99,7 +99,7 @@ class HiveTable:
         """Return the table, whose columns show only once it is located, and that of its rejected rows."""
         return [
             Table(self.name, self.description, (), locate=self._locate),
-            replace(declare_rejected(schema_of(self.name)), locate=self._locate_rejected),
+            replace(Table.of_rejects(schema_of(self.name)), locate=self._locate_rejected),
         ]
 
     def _list_files(self, catalog: Catalog) -> TableFiles:
@@ -126,4 +126,4 @@ class HiveTable:
         names = sorted(name for name in output.list_files(manifest) if name.startswith(f"{output.work}/"))
         paths = tuple(f"{output.folder.url}/{name}" for name in names)
         rows = sum(entry.rejected for entry in manifest.entries.values())
-        return TableFiles(declare_rejected(schema_of(self.name)), paths, cache=self.store.cache), rows
+        return TableFiles(Table.of_rejects(schema_of(self.name)), paths, cache=self.store.cache), rows

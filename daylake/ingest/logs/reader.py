@@ -26,7 +26,7 @@ from daylake.ingest.logs.ranges import LineRange
 from daylake.ingest.logs.revising import Revision, register_kept, stage_events, write_rezoning
 from daylake.ingest.logs.rules import LogRules
 from daylake.ingest.parts import REJECTS, Parsed
-from daylake.ingest.sources import Landing, Rejects, Request, Unwanted, name_some
+from daylake.ingest.sources import Landing, Rejects, Request, name_some
 from daylake.ingest.tracker import Tracker
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.staging import Cluster
@@ -86,11 +86,13 @@ class LogReader:
         )
         return tracker.report(landing, len(files), [one.name for one in found])
 
-    def forget(self, transaction: Transaction, engine: DuckDBEngine, unwanted: Unwanted) -> Landing | None:
+    def forget(
+        self, transaction: Transaction, engine: DuckDBEngine, file: str | None, ticker: str | None
+    ) -> Landing | None:
         """Take out the log that has the name now, or else those that had it last."""
         stored = transaction.base.ledger.notes
         notes = read_notes(stored)
-        if not (gone := notes.find_logs(unwanted.file or "")):
+        if not (gone := notes.find_logs(file or "")):
             return None
         kept = {name: 0 if name in gone else log.lines for name, log in notes.logs.items()}
         pool, tracker = Pool.open(transaction, self.cluster), Tracker(notes.tracked, self.version)

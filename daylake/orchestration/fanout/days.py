@@ -8,7 +8,8 @@ from typing import Any
 
 import dagster as dg
 
-from daylake.fanout import FanOut, read_days
+from daylake.fanout import FanOut
+from daylake.fanout.progress import read_days
 from daylake.fanout.running import DayResults, close_days, list_days
 from daylake.fanout.store import Stage
 from daylake.orchestration import compat

@@ -13,7 +13,6 @@ from daylake.project.dbt.manifest import Node, read_nodes
 from daylake.project.dbt.program import Dbt
 from daylake.project.models.columns import DAY_NAMES
 from daylake.project.pipelines import Setup
-from daylake.storage.locks import lock
 from daylake.storage.transaction import select_typed
 from daylake.tables.declarations import Table, TableFiles, schema_of
 from daylake.tables.sql import identifier, literal, render
@@ -34,7 +33,7 @@ def open_dbt(setup: Setup) -> Dbt:
 
 def refresh(setup: Setup, fingerprint: str, resolve: Resolve) -> Compiled:
     """Bring what is compiled in line with the project's files and the lake's tables, and return it."""
-    with lock(setup.store.root, "dbt"):
+    with setup.store.lock("dbt"):
         if (compiled := Compiled.load(setup.store)).fingerprint != fingerprint:
             (compiled := _parse(setup, compiled, fingerprint)).save(setup.store)
         _compile_outdated(setup, compiled, resolve)

@@ -7,7 +7,6 @@ from daylake.project.dbt.compiled import Compiled
 from daylake.project.dbt.compiling import list_visible, open_dbt
 from daylake.project.pipelines import Setup
 from daylake.storage.home import write_atomically
-from daylake.storage.locks import lock
 from daylake.tables.declarations import Table
 from daylake.transform.graph import LakeState
 
@@ -20,7 +19,7 @@ def run_dbt_tests(
     if not tests:
         return
     dbt = open_dbt(setup)
-    with lock(setup.store.root, "dbt"):
+    with setup.store.lock("dbt"):
         visible = list_visible(state, views)
         dbt.show({name: replace(files, paths=()) for name, files in visible.items()})
         write_atomically(dbt.folder / "target" / "run_results.json", b'{"results": []}')

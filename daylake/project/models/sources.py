@@ -9,7 +9,7 @@ from daylake.project.models.analyses import fingerprint_release
 from daylake.project.models.files import Model, ModelFiles
 from daylake.project.pipelines import Setup
 from daylake.settings.sections import resolve_path
-from daylake.tables.declarations import Column, Table, declare_rejected
+from daylake.tables.declarations import Column, Table
 from daylake.tables.sql import literal
 
 
@@ -19,7 +19,7 @@ def name_landed(name: str) -> str:
 
 def declare_own_rejected(schema: str, shipped: bool) -> Table:
     """A shipped pipeline's schema has a table `rejected` already."""
-    table = declare_rejected(
+    table = Table.of_rejects(
         schema, Column("source", "string", "The table that the row was for.", required=True)
     )
     return replace(table, name=f"{schema}.own_rejected") if shipped else table
@@ -44,10 +44,9 @@ def declare_source(
 
             return FunctionReader(name, declared, model.code)
         from daylake.ingest.file_reader import FileReader
-        from daylake.transform.engines import find_cluster
 
         assert isinstance(declared, FileSource)
-        cluster = find_cluster(settings, store, resolve_path(declared.path, folder))
+        cluster = setup.find_cluster(resolve_path(declared.path, folder))
         return FileReader(name, declared, folder, settings.home, model.code, cluster)
 
     def list_stamps() -> list[str]:
