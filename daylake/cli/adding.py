@@ -13,7 +13,6 @@ from daylake.cli.options import Config
 from daylake.errors import DaylakeError
 
 if TYPE_CHECKING:
-    from daylake.ingest.listing import SourceFile
     from daylake.ingest.suggesting import Suggestion
 
 DEFAULT_SCHEMA = "raw"
@@ -28,6 +27,7 @@ def add(
     config: Config = None,
 ) -> None:
     """Write a source for these files, with suggested types, day and key for you to correct."""
+    from daylake.ingest.listing import SourceFile
     from daylake.ingest.suggesting import suggest_source
     from daylake.project.loading import load_project
     from daylake.project.models.files import check_name, find_models
