@@ -261,6 +261,14 @@ def test_two_files_of_one_name_break_only_that_table(lake):
     assert broken["m.a"] == "models/m/y/a.sql: models/m/x/a.sql declares m.a too."
 
 
+@pytest.mark.parametrize("spare", ["old/my_model", "a/b/my_model", "my-model", "My Model"])
+@pytest.mark.parametrize("sql", ["select 2 as v", "selec"])
+def test_a_spare_or_misnamed_file_leaves_the_valid_model_alone(lake, spare, sql):
+    write(lake, **{"my_model": "select 1 as v", spare: sql, "reader": "from m.my_model"})
+    assert f"models/m/{spare}.sql" in lake.fails("run")
+    assert lake.rows("from m.reader") == [(1,)]
+
+
 def test_audits_of_one_name_each_guard_their_table(lake):
     write(lake, free="select 1 as v", **dict.fromkeys("abc", "select 1 as v"))
     for name in "abc":

@@ -13,7 +13,7 @@ from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.instance import find_dagster_home
 from daylake.orchestration.location import Location, range_tags
 from daylake.orchestration.sync import follow_lake
-from tests.support.dagster import QUIET, Daemon, key
+from tests.support.dagster import QUIET, Daemon, key, open_instance
 from tests.support.prices import JANUARY
 from tests.support.site import Event, at, use_site
 from tests.support.webserver import serve, wait_for
@@ -214,3 +214,59 @@ def test_under_a_real_daemon_the_commands_work_shows_and_wakes_a_users_asset_for
     lake.fails("run")
     (failed,) = wait_for(lambda: [run for run in server.runs() if run["status"] == "FAILURE"], "the failure")
     assert "mine.bad" in server.read_failures(failed["id"])
+
+
+def test_a_broken_model_and_its_reader_are_red_until_it_is_mended(lake):
+    def list_red():
+        with open_instance(lake) as instance:
+            records = instance.get_asset_records([key("m.a"), key("m.b")])
+            last = {one.asset_entry.asset_key.path[-1]: one.asset_entry for one in records}
+            red = [
+                name
+                for name, entry in sorted(last.items())
+                if entry.last_run_id
+                and instance.get_run_by_id(entry.last_run_id).is_failure
+                and entry.last_materialization.timestamp
+                < instance.get_run_record_by_id(entry.last_run_id).end_time
+            ]
+            return red, instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
+
+    lake.write("models/m/a.sql", "select 1 as v")
+    lake.write("models/m/b.sql", "from m.a")
+    lake.ok("run")
+    assert list_red() == ([], 0)
+    lake.write("models/m/a.sql", "select nope")
+    assert list_red() == list_red() == (["a", "b"], 1)
+    lake.write("models/m/a.sql", "select 1 as v")
+    assert list_red() == ([], 1)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        *(f"stocks/audits/{name}.sql" for name in ("data_is_fresh", "source_accepted", "declared_windows")),
+        *(
+            f"{name}/t.sql"
+            for name in (
+                "upkeep",
+                "lake_sync",
+                "failure",
+                "export",
+                "build",
+                "discover",
+                "reload",
+                "input",
+                "def",
+                "config",
+            )
+        ),
+        *(f"mine/{name}.sql" for name in ("input", "def", "context", "rejected", "a__b")),
+    ],
+)
+def test_no_name_stops_the_definitions_from_loading(lake, file):
+    lake.write("in/A.csv", "Date,Open,Volume\n2021-01-04,1,1\n")
+    lake.set(stocks__source="in")
+    lake.write(f"models/{file}", "from stocks.gold where open < 0")
+    definitions = load_code_location()
+    dg.Definitions.validate_loadable(definitions)
+    assert key("stocks.gold") in definitions.resolve_asset_graph().get_all_asset_keys()

@@ -1,5 +1,6 @@
 """A pipeline's assets: its sources and tables, its exports, its steps, and its broken models."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -54,7 +55,7 @@ def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefin
     specs += [_specify_built(location, table, days) for table in tables]
     checks = [
         dg.AssetCheckSpec(
-            SOURCE_CHECK, asset=location.key(one.table.name), description="Nothing in the source was refused."
+            SOURCE_CHECK, asset=location.key(one.table.name), description="Fails if any input is refused."
         )
         for one in sources
     ]
@@ -95,7 +96,7 @@ def _specify(location: Location, table: Table, kind: str, **more: Any) -> dg.Ass
     ending = location.explain_end(table.schema) if has_days else ""
     return dg.AssetSpec(
         location.key(table.name),
-        description=location.label(ending + table.description),
+        description=location.label(table.description + ending),
         group_name=table.schema,
         kinds={kind} if table.is_view else {kind, "deltalake"},
         tags=location.describe_tags(),
@@ -198,7 +199,7 @@ def define_flow(location: Location, pipeline: Pipeline, flow: Flow) -> list[dg.A
 
 def define_flow_check(pipeline: Pipeline, flow: Flow, last: dg.AssetKey) -> dg.AssetChecksDefinition:
     """A refused file fails the run only after the other files have reached the end of the flow."""
-    spec = dg.AssetCheckSpec(SOURCE_CHECK, asset=last, description="No input file was refused.")
+    spec = dg.AssetCheckSpec(SOURCE_CHECK, asset=last, description="Fails if any input file is refused.")
 
     @dg.multi_asset_check(name=f"{pipeline.name}_checks", specs=[spec])
     def check() -> Iterator[dg.AssetCheckResult]:
@@ -212,11 +213,13 @@ def define_flow_check(pipeline: Pipeline, flow: Flow, last: dg.AssetKey) -> dg.A
 
 
 def define_broken(location: Location, name: str, broken: Broken) -> dg.AssetsDefinition:
-    """It shows in the UI with its cause, and is in no job."""
+    """Return the asset of a broken model, which shows its cause and is in no job."""
+    # As a block of code, a user's text is not read as Markdown. The UI does not wrap such a block.
+    cause = textwrap.fill(str(broken), 70, initial_indent="    ", subsequent_indent="    ")
 
     @dg.asset(
         key=location.key(name),
-        description=f"**Broken.** Mend it, then reload the definitions.\n\n```text\n{broken}\n```",
+        description=f"Broken. It is built again once its file and those that it reads are mended.\n\n{cause}",
         group_name=schema_of(name),
         tags={"broken": ""},
         backfill_policy=SINGLE_RUN,

@@ -59,7 +59,8 @@ def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.Schedu
     cron = (declared.flow and declared.flow.schedule) or (options.schedule if options else "0 3 * * *")
 
     @dg.schedule(
-        name=f"{declared.name}_schedule",
+        # daylake has an `upkeep_schedule` of its own.
+        name=f"{declared.job if declared.name == 'upkeep' else declared.name}_schedule",
         description="Reads the sources and builds whatever is missing or stale, however old.",
         job=job,
         cron_schedule=cron,

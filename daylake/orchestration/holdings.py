@@ -39,6 +39,10 @@ def judge_refusals(problems: Collection[str], figures: Mapping[str, int]) -> Jud
     return Judged(Verdict(not problems, "\n\n".join(problems) or None, figures), is_error=True)
 
 
+def _read_broken(cause: str) -> Holding:
+    return Holding({}, lambda _: [], failed={WHOLE: cause})
+
+
 class Holdings:
     """The lake at one moment. `location` has the assets as they were loaded, and `project` is today's."""
 
@@ -61,6 +65,8 @@ class Holdings:
         for export in (one for pipeline in self.project.pipelines.values() for one in pipeline.exports):
             read_last = partial(read_exported, store, export)
             yield Subject(key(export.name), read_last, partial(self._read_export, export))
+        for name, broken in self.project.broken.items():
+            yield Subject(key(name), partial(str, broken), partial(_read_broken, str(broken)))
 
     def _stamp(self, name: str) -> object:
         """Only a table on disk can tell without being opened whether it has changed."""

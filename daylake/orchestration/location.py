@@ -113,14 +113,14 @@ class Location:
         return found
 
     def explain_end(self, schema: str) -> str:
-        """Why the last partitions are empty, if the data has ended well before them."""
+        """Return a paragraph on why the last partitions are empty, if the data has ended well before them."""
         calendar = self.calendars[schema]
         if not calendar.data or (calendar.partitions.last - calendar.data.last).days < QUIET_DAYS:
             return ""
         advice = f" Set `{schema}.end` if none will." if schema in self.project.graph.days else ""
         return (
-            f"**The data ends on {calendar.data.last}.** No later day has failed: each shows as missing "
-            f"until its data arrives.{advice}\n\n"
+            f"\n\nThe data ends on {calendar.data.last}. No later day has failed: each shows as missing "
+            f"until its data arrives.{advice}"
         )
 
     def describe_tags(self) -> dict[str, str]:

@@ -20,7 +20,8 @@ from daylake.project.applying import apply
 from daylake.project.events import Built, Checked, Landed
 from daylake.project.loading import Project
 from daylake.project.plans import Plan
-from daylake.project.status import FRESHNESS_CHECK, list_schema_checks
+from daylake.project.status import list_schema_checks
+from daylake.tables.audits import FRESHNESS_CHECK
 from daylake.transform.checks import Verdict
 from daylake.transform.planner import Goal
 

@@ -12,6 +12,7 @@ from daylake.project.loading import Project
 from daylake.project.pipelines import Pipeline
 from daylake.project.steps import read_step
 from daylake.storage.ledger import Ledger
+from daylake.tables.audits import FRESHNESS_CHECK
 from daylake.tables.days import ALL_DAYS, DAY, Window, describe
 from daylake.tables.declarations import schema_of
 from daylake.transform.checks import Check, Verdict
@@ -19,8 +20,6 @@ from daylake.transform.exports import Export, is_behind, read_exported
 from daylake.transform.freshness import GRACE, describe_gap
 from daylake.transform.graph import LakeState, read_clock
 from daylake.transform.status import Status, TableStatus, explain_due, read_status
-
-FRESHNESS_CHECK = "data_is_fresh"
 
 
 def foresee(

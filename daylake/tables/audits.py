@@ -15,7 +15,7 @@ Results = Mapping[str, Sequence[Sequence[Any]]]
 """By name, the rows that each query gave. The first column is a date."""
 
 
-WINDOW_CHECK = "declared_windows"
+WINDOW_CHECK, FRESHNESS_CHECK = "declared_windows", "data_is_fresh"
 
 
 def list_audits(table: Table) -> list[Audit]:

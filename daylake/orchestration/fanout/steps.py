@@ -50,7 +50,7 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
         wanted = context.partition_keys
         # One batch at a time, so that `workers` bounds the whole fan-out.
         with lock(fan.home, f"{fan.name}.steps"), open_store(fan, is_fresh=True) as store:
-            for key in () if config.only_stale else wanted:
+            for key in () if config.only_stale or _is_resumed(context) else wanted:
                 store.reopen(key, chosen[0])
             entries = list(store.read_entries("key", wanted))
             if not entries:
@@ -63,6 +63,16 @@ def define_steps(fan: FanOut) -> dg.AssetsDefinition:
         yield from ()
 
     return steps
+
+
+def _is_resumed(context: dg.AssetExecutionContext) -> bool:
+    """Return whether the run re-executes one that began its ids and did not succeed."""
+    if not (parent := context.run.parent_run_id):
+        return False
+    reports = [dg.DagsterEventType.ASSET_MATERIALIZATION, dg.DagsterEventType.ASSET_OBSERVATION]
+    run = context.instance.get_run_by_id(parent)
+    has_begun = context.instance.get_records_for_run(parent, of_type=set(reports), limit=1).records
+    return bool(run and not run.is_success and has_begun)
 
 
 def _run(

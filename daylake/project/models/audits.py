@@ -1,7 +1,7 @@
 """A SQL file as an audit."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from daylake.errors import DaylakeError
 from daylake.project.models.analyses import Analyses
 from daylake.project.models.files import AUDITS, Broken
-from daylake.tables.audits import list_audits
+from daylake.tables.audits import FRESHNESS_CHECK, WINDOW_CHECK, list_audits
 from daylake.tables.declarations import DAY_TYPES, Audit, Column, Table, schema_of
 from daylake.tables.headers import read_header
 from daylake.tables.sql import render
@@ -59,6 +59,13 @@ def declare_audit(audit: AuditFile, table: Table, columns: Sequence[Column], ana
         whole=scope == "table",
         reads=others,
     )
+
+
+def yield_check_names(table: Table, checks: Collection[str]) -> Table:
+    """Return the table with a prefix on each audit that has the name of one of these checks, or ours."""
+    taken = {WINDOW_CHECK, FRESHNESS_CHECK, *checks}
+    audits = [replace(one, name=f"{AUDITS}_{one.name}") if one.name in taken else one for one in table.audits]
+    return table if audits == list(table.audits) else replace(table, audits=tuple(audits))
 
 
 def hold_back(name: str, broken: Broken, tables: Mapping[str, Table]) -> list[Table]:

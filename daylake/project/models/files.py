@@ -118,7 +118,9 @@ def find_models(settings: Settings, pipelines: Collection[Pipeline] = ()) -> Mod
 
 def _read_folder(folder: Path, label: str) -> ModelFiles:
     found = ModelFiles()
-    for path in list_model_files(folder):
+    depths: dict[str, int] = {}
+    # A file must not take the name of a better one: one that is well named, or nearer to its schema's folder.
+    for path in sorted(list_model_files(folder), key=lambda one: (_is_misnamed(one.stem), len(one.parts))):
         parts = path.parts[len(folder.parts) :]
         file = "/".join([label, *parts])
         schema = make_name(parts[0] if len(parts) > 1 else folder.name)
@@ -138,13 +140,22 @@ def _read_folder(folder: Path, label: str) -> ModelFiles:
                 if role and parts[-2].lower() != AUDITS:
                     check_name(schema, name)
                     name = make_name(f"{parts[-2]}_{name}")
+                full = f"{schema}.{name.lower()}"
+                if not role and full in found.models and depths[full] < len(parts):
+                    raise DaylakeError(
+                        f"{found.models[full].file} declares {full} too, and is the one in use"
+                    )
+                if not role:
+                    depths.setdefault(full, len(parts))
                 _add(found, found.audits if role else found.models, schema, name, model)
         except DaylakeError as error:
             text = None
             if role == AUDITS or parts[0] == AUDITS:
                 with path.open(encoding="utf-8", errors="replace") as content:
                     text = content.read(MAX_FILE_BYTES)
-            _add_broken(found, schema, role, path.stem, Broken(file, str(error), text))
+            is_deeper = depths.get(f"{schema}.{path.stem.lower()}", len(parts)) < len(parts)
+            broken = Broken(file, str(error), text)
+            _add_broken(found, schema, role, path.stem, broken, is_deeper or _is_misnamed(path.stem))
     return found
 
 
@@ -166,12 +177,21 @@ def _expand(
                     _add_broken(found, schema, role, short, Broken(model.file, str(error), role and sql))
 
 
-def _add_broken(found: ModelFiles, schema: str, role: str | None, stem: str, broken: Broken) -> None:
+def _add_broken(
+    found: ModelFiles, schema: str, role: str | None, stem: str, broken: Broken, is_spare: bool = False
+) -> None:
+    """Record a broken file under its name. A spare file leaves that name to the model that has it."""
     name = f"{schema}.{make_name(f'{role}_{stem}' if role else stem)}"
     # Each broken audit holds back its own table, so none may take the place of another of its name.
     while role and (name in found.broken or name.replace(f".{AUDITS}_", ".", 1) in found.audits):
         name += "_"
+    while is_spare and found.declares(name):
+        name += "_"
     found.broken[name] = broken
+
+
+def _is_misnamed(stem: str) -> bool:
+    return make_name(stem) != stem.lower()
 
 
 def make_name(text: str) -> str:

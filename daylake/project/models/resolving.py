@@ -12,7 +12,13 @@ from daylake.ingest.declarations import OwnSource
 from daylake.ingest.sources import Source
 from daylake.project.models import sources
 from daylake.project.models.analyses import Analyses
-from daylake.project.models.audits import AuditFile, declare_audit, find_audited_table, hold_back
+from daylake.project.models.audits import (
+    AuditFile,
+    declare_audit,
+    find_audited_table,
+    hold_back,
+    yield_check_names,
+)
 from daylake.project.models.decorator import PandasTable
 from daylake.project.models.files import AUDITS, Broken, Model, ModelFiles
 from daylake.project.models.header_checks import add_header_checks
@@ -40,9 +46,10 @@ class Models:
         resolver, setup, pipelines = self._resolve(), self.setup, dict(self.shipped)
         self._reads = resolver.reads
         schemas: dict[str, list[Table]] = {schema_of(name): [] for name in resolver.broken | resolver.tables}
+        checks = [check.name for pipeline in pipelines.values() for check in pipeline.checks]
         for table in resolver.tables.values():
             if not table.is_view:
-                schemas[table.schema].append(table)
+                schemas[table.schema].append(yield_check_names(table, checks))
         for name, tables in sorted(schemas.items()):
             own = [source for source in resolver.sources.values() if source.table.schema == name]
             last = next((table.name for table in reversed(tables) if table.is_built), None)
