@@ -3,11 +3,11 @@ BIN := .venv/bin
 
 .PHONY: run ui test test-all test-dagster lint bench reference install
 
-run: install
+run: .venv/runnable
 	$(BIN)/daylake run --sample
 	@echo 'To open the UI: make ui'
 
-ui: install
+ui: .venv/runnable
 	$(BIN)/daylake dev
 
 # Three workers keep two cores busy, since many tests wait for a server or a retry.
@@ -41,9 +41,16 @@ reference: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "daylake needs Python 3.11 or newer: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv
+
+# Only what running needs. Python compiles a module when it first imports it, and most are never imported.
+.venv/runnable: pyproject.toml requirements.lock | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable .
+	touch $@
+
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
-	touch $@
+	touch $@ .venv/runnable

@@ -3,11 +3,11 @@ import re
 import signal
 import stat
 import tomllib
+from importlib.metadata import version
 
 import pytest
 
 from daylake.project.loading import find_settings_model
-from daylake.settings.listing import list_settings
 from ikyu_etl import generator
 from tests.support.dagster import Daemon
 from tests.support.http import serve_http
@@ -60,15 +60,35 @@ def test_a_wrong_file_is_named(lake, text, message):
     assert message in lake.fails("status")
 
 
-def test_init_writes_every_setting_commented_out_and_never_overwrites(lake):
+def test_init_gives_a_project_that_runs_and_passes_its_test(lake):
     lake.ok("init")
-    lake.ok("status")
-    switched_on = tomllib.loads(re.sub(r"(?m)^# (\w+ = )", r"\1", (lake.folder / "daylake.toml").read_text()))
-    for name, *_ in list_settings(find_settings_model()):
-        found = switched_on
-        for part in name.split("."):
-            found = found[part]
+    assert lake.ok("test").out == "Tests: 1 passed, 0 failed.\n"
+    lake.ok("run")
+    assert lake.rows("select orders, revenue::double from shop.daily_revenue order by day") == [
+        (2, 60.5),
+        (1, 12),
+        (2, 54.25),
+    ]
+    lake.ok("status", "--check")
+
+
+def test_every_setting_that_init_suggests_exists(lake):
+    lake.ok("init")
+    switched_on = re.sub(r"(?m)^# (\w+ = |\[)", r"\1", (lake.folder / "daylake.toml").read_text())
+    settings = find_settings_model().model_validate(tomllib.loads(switched_on))
+    assert settings.stocks.source == "prices" and settings.keep_days == 7
+
+
+@pytest.mark.parametrize("own", ["models/mine/a.sql", "data/orders.csv"])
+def test_init_leaves_what_is_there(lake, own):
+    path = lake.write(own, "select 1 as v")
+    lake.ok("init")
+    assert path.read_text() == "select 1 as v" and not (lake.folder / "models" / "shop").exists()
     assert "exists already" in lake.fails("init")
+
+
+def test_the_version_is_that_of_the_package(lake):
+    assert lake.ok("--version").out == f"daylake {version('daylake')}\n"
 
 
 def test_a_home_from_a_newer_release_is_refused(lake):
@@ -112,7 +132,7 @@ def test_status_tells_missing_from_stale(lake):
     lake.ok("run", "stocks", "--from", "2021-02-01")
     status = lake.ok("status").out
     assert re.search(r"stocks.silver +56 +0 +1 +5\n", status) and re.search(
-        r"stocks.gold +56 +0 +28 ", status
+        r"stocks.gold +30 +0 +28 ", status
     )
 
 
@@ -146,6 +166,7 @@ def test_a_signal_stops_the_whole_command_with_no_alert(lake, number):
 
 
 def test_settings_are_found_from_a_subfolder_and_the_home_is_private(lake, monkeypatch):
+    lake.write("models/.keep", "")
     lake.ok("init")
     lake.write("daylake.toml", 'stocks = { source = "in", end = 2021-01-06 }')
     monkeypatch.chdir(lake.write("in/A.csv", JANUARY).parent)

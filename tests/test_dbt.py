@@ -115,7 +115,7 @@ def test_a_project_gives_dbts_rows_also_after_its_data_has_changed_its_sql(lake,
     assert lake.one("select voucher from main.by_method") == 0.05
     require_dbts_rows(lake)
     assert sorted((lake.folder / "shop").rglob("*")) == files
-    assert "1 tests passed" in lake.ok("test").out
+    assert "Tests: 1 passed" in lake.ok("test").out
 
 
 def test_a_failing_test_of_a_view_holds_back_the_table_behind_it(lake, project):

@@ -40,15 +40,6 @@ def test_the_examples_run(lake):
     lake.ok("status", "--check")
 
 
-def test_the_model_that_init_leaves_works_once_renamed(lake):
-    lake.ok("init")
-    lake.set(stocks__source=ROOT / "examples" / "prices")
-    (example,) = (lake.folder / "models").rglob("*.example")
-    example.rename(example.with_suffix(""))
-    lake.ok("run")
-    assert list(daylake.read("mine.moving_average", "2024-01-31", "2024-02-01")["mean_close"]) == [11, 12]
-
-
 @pytest.mark.parametrize(
     ("window", "frame"),
     [

@@ -31,7 +31,7 @@ def write_test(lake, given, expect, model="net", source="shop.orders"):
 def test_the_example_in_the_docs_passes_with_no_data(lake, shop):
     example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/changing.md").read_text(), re.S)[1]
     lake.write("models/shop/tests/net.yml", example)
-    assert "1 tests passed" in lake.ok("test").out
+    assert "Tests: 1 passed" in lake.ok("test").out
     assert not lake.home.exists()
 
 
@@ -97,9 +97,9 @@ def test_a_view_may_be_given_or_be_seen_through(lake, shop):
 
 
 def test_the_shipped_tests_pass_and_leave_a_users_version_alone(lake):
-    assert "4 tests passed" in lake.ok("test", "--sample").out
+    assert "Tests: 4 passed" in lake.ok("test", "--sample").out
     copy_model(lake, "stocks.gold", "max(open)", "min(open)")
-    assert "3 tests passed" in lake.ok("test", "--sample").out
+    assert "Tests: 3 passed" in lake.ok("test", "--sample").out
 
 
 @pytest.mark.parametrize("command", [["check"], ["run", "--dry-run"]])

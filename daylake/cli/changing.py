@@ -53,7 +53,7 @@ def test(
     failed = [one for one in results if not one.has_passed]
     for one in failed:
         _print_failure(one)
-    print(f"{len(results) - len(failed):,} tests passed and {len(failed):,} failed.")
+    print(f"Tests: {len(results) - len(failed):,} passed, {len(failed):,} failed.")
     if failed:
         raise typer.Exit(1)
 

@@ -1,8 +1,7 @@
-"""The commands that set a project up and look after it."""
+"""The commands that look after a project."""
 
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,24 +9,6 @@ import typer
 from daylake.cli import output, terminal
 from daylake.cli.options import Config, Sample, open_production
 from daylake.errors import DaylakeError
-
-EXAMPLE_MODEL = Path("models", "mine", "moving_average.sql.example")
-
-
-def init() -> None:
-    """Write a commented daylake.toml and an example model in the current folder."""
-    from daylake.project.loading import find_settings_model
-    from daylake.settings.listing import render_template
-    from daylake.settings.loading import FILE_NAME
-    from daylake.storage.home import write_atomically
-
-    if Path(FILE_NAME).exists():
-        raise DaylakeError(f"{FILE_NAME} exists already. Move it away to get a fresh one.")
-    # It will hold passwords.
-    write_atomically(Path(FILE_NAME), render_template(find_settings_model()).encode(), mode=0o600)
-    if not EXAMPLE_MODEL.exists():
-        write_atomically(EXAMPLE_MODEL, Path(__file__).with_name(EXAMPLE_MODEL.name).read_bytes())
-    print(f"Wrote {FILE_NAME} and {EXAMPLE_MODEL}. Set a source in the first, then use `daylake run`.")
 
 
 def forget(

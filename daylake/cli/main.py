@@ -3,10 +3,11 @@
 import io
 import sqlite3
 import sys
+from typing import Annotated
 
 import typer
 
-from daylake.cli import adding, building, changing, keeping, reading, terminal
+from daylake.cli import adding, building, changing, keeping, reading, starting, terminal
 from daylake.cli.options import Config
 from daylake.cli.signals import exit_on_signal
 from daylake.errors import DaylakeError
@@ -20,8 +21,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"daylake {version('daylake')}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+]
+
+
 @app.callback()
-def _take_config(context: typer.Context, config: Config = None) -> None:
+def _take_config(context: typer.Context, config: Config = None, version: Version = False) -> None:
     context.obj = config
 
 
@@ -35,7 +49,7 @@ for command in (
     reading.status,
     reading.history,
     reading.export,
-    keeping.init,
+    starting.init,
     adding.add,
     keeping.forget,
     keeping.erase,

@@ -1,4 +1,4 @@
-"""Every setting with its meaning, for `daylake init`, the reference and error messages."""
+"""Every setting with its meaning, for the reference and error messages."""
 
 import ast
 import inspect
@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from daylake.settings import PREFIX, Section, Settings
+from daylake.settings import Section, Settings
 
 
 def _read_meanings(model: type[BaseModel]) -> dict[str, str]:
@@ -40,20 +40,6 @@ def list_settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[st
             yield prefix + (field.alias or name), field.default, example, meanings.get(name, "")
     for name, section in nested.items():
         yield from list_settings(section, f"{prefix}{name}.")
-
-
-def render_template(model: type[Settings]) -> str:
-    """A settings file with every key explained and commented out."""
-    lines = [f"# Each key can also be set in the environment, as {PREFIX}<SECTION>__<KEY>."]
-    current = ""
-    for name, _, example, meaning in list_settings(model):
-        section, _, key = name.rpartition(".")
-        if section != current:
-            current = section
-            lines += ["", f"[{section}]"]
-        lines += ["", *textwrap.wrap(meaning, 100, initial_indent="# ", subsequent_indent="# ")]
-        lines.append(f"# {key} = {render_toml(example)}")
-    return "\n".join(lines) + "\n"
 
 
 def render_toml(value: object) -> str:

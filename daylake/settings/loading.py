@@ -101,4 +101,6 @@ def _explain(model: type[Settings], fault: ErrorDetails) -> str:
 
 def _explain_unknown(model: type[Settings], name: str) -> str:
     close = get_close_matches(name, [entry[0] for entry in list_settings(model)], n=1)
-    return f"Unknown setting {name}. " + (f"Did you mean {close[0]}?" if close else "See `daylake init`.")
+    return f"Unknown setting {name}. " + (
+        f"Did you mean {close[0]}?" if close else "docs/reference.md lists them all."
+    )
