@@ -123,6 +123,7 @@ def test_upkeep_removes_one_that_is_not_used(lake, shop):
     assert read(lake, "from m.total", "new") == [(27,)]
 
 
+@pytest.mark.slow
 def test_new_log_lines_are_masked_with_the_key_of_production_and_erasure_reaches_them(lake):
     use_site(lake, [Event(at("03-01 10:00"), "v", "u1")], [Booking("a", "u1", at("03-01 10:10"))])
     lake.ok("run", "ikyu")

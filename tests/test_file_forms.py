@@ -158,6 +158,7 @@ def parse_log(path):
     return found
 
 
+@pytest.mark.slow
 @many
 @given(st.data())
 def test_a_tabular_log_gives_the_same_events_from_any_ordinary_form(tmp_path, data):

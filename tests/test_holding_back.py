@@ -93,6 +93,7 @@ def test_a_project_that_a_type_has_mended_passes_at_once(lake):
     assert lake.one("from mart.m") == 1
 
 
+@pytest.mark.slow
 def test_a_window_that_is_too_short_is_caught_at_any_size(lake):
     """A customer comes back after 100 days, among 1.2 million rows."""
     orders = """select date '2024-01-01' + (i % {days})::int as day, if(i in (0, 100), -1, i) as customer

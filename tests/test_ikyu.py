@@ -200,6 +200,7 @@ def test_unknown_hotels_and_users_keep_their_revenue_and_warn(lake):
     assert lake.rows(TOTALS) == [(0, 2, 12)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "sound", "broken"),
     [

@@ -66,6 +66,7 @@ def test_a_bad_row_is_rejected_by_its_id(lake, url):
     ]
 
 
+@pytest.mark.slow
 def test_a_failing_database_is_explained_without_secrets_and_changes_nothing(lake, postgres):
     lake.set(ikyu__database=postgres, ikyu__logs="none")
     write_database(postgres, BOOKINGS)

@@ -229,6 +229,7 @@ def look_quickly(lake, text):
     return lake.rows("select page, count(*) from ikyu.landed_events group by 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_a_quick_look_reads_a_long_log_from_where_it_ended(lake, logs, monkeypatch, ending):
     def count(text):

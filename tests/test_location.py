@@ -20,6 +20,7 @@ def sample_gold(lake, *months):
     ]
 
 
+@pytest.mark.slow
 def test_loading_opens_nothing_and_imports_no_engine_for_models_that_it_knows(lake):
     lake.set(stocks__source="nowhere")
     heavy = "{'duckdb', 'deltalake', 'pyarrow', 'pandas', 'pyspark', 'boto3', 'sqlglot'}"
@@ -53,6 +54,7 @@ def test_an_input_that_was_never_built_is_named_with_its_range(lake):
     assert "needs stocks.silver for 2023-02-01 to 2023-02-28" in failure.step_failure_data.error.message
 
 
+@pytest.mark.slow
 def test_dagsters_own_command_builds_a_range(lake):
     lake.set(home=lake.home)
     selection = [

@@ -220,7 +220,8 @@ def test_a_row_in_the_future_is_judged_again(stocks, monkeypatch):
     assert "4 published + 0 waiting + 0 rejected" in stocks.ok("run").out
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed, monkeypatch):
     chance, said, files = random.Random(seed), {}, {}
 
@@ -272,6 +273,7 @@ def test_after_any_mishaps_the_prices_are_what_the_files_last_said(stocks, seed,
                 said = {place: price for place, price in said.items() if place[0] != ticker}
 
 
+@pytest.mark.slow
 def test_damaged_files_end_in_rows_or_a_named_refusal(tmp_path):
     chance, path, outcomes = random.Random(1), tmp_path / "a.csv", set()
     clean = (

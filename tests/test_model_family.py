@@ -73,7 +73,8 @@ def read_all(lake):
     return {f"mine.{name}": lake.rows(f"from mine.{name} order by all") for name in FAMILY}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_models_equal_their_sql_run_once(lake, seed):
     rng, prices = random.Random(seed), {}
     lake.set(stocks__source="in")

@@ -151,6 +151,7 @@ def steps(prices):
     assert "steps.py" in lake.fails("run") and lake.one("from mine.total") == 12
 
 
+@pytest.mark.slow
 def test_the_sensor_keeps_a_model_current_and_reports_only_changed_days(lake):
     lake.set(stocks__source="in", stocks__end="2024-02-01")
     lake.write("in/AAA.csv", PRICES)

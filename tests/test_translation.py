@@ -213,6 +213,7 @@ def test_spark_gives_the_same_values_as_duckdb(engine, java, tmp_path):
     assert differences == {}
 
 
+@pytest.mark.slow
 def test_what_spark_computes_differently_is_refused(engine):
     queries = [*(f"select {one} as c from m.pairs" for one in REFUSED), *REFUSED_QUERIES]
     assert [sql for sql in queries if not find_unportable(declare(engine, sql), {PAIRS.name: PAIRS})] == []

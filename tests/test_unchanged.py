@@ -69,6 +69,7 @@ def as_text(connection, sql):
     return sorted(map(repr, connection.sql(f"select * from ({sql})").to_arrow_table().to_pylist()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_any_change_of_one_cell_is_published_and_no_other_day_moves(tmp_path, seed):
     rng, store = random.Random(seed), Store(tmp_path, str(tmp_path))
@@ -84,6 +85,7 @@ def test_any_change_of_one_cell_is_published_and_no_other_day_moves(tmp_path, se
             before, changed = after, {change(rng, rows)}
 
 
+@pytest.mark.slow
 def test_any_change_of_one_cell_is_passed_on(lake):
     rng = random.Random(7)
     rows = make_rows(rng)

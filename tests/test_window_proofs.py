@@ -217,7 +217,8 @@ def compare_generated(engine, seed, tables=TABLES, zone=None):
     return counts
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
 def test_no_generated_query_that_is_proved_differs_from_one_run(engine, seed):
     counts = compare_generated(engine, seed)
     assert counts["valid"] > 450 and counts["proved"] > 170 and counts["wide"] > 90
