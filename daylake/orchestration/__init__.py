@@ -1,1 +1,4 @@
-"""All that imports Dagster. Its private parts are used only in `compat`, `event_log`, `history`."""
+"""Everything that imports Dagster.
+
+Dagster's private parts are used only in `compat`, `event_log` and `history`.
+"""

@@ -32,20 +32,27 @@ SINGLE_RUN = dg.BackfillPolicy.single_run()
 
 
 class ExportConfig(dg.Config):
+    """The options of a run that loads an export."""
+
     only_stale: bool = False
     """Load only the days that the destination lacks, and not the run's days besides."""
 
 
 def name_build_op(pipeline: Pipeline) -> str:
+    """Return the name of the op that builds the pipeline's tables."""
     return f"build_{pipeline.name}"
 
 
 def name_export_op(export: Export) -> str:
+    """Return the name of the op that loads the export."""
     return f"export_{export.name.replace('.', '_')}"
 
 
 def define_tables(location: Location, pipeline: Pipeline) -> list[dg.AssetsDefinition]:
-    """One step serves the whole schema, so that its tables share one plan under any executor."""
+    """Return the assets of a pipeline's sources and tables, with their checks.
+
+    One step serves the whole schema, so that its tables share one plan under any executor.
+    """
     graph = location.project.graph
     sources, tables = graph.list_sources(pipeline.name), graph.list_built(pipeline.name)
     if not sources and not tables:
@@ -140,6 +147,7 @@ def _apply_one(project: Project, planned: Plan, kind: type[E]) -> E:
 
 
 def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
+    """Return the asset that loads a table's copy into the export's target."""
     spec = dg.AssetSpec(
         location.key(export.name),
         description=location.label(
@@ -167,6 +175,7 @@ def define_export(location: Location, export: Export) -> dg.AssetsDefinition:
 
 
 def define_flow(location: Location, pipeline: Pipeline, flow: Flow) -> list[dg.AssetsDefinition]:
+    """Return an asset for each step of the flow. Each depends on the one before it."""
     assets: list[dg.AssetsDefinition] = []
 
     def define(step: Step) -> dg.AssetsDefinition:
@@ -198,7 +207,10 @@ def define_flow(location: Location, pipeline: Pipeline, flow: Flow) -> list[dg.A
 
 
 def define_flow_check(pipeline: Pipeline, flow: Flow, last: dg.AssetKey) -> dg.AssetChecksDefinition:
-    """A refused file fails the run only after the other files have reached the end of the flow."""
+    """Return the check, on the flow's last asset, that fails if an input file was refused.
+
+    So a refused file fails the run only after the other files have reached the end of the flow.
+    """
     spec = dg.AssetCheckSpec(SOURCE_CHECK, asset=last, description="Fails if any input file is refused.")
 
     @dg.multi_asset_check(name=f"{pipeline.name}_checks", specs=[spec])

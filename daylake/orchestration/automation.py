@@ -28,7 +28,7 @@ def _name_tables(pipeline: Pipeline) -> set[str]:
 
 
 def _add_cause(request: dg.RunRequest, project: Project, pipeline: Pipeline) -> dg.RunRequest:
-    """As a tag, which the run's page shows."""
+    """Add the reason why the build is due to the request, as a tag that the run's page shows."""
     if request.job_name != pipeline.job:
         return request
     state = project.graph.read()
@@ -39,7 +39,10 @@ def _add_cause(request: dg.RunRequest, project: Project, pipeline: Pipeline) -> 
 
 
 def _find_due(loaded: Location, project: Project, pipeline: Pipeline) -> list[DueRun]:
-    """Days before the loaded first partition wait for the definitions to be reloaded."""
+    """Return the runs that are due.
+
+    Days before the first partition that Dagster has loaded wait until the definitions are reloaded.
+    """
     state = project.graph.read()
     if pipeline.flow:
         windows = pipeline.find_due_steps(state.calendars[pipeline.name])
@@ -55,6 +58,7 @@ def _find_due(loaded: Location, project: Project, pipeline: Pipeline) -> list[Du
 
 
 def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.ScheduleDefinition:
+    """Return the schedule that reads the pipeline's sources and builds whatever is missing or stale."""
     options = declared.days.options if declared.days else None
     cron = (declared.flow and declared.flow.schedule) or (options.schedule if options else "0 3 * * *")
 
@@ -92,6 +96,8 @@ def define_schedule(loaded: Location, declared: Pipeline, job: Any) -> dg.Schedu
 
 
 def define_sensor(loaded: Location, declared: Pipeline, jobs: Sequence[Any]) -> dg.SensorDefinition:
+    """Return the sensor that notices changed sources, SQL and settings, and requests the due runs."""
+
     @dg.sensor(
         name=f"{declared.name}_sensor",
         description="Notices changed sources, SQL and settings, and rebuilds the days that they affect.",
@@ -131,7 +137,7 @@ def define_sensor(loaded: Location, declared: Pipeline, jobs: Sequence[Any]) -> 
 def _list_work(
     loaded: Location, project: Project, pipeline: Pipeline
 ) -> dict[str, tuple[str, dg.RunRequest]]:
-    """Each piece of work with its state, and the run that would do it."""
+    """Return each piece of outstanding work by name, with its state and the run that would do it."""
     declared = loaded.project.pipelines[pipeline.name]
     work = {
         f"{run.window}{' again' if run.is_retry else ''}": (

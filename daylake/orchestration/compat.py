@@ -1,4 +1,7 @@
-"""Every use of a private part of Dagster but the event log. Most have a public way that is only slower."""
+"""Every use of Dagster's private parts, except for the event log.
+
+Most of them have a public alternative that is only slower.
+"""
 
 import logging
 import multiprocessing
@@ -55,7 +58,7 @@ _PRELOADED = [
 
 @cache
 def find_private(module: str, name: str) -> Any:
-    """None where this release of Dagster has no such part."""
+    """Return a private name from one of Dagster's modules, or None if this release lacks it."""
     try:
         return getattr(import_module(f"dagster.{module}"), name, None)
     except ImportError:
@@ -63,7 +66,7 @@ def find_private(module: str, name: str) -> Any:
 
 
 def has_own_event_log(instance: dg.DagsterInstance) -> bool:
-    """Whether the instance uses daylake's event log, which stores a range of partitions at once."""
+    """Return whether the instance uses daylake's event log, which stores a range of partitions at once."""
     return hasattr(instance.event_log_storage, "store_partitions")
 
 
@@ -85,7 +88,7 @@ def _wrap(event: Materialization, run: str, job: str, step: str | None) -> dg.Ev
 def _store_plain(
     instance: dg.DagsterInstance, events: Sequence[Materialization], run: str, job: str, step: str | None
 ) -> Sequence[Materialization]:
-    """Of one asset's events, store all at once those that daylake's event log can. Return the others."""
+    """Store in bulk those of one asset's events that daylake's event log can, and return the others."""
     if len(events) < MANY or not has_own_event_log(instance):
         return events
     storage: Any = instance.event_log_storage
@@ -99,7 +102,10 @@ def _store_plain(
 
 
 def report(context: dg.AssetExecutionContext, events: Sequence[AssetEvent]) -> None:
-    """Like `context.log_event` for each, which takes one transaction per event."""
+    """Report the events from a running step, in batches.
+
+    The effect is that of calling `context.log_event` for each, which would take one transaction per event.
+    """
     place, step = (
         find_private("_core.events", "DagsterEventBatchMetadata"),
         context.get_step_execution_context(),
@@ -119,7 +125,11 @@ def report(context: dg.AssetExecutionContext, events: Sequence[AssetEvent]) -> N
 
 
 def report_without_run(instance: dg.DagsterInstance, materializations: Sequence[Materialization]) -> None:
-    """Like `instance.report_runless_asset_event` for each. They must all be of one asset."""
+    """Report materializations that belong to no run.
+
+    They must all be of one asset. The effect is that of calling `instance.report_runless_asset_event` for
+    each.
+    """
     run, job = (find_private("_core.instance.utils", name) for name in ("RUNLESS_RUN_ID", "RUNLESS_JOB_NAME"))
     if find_private("_core.events", "StepMaterializationData") is None or run is None or job is None:
         for one in materializations:
@@ -131,7 +141,7 @@ def report_without_run(instance: dg.DagsterInstance, materializations: Sequence[
 
 
 def report_checks(instance: dg.DagsterInstance, key: dg.AssetKey, results: Mapping[str, Any]) -> None:
-    """Report each check's result, by its name, as one of the asset's latest materialization."""
+    """Report the results of checks, given by name, against the asset's latest materialization."""
     module = "_core.definitions.asset_checks.asset_check_evaluation"
     describe, target = find_private(module, "AssetCheckEvaluationTargetMaterializationData"), None
     for latest in instance.fetch_materializations(key, 1).records if describe else ():
@@ -207,26 +217,35 @@ def reload_location(context: dg.OpExecutionContext | dg.AssetExecutionContext) -
 
 
 def is_on_this_host(instance: dg.DagsterInstance) -> bool:
-    """Whether every run is on this host, as it must be with SQLite."""
+    """Return whether every run is on this host, as it must be when the event log is in SQLite."""
     local = find_private("_core.storage.event_log", "SqliteEventLogStorage")
     return local is not None and isinstance(instance.event_log_storage, local)
 
 
 def is_on_code_server(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    """Whether the default launcher has started it, which does so where the sensors are evaluated."""
+    """Return whether the default launcher started the run.
+
+    That launcher starts runs on the code server, which is also where the sensors are evaluated.
+    """
     launcher = None if instance.is_ephemeral else getattr(instance.get_ref(), "run_launcher_data", None)
     return run.remote_job_origin is not None and getattr(launcher, "class_name", "") == "DefaultRunLauncher"
 
 
 def quicken_daemon() -> None:
-    """Dagster waits 30 s before each wave of a backfill, and at least a second for its queue."""
+    """Shorten the waits of Dagster's daemon, if `daylake dev` started it.
+
+    By default it waits 30 s before each wave of a backfill, and at least a second for its queue.
+    """
     if OWN_DAEMON in os.environ and (controller := sys.modules.get("dagster._daemon.controller")):
         vars(controller)["DEFAULT_DAEMON_INTERVAL_SECONDS"] = BACKFILL_SECONDS
         dg.QueuedRunCoordinator.dequeue_interval_seconds = QUEUE_SECONDS  # type: ignore[method-assign,assignment]
 
 
 def quicken_run_starts() -> None:
-    """The code server starts a new Python for each run. A copy of a warm one is a second quicker."""
+    """Make the code server of `daylake dev` fork its runs from a process that has the libraries loaded.
+
+    That is a second quicker than starting a new Python for each run. It is done on Linux only.
+    """
     is_server = "dagster._grpc.server" in sys.modules and multiprocessing.parent_process() is None
     if OWN_DAEMON in os.environ and is_server and "grpc" in sys.argv and sys.platform == "linux":
         from multiprocessing import forkserver
@@ -240,7 +259,7 @@ def quicken_run_starts() -> None:
 
 @contextmanager
 def hide_notices() -> Iterator[None]:
-    """Some of what daylake uses is still marked beta. Those notices are for us, and not for users."""
+    """Hide Dagster's warnings about beta and preview features, which are meant for us and not for users."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)
         warnings.simplefilter("ignore", dg.PreviewWarning)

@@ -26,15 +26,19 @@ SAMPLE_VARIABLE = "_DAYLAKE_SAMPLE"
 
 
 def load_definitions(config: str | Path | None = None) -> dg.Definitions:
-    """To merge with your own: the pipelines that have a source, your models, and the resource `lake`.
+    """Return definitions to merge with your own.
 
-    They hold no samples, and set no executor. `config` is the settings file, if not the one that is found.
+    They hold the pipelines that have a source, your models, and the resource `lake`. They hold no samples,
+    and set no executor. `config` is the settings file. Without it, the file is found as the command finds it.
     """
     return define_project(Location(load_project(config, sample=False)))
 
 
 def load_code_location() -> dg.Definitions:
-    """For a code location that holds nothing else. With no source set, it shows the samples."""
+    """Return the definitions for a code location that holds nothing else.
+
+    If no source is set, they show the samples.
+    """
     compat.quicken_run_starts()
     project = load_project(sample=True if os.environ.get(SAMPLE_VARIABLE) else None)
     location = Location(project, ("sample",) if project.is_sample and _is_instance_shared(project) else ())
@@ -43,12 +47,13 @@ def load_code_location() -> dg.Definitions:
 
 
 def _is_instance_shared(project: Project) -> bool:
-    """Whether the instance outlasts the sample. Bare `dagster dev` makes one that it throws away."""
+    """Return whether the instance outlasts the sample. Bare `dagster dev` makes a temporary one."""
     home = Path(os.environ.get("DAGSTER_HOME") or project.store.root / "dagster").expanduser().resolve()
     return home != project.store.root / "dagster" and not home.name.startswith(".tmp_dagster_home_")
 
 
 def define_project(location: Location) -> dg.Definitions:
+    """Return the definitions of all the project's pipelines and views, and of the automation they share."""
     project = location.project
     with compat.hide_notices():
         parts = [define_pipeline(location, pipeline) for pipeline in project.pipelines.values()]
@@ -67,7 +72,7 @@ def define_project(location: Location) -> dg.Definitions:
 
 
 def define_pipeline(location: Location, pipeline: Pipeline) -> dg.Definitions:
-    """Without the resource `lake`."""
+    """Return one pipeline's assets, checks, jobs and automation, without the resource `lake`."""
     project = location.project
     broken = [
         assets.define_broken(location, name, one)

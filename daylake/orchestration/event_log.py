@@ -55,11 +55,13 @@ def _engine(url: str) -> sa.Engine:
 
 
 def _to_template(fields: object) -> str:
-    """For the % operator, which takes the blanks' values in the order in which they stand."""
+    """Return the fields as JSON with `%s` for each blank, to be filled in order by the % operator."""
     return json.dumps(fields, separators=(",", ":")).replace("%", "%%").replace(json.dumps(_BLANK), "%s")
 
 
 class FastEventLog(SqliteEventLogStorage):
+    """Dagster's SQLite event log, with events written in batches and ranges of partitions in bulk."""
+
     def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
         self._inst_data = inst_data
         self._known_tables: set[str] = set()
@@ -68,13 +70,16 @@ class FastEventLog(SqliteEventLogStorage):
 
     @classmethod
     def config_type(cls) -> dict[str, Any]:
+        """Return the schema of the configuration, which is empty."""
         return {}
 
     @classmethod
     def from_config_value(cls, inst_data: ConfigurableClassData | None, config_value: Any) -> "FastEventLog":
+        """Create the event log from its block in `dagster.yaml`."""
         return cls(inst_data)
 
     def register_instance(self, instance: DagsterInstance) -> None:
+        """Attach the event log to the instance, and open its files in the instance's folder."""
         # Only the instance knows its folder: bare `dagster dev` makes a new one each time.
         if not self.has_instance:
             super().__init__(str(Path(instance.root_directory, "history", "runs")), self._inst_data)
@@ -88,6 +93,7 @@ class FastEventLog(SqliteEventLogStorage):
         quicken_daemon()
 
     def dispose(self) -> None:
+        """Close the connection that keeps the index open, and then the storage."""
         self._keeper.close()
         super().dispose()
 
@@ -102,21 +108,25 @@ class FastEventLog(SqliteEventLogStorage):
                 yield connection
 
     def has_table(self, table_name: str) -> bool:
+        """Return whether the database has this table. A table that was found once is not looked up again."""
         if table_name not in self._known_tables and super().has_table(table_name):
             self._known_tables.add(table_name)
         return table_name in self._known_tables
 
     @property
     def supports_partition_subset_in_asset_materialization_planned_events(self) -> bool:
+        """Whether Dagster may plan a whole range of partitions with one event."""
         return _CAN_BATCH
 
     def store_event(self, event: EventLogEntry) -> None:
+        """Store one event. One that plans a range of partitions is written in bulk."""
         if _find_range(event):
             self._store_planned_range(event)
         else:
             super().store_event(event)
 
     def store_event_batch(self, events: Sequence[EventLogEntry]) -> None:
+        """Store the events in order, with consecutive asset events of one run written together."""
         for (run_id, about_assets), group in groupby(
             events,
             lambda event: (event.run_id, event.dagster_event_type in ASSET_EVENTS and not _find_range(event)),
@@ -141,7 +151,7 @@ class FastEventLog(SqliteEventLogStorage):
                 self._store_asset_event(connection, events[at], ids[at])
 
     def _describe(self, event: EventLogEntry) -> tuple[tuple[Any, ...], Any]:
-        """The leading columns of the event's row, and its stored fields."""
+        """Return the leading columns of the event's row, and the fields that are stored as JSON."""
         row = self.prepare_insert_event(event).compile().params
         row["timestamp"] = f"{row['timestamp']:%Y-%m-%d %H:%M:%S.%f}"
         fields = json.loads(row["event"])
@@ -152,7 +162,10 @@ class FastEventLog(SqliteEventLogStorage):
         return tuple(row[name] for name in _COLUMNS.split(", ")[:5]), fields
 
     def _store_planned_range(self, event: EventLogEntry) -> None:
-        """The run's own file gets it once. The index needs each partition, to tell which are under way."""
+        """Store an event that plans a range of partitions.
+
+        The run's own file gets it once. The index gets a row for each partition, to tell which are under way.
+        """
         columns, fields = self._describe(event)
         fields["dagster_event"]["event_specific_data"] |= {"partition": _BLANK, "partitions_subset": None}
         template, keys = _to_template(fields), _find_range(event).get_partition_keys()
@@ -163,7 +176,7 @@ class FastEventLog(SqliteEventLogStorage):
             self._store_asset_event(connection, event, self._insert(connection, rows)[-1])
 
     def store_partitions(self, like: EventLogEntry, partitions: Sequence[Plain]) -> None:
-        """Materializations that differ from `like` only in their partition, data version and numbers.
+        """Store materializations that differ from `like` only in their partition, data version and numbers.
 
         They go only to the index, which is what asset pages, backfills and automation read. There they take
         the place of their planned events. The caller reports one more in the usual way, which the run's page
@@ -207,13 +220,16 @@ class FastEventLog(SqliteEventLogStorage):
 
 
 def _find_range(event: EventLogEntry) -> Any:
-    """The partitions, if the event plans a range of them."""
+    """Return the partitions that the event plans, or None if it does not plan a range."""
     found = event.dagster_event
     is_plan = found and found.is_asset_materialization_planned
     return getattr(found.event_specific_data, "partitions_subset", None) if found and is_plan else None
 
 
 def _find_ids(connection: sa.Connection, count: int) -> range:
-    """Of the rows just written. Their transaction holds the write lock, so they are consecutive."""
+    """Return the ids of the rows just written.
+
+    They are consecutive, because their transaction holds the write lock.
+    """
     last: int = connection.exec_driver_sql("select max(id) from event_logs").scalar_one()
     return range(last - count + 1, last + 1)

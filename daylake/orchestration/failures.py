@@ -14,10 +14,11 @@ MAX_RETRIES = 2
 
 
 class _TransientFailure(dg.Failure):
-    """Trying again mends neither a user's mistake nor one of ours, but may mend this."""
+    """A failure that a retry may mend, unlike a user's mistake or a bug."""
 
 
 def fail(errors: Sequence[DaylakeError]) -> dg.Failure:
+    """Return one Dagster failure for these errors. `run_step` may retry it only if all are transient."""
     message = "\n\n".join(dict.fromkeys(map(str, errors)))
     is_transient = all(isinstance(error, TransientError) for error in errors)
     return (_TransientFailure if is_transient else dg.Failure)(message, allow_retries=False)
@@ -25,9 +26,10 @@ def fail(errors: Sequence[DaylakeError]) -> dg.Failure:
 
 @contextmanager
 def run_step(context: dg.AssetExecutionContext | None = None) -> Iterator[None]:
-    """Around each step's work: it may open a Pipes session, and a user's mistake shows as its message.
+    """Wrap a step's work, so that it can open a Pipes session and a user's mistake shows as its message.
 
-    With a context, a transient fault is retried. A retry policy would also retry a step that was cancelled.
+    If a context is given, a transient fault is retried. A retry policy is not used, because it would also
+    retry a step that was cancelled.
     """
     PIPES.set(run_in_asset)
     try:
@@ -40,6 +42,7 @@ def run_step(context: dg.AssetExecutionContext | None = None) -> Iterator[None]:
 
 
 def explain_steps(events: Iterable[dg.DagsterEvent]) -> list[str]:
+    """Return the causes that these events of failed steps give."""
     causes = []
     for event in events:
         failure = event.step_failure_data
@@ -51,6 +54,8 @@ def explain_steps(events: Iterable[dg.DagsterEvent]) -> list[str]:
 
 
 def define_failure_alert(project: Project, jobs: Sequence[str]) -> dg.SensorDefinition:
+    """Return the sensor that sends an alert when a run of these jobs or of the project's assets fails."""
+
     @dg.run_failure_sensor(
         description="Sends the cause of a failed run, and a link to it, as the alerts settings say.",
         default_status=dg.DefaultSensorStatus.RUNNING,

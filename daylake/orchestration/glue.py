@@ -22,9 +22,10 @@ def run_script(
     arguments: dict[str, str],
     run: Callable[[], Mapping[str, Any]],
 ) -> dict[str, Any]:
-    """Add Pipes' own to the job's `arguments`, call `run`, and return its metadata with the script's.
+    """Run a Glue job in a Pipes session, and return the metadata of both the script and `run`.
 
-    If `run` finds a run from before a crash, it must put the place of that run's messages in `arguments`.
+    The arguments that Pipes needs are added to the job's `arguments` before `run` is called. If `run` finds a
+    run from before a crash, it must put the place of that run's messages in `arguments`.
     """
     from dagster_aws import pipes
 
@@ -65,7 +66,10 @@ def run_script(
 
 
 def _receive(session: dg.PipesSession, reader: Any, place: Mapping[str, Any]) -> bool:
-    """Return whether the messages reach their end. Any after it are from an attempt that Glue retried."""
+    """Pass the script's messages to the session, and return whether the closing one was among them.
+
+    Any messages after that one are from an attempt that Glue retried.
+    """
     while found := reader.download_messages(None, place):
         for message in map(json.loads, found[1].splitlines()):
             if message["method"] == "closed":

@@ -45,7 +45,10 @@ _PRUNE = """
 
 @contextmanager
 def _open(shard: Path, always_vacuums: bool = False) -> Iterator[sqlite3.Connection]:
-    """The file gives back its free pages, and keeps nothing of what was removed."""
+    """Open a SQLite file for one transaction, and vacuum it afterwards if it changed.
+
+    Vacuuming gives back the free pages, so that the file keeps nothing of what was removed.
+    """
     with closing(sqlite3.connect(shard, timeout=60)) as database:
         with database:
             yield database

@@ -44,7 +44,10 @@ def _read_broken(cause: str) -> Holding:
 
 
 class Holdings:
-    """The lake at one moment. `location` has the assets as they were loaded, and `project` is today's."""
+    """A view of what the lake holds of each asset at one moment.
+
+    `location` has the assets as they were loaded, and `project` has the tables as they are now.
+    """
 
     def __init__(self, location: Location, project: Project) -> None:
         self.location, self.project, self.state = location, project, project.graph.read()
@@ -69,7 +72,10 @@ class Holdings:
             yield Subject(key(name), partial(str, broken), partial(_read_broken, str(broken)))
 
     def _stamp(self, name: str) -> object:
-        """Only a table on disk can tell without being opened whether it has changed."""
+        """Return a value that changes when the table does.
+
+        Only a table on disk can give one without being opened.
+        """
         return self.state.stamp(name) or self.state.snapshot(name).ledger_name
 
     def _mark_source(self, source: Source) -> object:
@@ -193,7 +199,10 @@ class Holdings:
         return read_step(self.project.store, name), self._list_refusals(pipeline, name)
 
     def _list_refusals(self, pipeline: Pipeline, name: str) -> list[str] | None:
-        """Only the last step of a flow that can refuse files has the check."""
+        """Return the flow's refusals, or None if this step has no check for them.
+
+        Only the last step of a flow that can refuse files has the check.
+        """
         is_last = name == pipeline.step_names[-1]
         return (
             pipeline.flow.list_refusals() if is_last and pipeline.flow and pipeline.flow.reads_files else None

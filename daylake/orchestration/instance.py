@@ -25,12 +25,16 @@ def _open(folder: Path) -> "DagsterInstance":
 
 
 def find_users_instance(project: Project) -> str | None:
-    """Return `DAGSTER_HOME`. A sample and an environment keep out of it."""
+    """Return `DAGSTER_HOME` if it is set. A sample or an environment never uses it, and gets None."""
     return None if project.is_sample or project.store.base else os.environ.get("DAGSTER_HOME")
 
 
 def find_dagster_home(project: Project) -> Path:
-    """The user's own `DAGSTER_HOME`, untouched, or else the instance in the home."""
+    """Return the folder of the Dagster instance.
+
+    That is the user's own `DAGSTER_HOME`, which is left untouched, or else the instance in the home, which is
+    created if need be.
+    """
     if own := find_users_instance(project):
         folder = Path(own).expanduser()
         if not folder.is_absolute() or not folder.is_dir():
@@ -87,6 +91,7 @@ def clean_own_history(project: Project, forgotten: Collection[str]) -> list[str]
 
 @contextmanager
 def open_instance(project: Project) -> Iterator["DagsterInstance"]:
+    """Open the project's Dagster instance for the length of a `with` block."""
     folder = find_dagster_home(project)
     with _open(folder) as instance:
         if folder == project.store.root / "dagster" and not project.is_sample:
@@ -95,7 +100,10 @@ def open_instance(project: Project) -> Iterator["DagsterInstance"]:
 
 
 def prune_own_runs(instance: "DagsterInstance", project: Project) -> list[str]:
-    """Return what was done, which is nothing in anyone else's instance."""
+    """Remove old runs from daylake's own instance, and return lines that say what was done.
+
+    Anyone else's instance is left alone.
+    """
     if instance.is_ephemeral or Path(instance.root_directory) != project.store.root / "dagster":
         return []
     days = project.settings.keep_run_days

@@ -12,18 +12,21 @@ if TYPE_CHECKING:
 
 
 class Lake(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """Reads daylake's tables. daylake's own assets build them through it too."""
+    """A resource that reads daylake's tables. daylake's own assets build them through it too."""
 
     settings_file: str | None = None
     """Unset, it is found as the command finds it."""
     sample: bool = False
 
     def open(self) -> Project:
-        """With the settings and models as they are now."""
+        """Load the project, with its settings and models as they are now."""
         return load_project(self.settings_file, self.sample)
 
     def read(
         self, table: str, first: Moment = None, last: Moment = None, *, as_of: Moment = None
     ) -> "pd.DataFrame":
-        """A table such as `stocks.gold`, in the order of its key. `first` and `last` are both included."""
+        """Return a table such as `stocks.gold` as a DataFrame, in the order of its key.
+
+        The days `first` and `last` are both included.
+        """
         return read_table(self.open(), table, first, last, as_of)

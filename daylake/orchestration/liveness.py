@@ -31,7 +31,10 @@ def list_under_way(
 
 
 def _close_if_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, in_code_server: bool) -> bool:
-    """A process id means something only on the run's own host."""
+    """Mark the run as failed if its process has gone, and return whether it has.
+
+    A process id means something only on the run's own host, so runs that may be elsewhere are left alone.
+    """
     import psutil
 
     if run.status not in _WORKING or not (
@@ -52,12 +55,16 @@ def _close_if_dead(instance: dg.DagsterInstance, run: dg.DagsterRun, in_code_ser
 def close_dead_runs(
     instance: dg.DagsterInstance, jobs: Collection[str], assets: Collection[str] = ()
 ) -> None:
+    """Mark as failed the unfinished runs of these jobs or assets whose process has gone."""
     for record in list_under_way(instance, jobs, assets):
         _close_if_dead(instance, record.dagster_run, in_code_server=False)
 
 
 def is_running(instance: dg.DagsterInstance, jobs: Collection[str], assets: Collection[str] = ()) -> bool:
-    """For sensors and schedules. It also marks the runs that have died as failed."""
+    """Return whether a run of these jobs or assets is under way, for a sensor or a schedule.
+
+    Runs that have died are marked as failed on the way.
+    """
     alive = [
         record
         for record in list_under_way(instance, jobs, assets)

@@ -22,22 +22,26 @@ QUIET_DAYS = 7
 
 @dataclass(frozen=True)
 class Location:
+    """A project as a code location has loaded it, which gives its assets their keys and partitions."""
+
     project: Project
     prefix: tuple[str, ...] = ()
     """Before every asset key. It keeps the sample's history apart in someone else's instance."""
 
     @cached_property
     def calendars(self) -> Calendars:
+        """Each pipeline's calendar, as it was when it was first asked for."""
         return self.project.graph.read_calendars()
 
     @cached_property
     def lake(self) -> Lake:
+        """The resource through which the assets load this project again."""
         config = self.project.config
         return Lake(settings_file=str(config) if config else None, sample=self.project.is_sample)
 
     @cached_property
     def outline(self) -> str:
-        """Changes when the definitions would: with an asset, a column, a check or a first day."""
+        """A fingerprint that changes with the definitions: with an asset, column, check or first day."""
         project = self.project
         tables = [
             (
@@ -60,23 +64,29 @@ class Location:
         return hashlib.sha256(repr([tables, days, exports, dict(project.broken)]).encode()).hexdigest()[:16]
 
     def reopen(self) -> "Location":
-        """As it would be loaded now."""
+        """Return the location as it would be loaded now."""
         return Location(self.lake.open(), self.prefix)
 
     def key(self, name: str) -> dg.AssetKey:
+        """Return the asset key for a name such as `stocks.gold`."""
         return dg.AssetKey([*self.prefix, *name.split(".")])
 
     def is_asset(self, table: Table) -> bool:
-        """Tables of rejected rows, and those of a source that is set to none, are not."""
+        """Return whether Dagster shows the table as an asset.
+
+        Tables of rejected rows are not assets, nor are those of a source that is set to none.
+        """
         graph, flow = self.project.graph, self.project.pipelines[table.schema].flow
         steps = [f"{table.schema}.{step.name}" for step in flow.steps] if flow else []
         return table.is_built or bool(table.inputs) or table.name in graph.sources or table.name in steps
 
     def is_partitioned(self, name: str) -> bool:
+        """Return whether the table's asset has daily partitions, which takes a day column and inputs."""
         table = self.project.graph.tables[name]
         return bool(table.day and table.inputs)
 
     def define_partitions(self, schema: str) -> dg.DailyPartitionsDefinition:
+        """Return the daily partitions of a schema's calendar."""
         calendar = self.calendars[schema]
         return dg.DailyPartitionsDefinition(
             start_date=str(calendar.partitions.first),
@@ -85,7 +95,11 @@ class Location:
         )
 
     def map_partitions(self, table: Table, name: str) -> dg.PartitionMapping | None:
-        """Dagster allows one step one mapping for each input, so it is the widest that the schema reads."""
+        """Return how the table's partitions map to those of its input `name`, or None for the default.
+
+        Dagster allows a step only one mapping for each input, so this is the widest window that any table of
+        the schema reads.
+        """
         if not (self.is_partitioned(table.name) and self.is_partitioned(name)):
             return None
         reads = self._reads[table.schema, name]
@@ -105,7 +119,7 @@ class Location:
 
     @cached_property
     def _reads(self) -> dict[tuple[str, str], list[Input]]:
-        """By the reader's schema and the input's name."""
+        """The inputs of all tables that have days, by the reader's schema and the input's name."""
         found: dict[tuple[str, str], list[Input]] = {}
         for table in self.project.graph.tables.values():
             for source in table.inputs if table.day else ():
@@ -124,23 +138,25 @@ class Location:
         )
 
     def describe_tags(self) -> dict[str, str]:
+        """Return the tags that every asset gets, which mark sample data."""
         return {"data": "sample"} if self.project.is_sample else {}
 
     def label(self, description: str) -> str:
+        """Return the description, with a notice in front if the data is a sample."""
         return ("**Sample data.** " if self.project.is_sample else "") + description
 
     def starts_running(self, pipeline: Pipeline) -> str:
-        """The name of the status that the pipeline's schedule and sensor start in."""
+        """Return the name of the status that the pipeline's schedule and sensor start in."""
         return "RUNNING" if self.project.starts_automated(pipeline) else "STOPPED"
 
 
 def range_tags(first: object, last: object) -> dict[str, str]:
-    """The tags that make a run cover a range of partitions."""
+    """Return the tags that make a run cover a range of partitions."""
     return {_FIRST: str(first), _LAST: str(last)}
 
 
 def read_window(tags: Mapping[str, str]) -> Window:
-    """A run's days. It has none if its assets are not partitioned."""
+    """Return the days that a run's tags name. There are none if its assets are not partitioned."""
     one = tags.get("dagster/partition")
     if not (first := tags.get(_FIRST, one)) or not (last := tags.get(_LAST, one)):
         return NO_DAYS

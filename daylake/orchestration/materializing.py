@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class BuildConfig(dg.Config):
+    """The options of a run that reads a schema's sources and builds its tables."""
+
     only_stale: bool = False
     """Leave the run's days that are up to date as they are."""
     read_sources: bool = True
@@ -44,7 +46,10 @@ class BuildConfig(dg.Config):
 
 
 class Materializer:
-    """Holds what one step has done so far, so make one for each."""
+    """The work of one step that materializes a schema's selected assets.
+
+    It holds what the step has done so far, so make a new one for each step.
+    """
 
     def __init__(
         self,
@@ -88,6 +93,7 @@ class Materializer:
         self.verdicts: dict[tuple[str, str], Verdict] = {}
 
     def run(self) -> Results:
+        """Apply the plan, report what was built, and yield the results. Errors fail the step at the end."""
         for event in apply(self.project, self._plan()):
             self.errors += event.errors
             if isinstance(event, Built) and event.name in self.project.graph.tables:
@@ -105,7 +111,7 @@ class Materializer:
             raise fail(self.errors)
 
     def _plan(self) -> Plan:
-        """A table that is selected without its source brings it along."""
+        """Return the plan for the selection. A table that is selected without its source brings it along."""
         graph, config = self.project.graph, self.config
         read = {source.table for name in self.selected for source in graph.tables[name].inputs}
         self.sources = [
@@ -131,7 +137,7 @@ class Materializer:
     def _report(self, name: str, holding: Holding, asked: Collection[str]) -> None:
         """Report the partitions that were asked for, and the others if Dagster lacks their version.
 
-        Readers run again for each one that is reported, so no other is.
+        No other partition is reported, because each report makes the asset's readers run again.
         """
         versions = {one: version for one, version in holding.versions.items() if one not in asked}
         with self.project.store.lock(LOCK):
@@ -162,7 +168,7 @@ class Materializer:
             )
 
     def _report_valid_days(self) -> None:
-        """Dagster takes each day of a failed run for failed, unless the run has reported it."""
+        """Report the run's valid days. Dagster takes each unreported day of a failed run for failed."""
         holdings = Holdings(self.location, self.project)
         state, found = holdings.state, holdings.assess(self.schema)
         for name in self.selected:
@@ -190,7 +196,10 @@ class Materializer:
                 )
 
     def _judge(self, keys: Collection[dg.AssetKey]) -> Iterator[tuple[str, str, Judged]]:
-        """A table that the run has not built is audited anew."""
+        """Yield the table, name and result of each check.
+
+        A table that the run has not built is audited anew.
+        """
         project, holdings = self.project, Holdings(self.location, self.project)
         for source in project.graph.list_sources(self.schema):
             ingested = read_ingested(project.store, source)

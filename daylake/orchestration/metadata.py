@@ -21,7 +21,10 @@ INLINE_CHARACTERS = 1000
 
 
 def describe_columns(table: Table) -> dict[str, Any]:
-    """The open-source UI draws no column lineage, so a model's is in its descriptions."""
+    """Return the metadata that names a table and describes its columns.
+
+    The open-source UI draws no column lineage, so a model's lineage is added to its columns' descriptions.
+    """
 
     def describe(name: str, description: str) -> str:
         origins = [".".join(origin) for origin in (table.lineage or {}).get(name, ())]
@@ -42,13 +45,14 @@ def describe_columns(table: Table) -> dict[str, Any]:
 
 
 def describe_day(day: Day) -> dict[str, Any]:
-    """Numbers, which the UI plots over the partitions."""
+    """Return a day's row count and totals as numbers, which the UI plots over the partitions."""
     return {"dagster/partition_row_count": day.rows} | {
         name: float(total) for name, total in (day.totals or {}).items()
     }
 
 
 def describe_preview(files: TableFiles, memory_mb: int) -> dg.MetadataValue[Any]:
+    """Return a few rows of these files as a table for the UI."""
     from daylake.transform.reading import preview
 
     return _tabulate(*preview(files, memory_mb))
@@ -73,13 +77,13 @@ def describe_rejects(rejected: Snapshot, owned: str, memory_mb: int) -> dict[str
 
 
 def _tabulate(names: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.MetadataValue[Any]:
-    """As plain values, which the UI does not read as Markdown."""
+    """Return the rows as a table of plain values, which the UI does not read as Markdown."""
     records = [dg.TableRecord(dict(zip(names, map(to_text, row), strict=True))) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
 
 
 def convert_metadata(metadata: Mapping[str, Any], memory_mb: int) -> dict[str, Any]:
-    """A pipeline's plain values as Dagster's."""
+    """Convert a pipeline's metadata to Dagster's values, with previews of tables and drawn charts."""
     converted: dict[str, Any] = {}
     for name, value in metadata.items():
         if isinstance(value, TableFiles):
@@ -117,7 +121,10 @@ def recall_metadata(kept: Mapping[str, Any], state: LakeState | None, memory_mb:
 
 
 def describe_table(location: Location, state: LakeState, table: Table, day: date | None) -> dict[str, Any]:
-    """For the event of `day`. The table's latest rows are a preview only of their own day."""
+    """Return the table's metadata for the event of `day`.
+
+    The table's latest rows are labelled "preview" only on their own day, and "latest rows" on any other.
+    """
     from daylake.transform.reading import find_latest
 
     snapshot = state.snapshot(table.name)

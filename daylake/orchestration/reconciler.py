@@ -97,7 +97,10 @@ def find_unreported(instance: dg.DagsterInstance, key: dg.AssetKey, versions: Ma
 
 
 def reconcile(instance: dg.DagsterInstance, home: Path, subjects: Sequence[Subject]) -> Progress:
-    """Make one bounded pass. An asset is opened only if its mark, or its latest event or run, has moved."""
+    """Report to Dagster what it lacks of these assets, in one pass of bounded size.
+
+    An asset is opened only if its mark, or its latest event or run, has changed.
+    """
     with lock(home, LOCK):
         return _Pass(instance, [subject.key for subject in subjects]).run(subjects)
 
@@ -133,7 +136,7 @@ class _Pass:
         return Progress(self.reported, is_done)
 
     def _follow(self, key: dg.AssetKey, holding: Holding) -> bool:
-        """Return whether the pass had room for all that there was to report."""
+        """Report what Dagster lacks of one asset, and return whether the pass had room for all of it."""
         statuses = self._read_statuses(key, holding)
         due = find_unreported(self.instance, key, holding.versions)
         # Dagster takes every partition of a failed run for failed, though the lake may hold it.
@@ -163,7 +166,10 @@ class _Pass:
         return {name: one.name for name, one in found.items() if one and one.name != "MATERIALIZED"}
 
     def _follow_checks(self, key: dg.AssetKey, checks: Mapping[str, Judged], is_new: bool) -> None:
-        """The UI shows a result only beside the materialization that it is of, so a new one gets them all."""
+        """Report the results of checks that Dagster does not show yet.
+
+        The UI shows a result only beside the materialization that it belongs to, so a new one gets them all.
+        """
         named = {dg.AssetCheckKey(key, name): judged for name, judged in checks.items()}
         storage = self.instance.event_log_storage
         shown = storage.get_latest_asset_check_execution_by_key(list(named)) if named and not is_new else {}

@@ -8,10 +8,10 @@ FIRST_WAIT_SECONDS = 300
 
 
 def choose_due(outstanding: Mapping[str, str], cursor: str | None, now: float) -> tuple[set[str], str]:
-    """Which pieces of work to request now, and the next cursor.
+    """Return the pieces of work to request now, and the next cursor.
 
-    `outstanding` gives each piece's state. A piece in a new state is due at once. One that is still in
-    the state in which it was requested is due again after a growing wait, up to `ROUNDS` times in all.
+    `outstanding` gives each piece's state. A piece in a new state is due at once. One that is still in the
+    state in which it was requested is due again after a growing wait, up to `ROUNDS` times in all.
     """
     before, after, due = json.loads(cursor or "{}"), {}, set()
     for name, state in outstanding.items():

@@ -62,11 +62,14 @@ def report_to_instance(project: Project) -> None:
 
 @dg.op(description="Asks the code server to load the definitions again.")
 def reload_daylake(context: dg.OpExecutionContext) -> None:
+    """Ask the code server to load the definitions again, or else tell the user to."""
     if not compat.reload_location(context):
         context.log.info("daylake's assets or first days have changed. Reload the definitions to see them.")
 
 
 def define_sync(loaded: Location, jobs: list[str]) -> dg.SensorDefinition:
+    """Return the sensor that tells Dagster what the lake holds, and reloads outdated definitions."""
+
     @dg.job(
         description="Reloads the definitions. lake_sync runs it when a model or a first day changes.",
         executor_def=dg.in_process_executor,

@@ -10,6 +10,7 @@ from daylake.settings import Settings
 
 @dg.op
 def tidy_daylake_tables(context: dg.OpExecutionContext, lake: Lake) -> None:
+    """Compact the tables, and remove old versions and old runs."""
     from daylake.project.upkeep import keep_up
 
     with run_step():
@@ -18,6 +19,8 @@ def tidy_daylake_tables(context: dg.OpExecutionContext, lake: Lake) -> None:
 
 
 def define_upkeep(settings: Settings) -> dg.ScheduleDefinition:
+    """Return the schedule of the upkeep job."""
+
     @dg.job(
         description="Compacts small files, and removes old versions, old runs and abandoned staging.",
         executor_def=dg.in_process_executor,

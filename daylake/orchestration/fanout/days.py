@@ -26,11 +26,15 @@ Results = Iterator[dg.MaterializeResult[None]]
 
 
 class DaysConfig(dg.Config):
+    """The options that runs which list days and runs which close them share."""
+
     days: list[str] | None = None
     """Work on these days, such as `2024-01-31`, in place of the run's partitions."""
 
 
 class ListingConfig(DaysConfig):
+    """The options of a run that lists days."""
+
     afresh: bool = False
     """Make all the listed ids due again."""
 
@@ -67,6 +71,8 @@ def _report_days(
 def define_listing(
     fan: FanOut, days: dg.DailyPartitionsDefinition, deps: Sequence[dg.AssetDep]
 ) -> dg.AssetsDefinition:
+    """Return the daily asset that lists each day's ids."""
+
     @dg.asset(
         key=fan.key("ids"),
         description=inspect.getdoc(fan.list_ids) or "The day's ids. The sensor runs the steps for them.",
@@ -88,6 +94,8 @@ def define_listing(
 def define_closing(
     fan: FanOut, days: dg.DailyPartitionsDefinition, metadata: dict[str, Any]
 ) -> dg.AssetsDefinition:
+    """Return the daily asset that closes a day once all its ids have succeeded."""
+
     @dg.asset(
         key=fan.key(fan.closing_name),
         description=(fan.close and inspect.getdoc(fan.close)) or "Succeeds when every id of the day has.",

@@ -20,6 +20,7 @@ def define_fan_out(
     closing_metadata: dict[str, Any] | None = None,
     status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.RUNNING,
 ) -> dg.Definitions:
+    """Return a fan-out's assets, its sensor, and its jobs to list days, run steps and close days."""
     stages = {
         "list": (
             define_listing(fan, days, deps),

@@ -24,7 +24,7 @@ PREVIEW_MB = 500
 
 
 def partitions_name(fan: FanOut) -> str:
-    """Return the name of the dynamic partitions that the ids are."""
+    """Return the name of the dynamic partitions that hold the fan-out's ids."""
     return "_".join(fan.key("ids"))
 
 

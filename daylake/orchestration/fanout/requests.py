@@ -26,5 +26,6 @@ def request_days(fan: FanOut, stage: Stage, days: Collection[date]) -> dg.RunReq
 
 
 def request_steps(fan: FanOut, first: str, last: str) -> dg.RunRequest:
+    """Return the run of the steps for the unfinished ids from the key `first` to the key `last`."""
     config = {"ops": {f"{fan.name}_run_steps": {"config": {"only_stale": True}}}}
     return dg.RunRequest(job_name=f"{fan.name}_steps", run_config=config, tags=range_tags(first, last))

@@ -19,6 +19,10 @@ from daylake.orchestration.retries import choose_due
 def define_sensor(
     fan: FanOut, days: dg.DailyPartitionsDefinition, jobs: Sequence[Any], status: dg.DefaultSensorStatus
 ) -> dg.SensorDefinition:
+    """Return the sensor that requests a fan-out's runs.
+
+    `jobs` are those that list days, run steps and close days, in that order.
+    """
     listing, steps, closing = (job.name for job in jobs)
 
     @dg.sensor(

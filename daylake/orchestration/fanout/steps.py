@@ -18,11 +18,14 @@ from daylake.storage.locks import lock
 
 
 class StepsConfig(dg.Config):
+    """The options of a run of a fan-out's steps."""
+
     only_stale: bool = False
     """Leave the ids that are done as they are."""
 
 
 def define_steps(fan: FanOut) -> dg.AssetsDefinition:
+    """Return the assets of a fan-out's steps, which one op runs for a batch of ids."""
     keys = [dg.AssetKey(fan.key(name)) for name in fan.step_names]
     first = dg.AssetDep(fan.key("ids"), partition_mapping=UNMAPPED)
     # Without `skippable`, Dagster would mark every id as materialized, the failed ones too.
