@@ -53,7 +53,10 @@ def _apply(project: Project, plan: Plan) -> Iterator[Event]:
 
 
 def _land(project: Project, plan: Plan) -> Iterator[Landed]:
-    """The sources of one schema are read together, so that they can share a database's snapshot."""
+    """Read the plan's sources, and yield an event for each.
+
+    The sources of one schema are read together, so that they can share a database's snapshot.
+    """
     for _, names in groupby(sorted(plan.sources, key=schema_of), schema_of):
         sources = [project.graph.sources[name] for name in names]
         found = ingest_sources(project, sources, plan.deleting, plan.is_quick, plan.reconciles, plan.forced)
@@ -111,7 +114,10 @@ def _check(project: Project, built: Collection[str], planned: Collection[str]) -
 
 
 def _export(project: Project, plan: Plan) -> Iterator[Copied]:
-    """The days of a window that were built by force are loaded again too, whatever the copy says it holds."""
+    """Load the plan's exports, and yield an event for each.
+
+    The days of a window that were built by force are loaded again too, whatever the copy says it holds.
+    """
     for export in (one for pipeline in project.pipelines.values() for one in pipeline.exports):
         if export.name in plan.exports:
             table = project.graph.tables[export.table]

@@ -10,10 +10,11 @@ from daylake.storage import environments
 
 
 def check(project: Project) -> list[str]:
-    """Return what is broken. The project must be in a passing environment.
+    """Return a message for each broken model, audit, test or source.
 
-    SQL can be bound only to known columns. So the sources that are new or changed are read there, and a
-    pandas table that has readers and has never run is computed there.
+    The project must be in a temporary environment. SQL can be bound only to known columns. So the sources
+    that are new or changed are read there, and a pandas table that has readers and has never run is computed
+    there.
     """
     store, production = project.store, project.store.base
     assert production

@@ -52,7 +52,7 @@ def empty_copy(setup: Setup, exports: Iterable[Export], copy: Copy, shipped: Tab
 
 
 def list_configured(setup: Setup, tables: Collection[str], broken: Collection[str]) -> list[Export]:
-    """Those of the setting `exports`. `schema.table` goes to `schema_table`."""
+    """Return the exports that the setting `exports` asks for. `schema.table` goes to `schema_table`."""
     exports, suspect = [], {schema_of(name) for name in broken}
     for place, options in () if setup.is_sample else setup.settings.exports.items():
         for name in dict.fromkeys(map(str.lower, options.tables)):

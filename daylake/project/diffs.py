@@ -1,4 +1,4 @@
-"""`daylake diff`: a run in a passing environment, and a comparison of its tables with production's."""
+"""`daylake diff`: a run in a temporary environment, and a comparison of its tables with production's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -39,6 +39,7 @@ class Diff:
 
     @property
     def has_failed(self) -> bool:
+        """Whether there is any error, of a table or of the run as a whole."""
         return bool(self.errors or any(table.errors for table in self.tables))
 
 

@@ -17,7 +17,7 @@ from daylake.transform.graph import Failed
 
 @dataclass(frozen=True)
 class Followed:
-    """The commits of production's landed tables of one schema, on which the environment's own stand."""
+    """A record of the commits of one schema's landed tables in production that an environment builds on."""
 
     KIND: ClassVar[str] = "followed"
     commits: dict[str, str | None]
@@ -45,7 +45,10 @@ def enter(project: Project, afresh: bool = False) -> Iterator[None]:
 
 
 def _follow_sources(project: Project, production: Store) -> None:
-    """Once production has landed more, the environment lands again on top of that whatever it still lacks."""
+    """Drop the environment's landed tables of each schema in which production has landed more.
+
+    The environment then lands again, on top of production's rows, whatever it still lacks.
+    """
     store = project.store
     for name, pipeline in list(project.pipelines.items()):
         landed = {

@@ -20,6 +20,7 @@ class Event:
 
     @property
     def schema(self) -> str:
+        """The schema of the table, step or export."""
         return schema_of(self.name)
 
 

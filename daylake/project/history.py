@@ -15,6 +15,8 @@ MAX_VERSIONS = 100
 
 
 class Version(NamedTuple):
+    """One version of a table, with when and why it was committed."""
+
     version: int
     time: datetime
     rows: int
@@ -30,7 +32,7 @@ def _open_versioned(project: Project, name: str) -> Snapshot:
 
 
 def list_versions(project: Project, name: str) -> Iterator[Version]:
-    """The latest first."""
+    """Yield the table's versions, the latest first, from its last `MAX_VERSIONS` commits."""
     delta = _open_versioned(project, name).delta
     for entry in delta.history(MAX_VERSIONS) if delta else ():
         if summary := entry.get(APPLICATION):

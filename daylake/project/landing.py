@@ -21,7 +21,7 @@ def ingest_sources(
     reconciles: bool = False,
     forced: Collection[str] = (),
 ) -> dict[str, Ingested]:
-    """Return how each reading ended."""
+    """Read these sources into their landed tables, and return how each reading ended."""
     requests, production = {}, project.store.base
     for source in sources:
         name = source.table.name
@@ -35,6 +35,7 @@ def ingest_sources(
 
 
 def forget_rows(project: Project, pipeline: Pipeline, unwanted: Unwanted) -> None:
+    """Take the rows of one file or ticker out of a pipeline. Raise if it has none."""
     project.prepare()
     unwanted = replace(unwanted, file=unwanted.file and _find_file(project, pipeline, unwanted.file))
     found = [

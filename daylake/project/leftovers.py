@@ -14,7 +14,7 @@ from daylake.transform.graph import Failed
 
 @dataclass(frozen=True)
 class Noticed:
-    """When upkeep first found a table left over. A table that is written again starts anew."""
+    """A record of when upkeep first found a table left over. Writing the table again resets the wait."""
 
     KIND: ClassVar[str] = "leftovers"
     at: float
@@ -40,7 +40,7 @@ class Leftover:
 
 
 def list_leftovers(project: Project) -> dict[str, Leftover]:
-    """Return them by name. The tables of a broken model or source are not among them."""
+    """Return the leftover tables by name. The tables of a broken model or source are not among them."""
     declared, found = set(list_table_names(project)), {}
     for name in project.store.list_tables():
         if name not in declared and name.replace(".landed_", ".", 1) not in project.broken:

@@ -30,19 +30,25 @@ from daylake.transform.graph import Graph, LakeState
 
 @cache
 def find_plugins() -> tuple[Plugin, ...]:
+    """Return the installed pipelines' plugins, in the order in which they are listed."""
     plugins = {entry.load() for entry in entry_points(group="daylake.pipelines")}
     return tuple(sorted(plugins, key=lambda plugin: (plugin.position, plugin.name)))
 
 
 @cache
 def find_settings_model() -> type[Settings]:
+    """Return the class of the settings, with a section for each installed pipeline."""
     return settings_model({plugin.name: plugin.section for plugin in find_plugins()})
 
 
 def load_project(
     config: str | Path | None = None, sample: bool | None = None, env: str | None = None
 ) -> "Project":
-    """Unless `sample` says, it is the sample exactly when there is neither a source nor a model."""
+    """Load the settings, and return the project that they describe.
+
+    If `sample` is None, it is the sample exactly when there is no source, no model and no dbt project. `env`
+    names an environment in place of the one in the settings.
+    """
     file = find_config(config)
     settings = load_settings(find_settings_model(), file)
     upgrade_home(open_store(settings, False), open_store(settings, True))
@@ -57,7 +63,10 @@ def load_project(
 
 
 def _declare(settings: Settings, file: Path | None, sample: bool, env: str | None) -> "Project":
-    """An environment runs on this host, and has no exports, alerts, flows or fan-outs."""
+    """Declare the pipelines, and return the project.
+
+    An environment runs on this host, and has no exports, alerts, flows or fan-outs.
+    """
     production = setup = Setup(settings, open_store(settings, sample), sample, lambda: project.graph)
     if env:
         quiet = {"env": env, "engine": "duckdb", "exports": {}, "alerts": AlertSettings()}
@@ -106,7 +115,10 @@ def _list_models(pipeline: Pipeline) -> list[str]:
 
 
 def open_store(settings: Settings, sample: bool) -> Store:
-    """The sample's tables, state and history never meet the user's."""
+    """Return the store of the user's data, or that of the sample.
+
+    The two are separate, so that the sample's tables, state and history never meet the user's.
+    """
     root, url = settings.home, settings.storage or str(settings.home)
     if sample:
         root, url = root / "sample", f"{url}/sample"
@@ -122,7 +134,7 @@ class _Joined:
 
 
 class Project:
-    """The settings, pipelines and models. It reads the models' files, and runs their Python, once."""
+    """A project's settings, pipelines and models. It reads the models' files, and runs their Python, once."""
 
     def __init__(self, setup: Setup, config: Path | None, shipped: Iterable[Pipeline]) -> None:
         self.setup, self.config, self.shipped = (
@@ -155,7 +167,7 @@ class Project:
         return self._models.list_broken(tables) if tables else self.broken
 
     def prepare(self) -> None:
-        """Call this before writing anything."""
+        """Create the home if it is not there yet. Call this before writing anything."""
         create_home(self.settings.home)
 
     @cached_property
@@ -165,12 +177,12 @@ class Project:
 
     @cached_property
     def shipped_names(self) -> list[str]:
-        """The names of those and of the pipelines' models, which are known without reading any SQL."""
+        """The names of the pipelines' own tables and models, which are known without reading any SQL."""
         return [*self.declared_tables, *(name for one in self.shipped.values() for name in _list_models(one))]
 
     @property
     def shipped_tables(self) -> dict[str, Table]:
-        """The tables with those names."""
+        """The pipelines' own tables and models, by name."""
         return {name: table for name, table in self.graph.tables.items() if name in self.shipped_names}
 
     @cached_property
@@ -240,10 +252,12 @@ class Project:
 
     @property
     def pipelines(self) -> Mapping[str, Pipeline]:
+        """The pipelines by name, including each schema of models."""
         return self._joined.pipelines
 
     @property
     def graph(self) -> Graph:
+        """The graph of all stored tables and their sources."""
         return self._joined.graph
 
     @property
@@ -267,7 +281,7 @@ class Project:
         return found | {name: known.intersection(one.reads) for name, one in self.broken.items()}
 
     def select(self, names: Iterable[str]) -> list[Pipeline]:
-        """The named pipelines and schemas, or all of them."""
+        """Return the named pipelines and schemas, or all of them if none is named."""
         wanted = set(names) or set(self.pipelines)
         for name in sorted(wanted - set(self.pipelines)):
             if any(plugin.name == name for plugin in find_plugins()):
@@ -276,6 +290,7 @@ class Project:
         return [pipeline for name, pipeline in self.pipelines.items() if name in wanted]
 
     def starts_automated(self, pipeline: Pipeline) -> bool:
+        """Return whether the pipeline's schedule and sensor start switched on."""
         return self.settings.automation == "on" or (self.settings.automation == "auto" and pipeline.is_free)
 
     def _add_computing(self, pipeline: Pipeline) -> Pipeline:
@@ -294,7 +309,7 @@ class Project:
         return replace(pipeline, tables=list(tables.values()))
 
     def _add_exports(self, pipeline: Pipeline, graph: Graph, configured: Iterable[Export]) -> Pipeline:
-        """Those that the shared settings ask for."""
+        """Return the pipeline with the exports that the shared settings ask for, besides its own."""
         exports = [
             *(one for one in pipeline.exports if one.table in graph.tables),
             *(one for one in configured if one.table.startswith(f"{pipeline.name}.")),

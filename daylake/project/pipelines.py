@@ -144,7 +144,7 @@ class Pipeline:
 
     @property
     def step_names(self) -> list[str]:
-        """Those of its flow's steps, each with the pipeline's name before it."""
+        """The full names of its flow's steps, such as `glue.parquet`."""
         return [f"{self.name}.{step.name}" for step in self.flow.steps] if self.flow else []
 
 
@@ -161,6 +161,9 @@ class Plugin:
 
 
 def list_tables(pipeline: Pipeline) -> list[Table]:
-    """Those of its sources too, unless it has them with the columns that were found."""
+    """Return the tables that the pipeline declares, with its sources' landed and rejected tables.
+
+    Where `pipeline.tables` has one of those too, with the columns that were found, that one is returned.
+    """
     written = {table.name: table for source in pipeline.sources for table in (source.table, source.rejected)}
     return list((written | {table.name: table for table in pipeline.tables}).values())

@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def list_table_names(project: Project) -> list[str]:
-    """It leaves out what is still stored of a model that has been deleted, or has become a view."""
+    """Return the names of the project's tables, including stored ones whose model is broken.
+
+    What is still stored of a model that has been deleted, or has become a view, is left out.
+    """
     broken_python = {schema_of(name) for name, one in project.broken.items() if one.file.endswith(".py")}
     stored = {
         name
@@ -51,7 +54,10 @@ def _open_view(project: Project, name: str, as_of: Moment) -> TableFiles | None:
 
 
 def open_table(project: Project, name: str) -> Snapshot:
-    """A shipped table, or a built model that still has its file, is opened without looking at any SQL."""
+    """Return the latest snapshot of a table, or raise if there is no table of this name.
+
+    A shipped table, or a built model that still has its file, is opened without looking at any SQL.
+    """
     name = name.lower()
     if table := project.declared_tables.get(name):
         return open_snapshot(project.store, table)
@@ -105,7 +111,7 @@ def open_mentioned(project: Project, sql: str, as_of: Moment) -> dict[str, Table
 
 
 def go_back(snapshot: Snapshot, as_of: Moment) -> Snapshot:
-    """The version that was current at that time. A day alone means its end."""
+    """Return the version of the table that was current at `as_of`. A day alone means the end of that day."""
     if as_of is None:
         return snapshot
     from daylake.storage.maintenance import require_kept
@@ -150,6 +156,7 @@ def find_rows(project: Project, name: str, first: Moment, last: Moment, as_of: M
 
 
 def read_table(project: Project, name: str, first: Moment, last: Moment, as_of: Moment) -> "pd.DataFrame":
+    """Return these days of a table or view as a DataFrame, as they were at `as_of`."""
     import duckdb
 
     from daylake.engines.duckdb import explain_error

@@ -26,7 +26,10 @@ MAX_PASSES = 5
 
 
 def build_tables(project: Project, goals: Mapping[str, Goal], window: Window | None) -> Iterator[Built]:
-    """Yield each table as it ends. A new calendar, or new SQL from dbt, makes all take another turn."""
+    """Build the tables that have goals, and yield an event as each one ends.
+
+    A new calendar, or new SQL from dbt, makes all of them take another turn.
+    """
     whole = {name for name, goal in goals.items() if goal.days == "all" and goal.retry}
     project.graph.expire(whole & project.graph.tables.keys())
     with Engines(project.settings, project.store) as engines, Settled(project.store) as settled:
@@ -57,7 +60,10 @@ def clip(schema: str, calendar: Calendar, window: Window) -> Window:
 
 
 class _Pass:
-    """One turn for each table. Only SQL on DuckDB leaves this thread, which is where a cancel arrives."""
+    """A pass that gives each table one turn.
+
+    Only SQL on DuckDB runs in other threads. All else stays in this one, which is where a cancel arrives.
+    """
 
     def __init__(
         self,
@@ -150,7 +156,10 @@ class _Pass:
         return built
 
     def _report_absent(self, name: str) -> Built:
-        """A broken model fails the run only if it was asked for. Otherwise its readers name it."""
+        """Return the event of a model that is not in the graph.
+
+        A broken model fails the run only if it was asked for. Otherwise its readers name it.
+        """
         broken = self.project.broken.get(name)
         return Built(name, [DaylakeError(str(broken))] if broken and self.goals[name].is_asked else [])
 

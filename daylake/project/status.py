@@ -25,7 +25,10 @@ from daylake.transform.status import Status, TableStatus, explain_due, read_stat
 def foresee(
     project: Project, pipelines: Sequence[Pipeline], unread_too: bool
 ) -> tuple[LakeState, dict[str, Ingested]]:
-    """The state as it would be if the sources that have changed were ingested. No table changes."""
+    """Return the state as it would be if the changed sources were ingested, and how each reading would end.
+
+    No table changes. Sources that have never landed are read only with `unread_too`.
+    """
     store, ledgers, ingested = project.store, dict[str, Ledger](), dict[str, Ingested]()
     for source in (source for pipeline in pipelines for source in pipeline.sources):
         name = source.table.name
@@ -40,13 +43,19 @@ def foresee(
 
 
 def find_due_exports(project: Project, pipeline: Pipeline, ask: bool) -> list[Export]:
-    """With `ask`, each destination's own word counts too."""
+    """Return the pipeline's exports that are behind their tables.
+
+    With `ask`, each destination is also asked what it holds.
+    """
     tables = project.graph.tables
     return [one for one in pipeline.exports if is_behind(project.store, one, tables[one.table], ask)]
 
 
 def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, Ingested]) -> list[str]:
-    """What is wrong with its sources, models and exports, and with its steps if it has no days."""
+    """Return what is wrong with the pipeline's sources, models and exports.
+
+    The failures of its steps are included if it has no days.
+    """
     sources = [foreseen.get(one.table.name) or read_ingested(project.store, one) for one in pipeline.sources]
     exports = [read_exported(project.store, export).error for export in pipeline.exports]
     refusals = pipeline.flow.list_refusals() if pipeline.flow else []
@@ -56,6 +65,7 @@ def list_problems(project: Project, pipeline: Pipeline, foreseen: Mapping[str, I
 
 
 def list_broken(project: Project, pipeline: Pipeline) -> list[str]:
+    """Return a message for each broken model or audit in the pipeline's schema."""
     return [str(broken) for name, broken in project.broken.items() if schema_of(name) == pipeline.name]
 
 
@@ -66,7 +76,10 @@ def _expects_data(project: Project, pipeline: Pipeline) -> bool:
 
 
 def list_freshness_checks(project: Project, pipeline: Pipeline) -> list[Check]:
-    """Dagster's freshness policies go by when a table was built, however old its data is."""
+    """Return the check that data keeps arriving, if the pipeline expects any.
+
+    Dagster's freshness policies are not used, since they go by when a table was built, however old its data.
+    """
 
     def judge(state: LakeState) -> Verdict:
         gap = find_gap(project, pipeline, state)
@@ -83,7 +96,7 @@ def list_schema_checks(project: Project, pipeline: Pipeline) -> list[Check]:
 
 
 def find_gap(project: Project, pipeline: Pipeline, state: LakeState) -> str | None:
-    """Whether data has stopped arriving or has collapsed, in words."""
+    """Return a message if the pipeline's data has stopped arriving or its volume has collapsed."""
     if not _expects_data(project, pipeline) or not pipeline.days or not pipeline.watched:
         return None
     options, ledger = pipeline.days.options, state.ledger(pipeline.watched)
@@ -171,6 +184,7 @@ def _name_index(pipeline: Pipeline, state: LakeState) -> Iterator[str]:
 
 
 def list_warnings(pipeline: Pipeline, source: Source, state: LakeState) -> list[str]:
+    """Return the warnings of a source's last reading, and one for rows held back as far too early."""
     warnings, days = list(read_ingested(state.graph.store, source).warnings), pipeline.days
     if (
         days
@@ -206,7 +220,7 @@ def _report_fan_out(pipeline: Pipeline, state: LakeState) -> Status:
 def explain(
     project: Project, pipeline: Pipeline, state: LakeState, foreseen: Mapping[str, Ingested]
 ) -> list[str]:
-    """What a run would do, and why."""
+    """Return lines that say what a run of the pipeline would do, and why."""
     lines = explain_due(state, pipeline.name)
     if pipeline.flow:
         lines += pipeline.flow.explain(state.calendars[pipeline.name].partitions)

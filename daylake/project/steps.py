@@ -14,7 +14,7 @@ from daylake.tables.days import Window
 
 @dataclass(frozen=True)
 class StepRecord:
-    """A step's runs, by day. A flow with no days has the empty text in place of one."""
+    """A record of a step's runs, by day. A flow with no days uses the empty text as its one day."""
 
     KIND: ClassVar[str] = "steps"
     versions: dict[str, str] = field(default_factory=dict)

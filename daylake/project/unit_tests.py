@@ -48,6 +48,7 @@ class Tested:
 
     @property
     def has_passed(self) -> bool:
+        """Whether the test ran and gave exactly the expected rows."""
         return not (self.error or self.lacking or self.surplus or self.account)
 
 
@@ -108,7 +109,10 @@ def _run(project: Project, test: UnitTest, file: str, model: str, schema: str) -
 
 
 def _make_key(row: Values) -> str:
-    """A sum of floats depends on their order, so those count as equal up to nine digits."""
+    """Return the text by which a row is compared.
+
+    A sum of floats depends on their order, so floats count as equal if their first nine digits are.
+    """
     return repr([float(f"{value + 0.0:.9g}") if isinstance(value, float) else value for value in row])
 
 
@@ -166,7 +170,10 @@ class _Case:
         return named.column_names, rows[0], rows[1]
 
     def _query(self, sql: str, inputs: dict[str, TableFiles], unknown: Sequence[str]) -> TableFiles:
-        """Where an input's columns are not known yet, each that the SQL misses is added to it as null."""
+        """Run the SQL on the inputs, and return the file of its rows.
+
+        Where an input's columns are not known yet, each column that the SQL misses is added to it as null.
+        """
         while True:
             try:
                 with DuckDBEngine.connect(inputs, self.engine.memory_mb, self.table.timezone) as connection:
@@ -205,7 +212,10 @@ class _Case:
         return self._keep(table, self.engine.connection.sql(typed).to_arrow_table())
 
     def _guess_columns(self, table: Table, rows: list[Row] | str) -> Table:
-        """Before its first build, a table has the types that its source declares, or those of the values."""
+        """Return a table that has never been built with columns for these rows.
+
+        They have the types that its source declares, or else those of the values.
+        """
         found = {}
         if isinstance(rows, str):
             found = {column.name: column for column in self._run_given(rows).columns}

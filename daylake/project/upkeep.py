@@ -13,7 +13,10 @@ from daylake.tables.declarations import Table
 
 
 def list_stored(project: Project) -> list[Table]:
-    """As they were written, those of deleted models and of pipelines with no source included."""
+    """Return the stored tables as they were written.
+
+    Those of deleted models, and of pipelines with no source, are included.
+    """
     declared = project.graph.tables
     found = (
         open_snapshot(project.store, declared.get(name) or Table(name, "", ()))
@@ -63,7 +66,7 @@ def _keep_up_environments(production: Store) -> list[str]:
 
 
 def _compact(project: Project, table: Table) -> int:
-    """Return the number of periods rewritten. Their rows and ledger stay as they are."""
+    """Compact the table, and return the number of periods rewritten. Rows and ledger stay as they are."""
     from daylake.storage.commits import compact
 
     with open_transaction(project.store, table) as transaction:

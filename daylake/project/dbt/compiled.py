@@ -31,15 +31,17 @@ class Compiled:
 
     @classmethod
     def load(cls, store: Store) -> Self:
+        """Return what the store has of the compiled project, which is empty before the first compile."""
         stored = store.folder.read(FILE)
         return TypeAdapter(cls).validate_json(stored) if stored else cls()
 
     def save(self, store: Store) -> None:
+        """Write the compiled project to the store."""
         store.folder.write(FILE, TypeAdapter(Compiled).dump_json(self))
 
     @cached_property
     def named(self) -> dict[str, Node]:
-        """All but the tests, each after its parents."""
+        """The seeds and models by name, each after its parents."""
         nodes = {node.name: node for node in self.nodes.values() if node.kind != "test"}
         order = TopologicalSorter({name: nodes[name].parents for name in sorted(nodes)}).static_order()
         return {name: nodes[name] for name in order if name in nodes}
@@ -64,11 +66,12 @@ class Compiled:
         return dict(sorted(looks))
 
     def is_daily(self, node: Node) -> bool:
+        """Return whether the date decided the node's SQL, or that of an ephemeral model in it."""
         return any(one.is_daily for one in self.list_inlined(node, ("ephemeral",)))
 
     @cached_property
     def tests(self) -> dict[str, list[Node]]:
-        """By table, its tests. A test belongs to the last of the stored tables that it reads."""
+        """The tests of each table. A test belongs to the last of the stored tables that it reads."""
         places, found = {name: place for place, name in enumerate(self.named)}, dict[str, list[Node]]()
         for node in self.nodes.values():
             if node.kind == "test":
@@ -79,7 +82,7 @@ class Compiled:
         return found
 
     def sign(self, node: Node, state: LakeState, views: Mapping[str, Table]) -> str:
-        """Return text for the present state of all that the node's macros looked at."""
+        """Return a fingerprint of the present state of all that the node's macros looked at."""
         parts: list[object] = [self.is_daily(node) and state.now.date()]
         for name, reads_rows in self.list_looks(node).items():
             table = views.get(name) or state.graph.tables.get(name)

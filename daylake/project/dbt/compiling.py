@@ -72,7 +72,7 @@ def _parse(setup: Setup, old: Compiled, fingerprint: str) -> Compiled:
 
 
 def _load_seeds(setup: Setup, dbt: Dbt, seeds: Mapping[str, Node]) -> None:
-    """dbt loads them, so that they have its types, and each is then kept as a Parquet file."""
+    """Have dbt load the seeds, so that they get its types, and keep each as a Parquet file."""
     dbt.show({}, [Path(node.config["path"]) for node in seeds.values()])
     (dbt.folder / "target" / "run_results.json").unlink(missing_ok=True)
     failure = dbt.call("seed", "--select", *(node.selector for node in seeds.values())).error
@@ -122,7 +122,10 @@ def _compile_outdated(setup: Setup, compiled: Compiled, resolve: Resolve) -> Non
 
 
 def _compile(dbt: Dbt, compiled: Compiled, due: Mapping[str, Node], known: list[str]) -> None:
-    """dbt writes no SQL if any node fails, so it is called again without those."""
+    """Have dbt compile the due nodes, and note each one's SQL or error.
+
+    dbt writes no SQL if any node fails, so it is called again without those that did.
+    """
     left = dict(due)
     while left:
         failed = [f"--exclude={due[id].selector}" for id in due.keys() - left.keys()]
@@ -145,7 +148,10 @@ def _compile(dbt: Dbt, compiled: Compiled, due: Mapping[str, Node], known: list[
 
 
 def _note_looks(compiled: Compiled, node: Node, queries: list[str], known: list[str]) -> None:
-    """A query that names no table may be about any that the node could depend on."""
+    """Note which tables the node's macros looked at, judging by the queries that they ran.
+
+    A query about columns that names no table may be about any that the node could depend on.
+    """
     parents = compiled.list_reads(node)
     node.looks = dict.fromkeys(parents if node.peeks or node.error else (), False)
     node.is_daily = node.reads_clock

@@ -68,7 +68,7 @@ def _declare(compiled: Compiled, node: Node) -> Model:
 
 
 def _add_test(found: ModelFiles, compiled: Compiled, node: Node, table: str, schema: str) -> None:
-    """A test with thresholds becomes an audit that blocks and one that warns."""
+    """Add a dbt test as an audit. A test with thresholds becomes one that blocks and one that warns."""
     config, name = node.config, make_name(node.name)
     levels = {"error": config["error_if"]} if config["severity"].lower() == "error" else {}
     if config["warn_if"] not in levels.values():

@@ -65,7 +65,10 @@ def fingerprint_project(options: DbtSettings, home: Path) -> str:
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """A package may be a link to a folder that holds the project, or to an environment of Python's."""
+    """Yield the files of a dbt project, visiting each folder once and no virtual environment.
+
+    A package may be a link to a folder that holds the project itself, or to a Python environment.
+    """
     if (real := folder.resolve()) not in seen and not (folder / "pyvenv.cfg").exists():
         seen.add(real)
         for path in sorted(folder.iterdir()):

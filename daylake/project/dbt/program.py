@@ -41,6 +41,7 @@ class Dbt:
 
     @property
     def database(self) -> Path:
+        """The DuckDB file in which dbt works."""
         return self.folder / f"{self.options.database}.duckdb"
 
     def show(self, tables: Mapping[str, TableFiles], readable: Iterable[Path] = ()) -> None:

@@ -34,9 +34,10 @@ def _digest(*parts: object) -> str:
 
 
 class Analyses(ExitStack):
-    """Findings by a fingerprint of all that they follow from. Leaving it saves them and closes its engine.
+    """A cache of what was found out about SQL files, by a fingerprint of all that each finding depends on.
 
-    An error is never kept, and losing the file only costs time.
+    Leaving the `with` block saves the findings and closes the engine. An error is never kept, and losing the
+    file only costs time.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -101,7 +102,10 @@ class Analyses(ExitStack):
         return [Column(**column) for column in self._recall(("audit", sql, shapes), describe)]
 
     def _recall(self, causes: tuple[object, ...], find: Callable[[], object]) -> Any:
-        """A new finding passes through JSON too, so that it cannot differ from one that was kept."""
+        """Return the finding that is kept for these causes, and call `find` if there is none.
+
+        A new finding passes through JSON too, so that it cannot differ from one that was kept.
+        """
         if (key := _digest(*causes)) not in self._known:
             self._known[key], self._is_saved = json.dumps(find(), default=vars), False
         self._used[key] = self._known[key]
@@ -126,7 +130,10 @@ class Analyses(ExitStack):
 
 
 def _keep_shapes(tables: Mapping[str, Table]) -> dict[str, Table]:
-    """An analysis is given only this much of its inputs, so it depends on nothing outside its fingerprint."""
+    """Return the tables reduced to their columns, day and layout of files.
+
+    An analysis is given only this much of its inputs, so it depends on nothing outside its fingerprint.
+    """
     return {
         name: Table(name, "", t.columns, t.day, files_by=t.files_by, timezone=t.day_zone)
         for name, t in tables.items()

@@ -26,7 +26,11 @@ class AuditFile(NamedTuple):
 
 
 def find_audited_table(name: str, audit: AuditFile) -> str:
-    """The table in its header, or else the only one of its own schema that it reads."""
+    """Return the name of the table that an audit is for.
+
+    That is the table in its header, or else the only one of its own schema that it reads, or else the only
+    one that it reads at all.
+    """
     named = read_header(audit.sql, WORDS).get("table")
     own = [table for table in audit.reads if schema_of(table) == schema_of(name)]
     found = [named.lower()] if named else own or audit.reads
@@ -62,7 +66,7 @@ def declare_audit(audit: AuditFile, table: Table, columns: Sequence[Column], ana
 
 
 def yield_check_names(table: Table, checks: Collection[str]) -> Table:
-    """Return the table with a prefix on each audit that has the name of one of these checks, or ours."""
+    """Return the table with a prefix on each audit whose name is taken by one of `checks` or by daylake."""
     taken = {WINDOW_CHECK, FRESHNESS_CHECK, *checks}
     audits = [replace(one, name=f"{AUDITS}_{one.name}") if one.name in taken else one for one in table.audits]
     return table if audits == list(table.audits) else replace(table, audits=tuple(audits))

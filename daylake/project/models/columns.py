@@ -11,6 +11,7 @@ _BY_SENSITIVITY: Sequence[Personal] = ("sensitive", "hashed", "coarsened")
 
 
 def find_column(columns: Sequence[Column], name: str, role: str) -> Column:
+    """Return the column of this name, in any case. `role` tells the error's reader what named it."""
     for column in columns:
         if column.name.lower() == name.lower():
             return column
@@ -20,7 +21,11 @@ def find_column(columns: Sequence[Column], name: str, role: str) -> Column:
 def inherit(
     column: Column, origins: Sequence[Origin], exposed: Sequence[Origin], inputs: Mapping[str, Table]
 ) -> Column:
-    """A column is personal if it can show the value of one that is. One passed on keeps its description."""
+    """Return the column with the description and personal mark that it inherits from its inputs.
+
+    It is personal if it can show the value of a column that is. A column that is passed on under its own name
+    keeps its description.
+    """
     found = {origin: inputs[origin[0]].pick(origin[1])[0] for origin in origins}
     kinds = {found[origin].personal for origin in exposed}
     passed = [one.description for one in found.values() if one.name == column.name and len(found) == 1]

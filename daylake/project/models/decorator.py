@@ -11,6 +11,8 @@ from daylake.tables.declarations import Input
 
 @dataclass(frozen=True)
 class PandasTable:
+    """A function that `@daylake.table` has declared as a table, with its inputs, key and day."""
+
     function: Callable[..., Any]
     inputs: Mapping[str, Input]
     """By the function's parameter."""
@@ -18,7 +20,7 @@ class PandasTable:
     day: str | None
 
     def __call__(self, *frames: Any, **named: Any) -> Any:
-        """The function stays callable, for the user's own tests."""
+        """Call the function itself, so that the user's own tests still can."""
         return self.function(*frames, **named)
 
 

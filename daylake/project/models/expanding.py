@@ -40,7 +40,10 @@ class Expander:
         return Macros(self._folders)
 
     def expand(self, sql: str, values: Mapping[str, object], has_header: bool = False, line: int = 1) -> str:
-        """Return the SQL, which starts on this line. `has_header` expands the header too."""
+        """Return the SQL with its variables and macros expanded.
+
+        `line` is the line of its file on which it starts. With `has_header`, the header is expanded too.
+        """
         parts, end, previous = [], 0, ""
         while part := _PART.search(sql, end):
             parts.append(sql[end : part.start()])

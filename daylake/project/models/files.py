@@ -29,6 +29,8 @@ _RESERVED = {"information_schema", "memory", "pg_catalog", "sample", "system", "
 
 @dataclass(frozen=True)
 class Broken:
+    """A model or audit that cannot be used, with its file and the cause."""
+
     file: str
     cause: str
     audit: str | None = None
@@ -60,6 +62,8 @@ class Imported:
 
 @dataclass(frozen=True)
 class Model:
+    """A model, source or audit as its file declares it."""
+
     file: str
     """As messages name it."""
     declared: str | PandasTable | OwnSource | Table
@@ -71,7 +75,7 @@ class Model:
 
 @dataclass
 class ModelFiles:
-    """Each by `schema.name`."""
+    """The models, audits and broken files that were found, each by `schema.name`."""
 
     models: dict[str, Model] = field(default_factory=dict)
     audits: dict[str, Model] = field(default_factory=dict)
@@ -83,7 +87,10 @@ class ModelFiles:
 
 
 def list_model_files(folder: Path) -> list[Path]:
-    """A Python file that does not mention daylake is a helper or someone else's, and is never run."""
+    """Return the SQL and Python files in the models folder that may declare something.
+
+    A Python file that does not mention daylake is a helper or someone else's, and is not listed.
+    """
     python = [
         path
         for path in list_visible(folder, "*/**/*.py")
@@ -162,7 +169,10 @@ def _read_folder(folder: Path, label: str) -> ModelFiles:
 def _expand(
     found: ModelFiles, settings: Settings, pipelines: Collection[Pipeline], expander: Expander
 ) -> None:
-    """A pipeline's variables reach every schema, so that a copy of its model works anywhere."""
+    """Expand the variables and macros in all SQL, and record the files where that fails as broken.
+
+    A pipeline's variables reach every schema, so that a copy of its model works anywhere.
+    """
     shared = {name: value for pipeline in pipelines for name, value in pipeline.variables.items()}
     own = {pipeline.name: pipeline.variables for pipeline in pipelines}
     for kind, role in ((found.models, None), (found.audits, AUDITS)):
@@ -195,7 +205,7 @@ def _is_misnamed(stem: str) -> bool:
 
 
 def make_name(text: str) -> str:
-    """Return a name that Dagster accepts, for something whose own name may be none."""
+    """Return the text as a name that Dagster accepts."""
     name = re.sub(r"[^a-z0-9_]", "_", text.lower())[:80]
     return name if _NAME.fullmatch(name) and name not in _RESERVED else f"misnamed_{name}"
 
@@ -239,7 +249,10 @@ def _read_python(folder: Path, path: Path, file: str) -> Iterator[tuple[str, Mod
 
 
 def _run_python(folder: Path, path: Path) -> tuple[dict[str, Any], str]:
-    """As a module of a package that lasts only for the call, so a changed helper is always read again."""
+    """Run a Python file, and return its global names and a fingerprint of its code and its helpers'.
+
+    It runs as a module of a package that lasts only for the call, so a changed helper is always read again.
+    """
     package = module_from_spec(ModuleSpec(PACKAGE, None, is_package=True))
     package.__path__ = [str(folder)]
     dotted = ".".join([PACKAGE, *path.relative_to(folder).with_suffix("").parts])

@@ -64,7 +64,7 @@ class Importer:
         return replace(table, audits=audits, inputs=(*table.inputs, *unread))
 
     def _is_waiting(self, known: Imported, parents: Mapping[str, Table]) -> bool:
-        """Raise if it failed to compile though all that it needs is there."""
+        """Return whether the SQL waits for an input. Raise if it failed to compile though it had them all."""
         if not all(one.columns for one in parents.values()):
             return True
         if not all(self.is_built(parents[name]) for name in known.looked_at):

@@ -20,9 +20,10 @@ _DEFINITION = re.compile(r"\{#.*?#\}|\{%[-+]?\s*macro\s+([a-zA-Z]\w*)", re.DOTAL
 
 
 class Macros(SandboxedEnvironment):
-    """The macros of some folders, of which the first that has a name counts.
+    """A Jinja sandbox with the macros of some folders.
 
-    A file is compiled only when it is used, so it can break no other.
+    If several folders define a name, the first one counts. A file is compiled only when it is used, so it can
+    break no other.
     """
 
     intercepted_binops = frozenset("*")

@@ -15,7 +15,7 @@ Describe = Callable[[str], list[Column]]
 
 
 def apply_marks(table: Table, header: Header, describe: Describe) -> Table:
-    """Return the table with what these lines say."""
+    """Return the table with what these header lines say of its columns and files."""
 
     def list_named(word: str) -> tuple[str, ...]:
         names = split_names(",".join(header.lines.get(word, ())))

@@ -17,6 +17,8 @@ from daylake.tables.views import list_stored_inputs
 
 @dataclass(frozen=True)
 class PandasModel:
+    """A pandas table together with its resolved inputs, from which its declaration is made."""
+
     name: str
     model: Model
     declared: PandasTable
@@ -25,6 +27,10 @@ class PandasModel:
     timezone: str | None
 
     def declare_as_stored(self, stored: Table | None) -> Table:
+        """Return the table's declaration, with the columns that it is stored with.
+
+        Before its first build it has no columns, and its day is guessed unless it is declared.
+        """
         if stored:
             return self._declare(stored.columns, self.declared.day or stored.day)
         key, read = self.declared.key, [self.inputs[one.table].day for one in self.declared.inputs.values()]
@@ -67,7 +73,7 @@ class PandasModel:
         return table
 
     def _trace(self, column: str) -> tuple[Origin, ...]:
-        """A column comes from those of its name. One with a new name may come from any."""
+        """Return the input columns that a column may come from: those of its name, or else all of them."""
         origins = [(name, other) for name, table in self.inputs.items() for other in table.column_names]
         return tuple([origin for origin in origins if origin[1] == column] or origins)
 

@@ -64,7 +64,7 @@ class Models:
         return self._resolve(None, lambda table: assumed.get(table.name)).broken
 
     def find_broken_by(self, new: Table) -> list[str]:
-        """Say why each built model that works with the stored tables would break under these new columns."""
+        """Return why each built model that works today would break under these new columns."""
         store, below = self.setup.store, {new.name}
         if not store.has_table(new.name):
             return []
@@ -231,7 +231,7 @@ class _Resolver:
         return choose_timezone(inputs.values(), own.timezone if own else "UTC")
 
     def _read(self, names: list[str]) -> dict[str, Table]:
-        """The tables, each with the columns that it has."""
+        """Resolve these tables, and return them by name with the columns that they have."""
         found = {}
         self.reads.setdefault(self._path[-1] if self._path else "", set()).update(names)
         for name in names:

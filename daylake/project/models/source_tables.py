@@ -22,7 +22,7 @@ HISTORY = "_history"
 
 
 def declare_source_table(name: str, model: Model, declared: OwnSource, landed: Table) -> Table:
-    """Return the table of the rows that stand."""
+    """Return the table of the source's current rows."""
     columns = _list_columns(declared, landed)
     selected = ", ".join(identifier(column.name) for column in columns) or "*"
     rows = _quote(landed) + (f" where {STANDS}" if GONE in landed.column_names else "")

@@ -14,11 +14,15 @@ from daylake.tables.sql import literal
 
 
 def name_landed(name: str) -> str:
+    """Return the name of a source's landed table: `shop.orders` lands in `shop.landed_orders`."""
     return name.replace(".", ".landed_")
 
 
 def declare_own_rejected(schema: str, shipped: bool) -> Table:
-    """A shipped pipeline's schema has a table `rejected` already."""
+    """Return the table of the rows that a schema's own sources have rejected.
+
+    A shipped pipeline's schema has a table `rejected` already, so there it is called `own_rejected`.
+    """
     table = Table.of_rejects(
         schema, Column("source", "string", "The table that the row was for.", required=True)
     )

@@ -33,10 +33,12 @@ class SqlFile:
 
     @cached_property
     def query(self) -> exp.Query:
+        """The parsed query."""
         return queries.parse_query(drop_comment_lines(self.sql))
 
     @cached_property
     def reads(self) -> list[str]:
+        """The names of the tables that the query reads."""
         return queries.list_tables(self.query)
 
     @cached_property
@@ -45,7 +47,7 @@ class SqlFile:
         return render(self.sql, list_parameters())
 
     def inspect(self, engine: DuckDBEngine) -> bool:
-        """Refuse it if it reads anything but tables. Return whether it uses the clock or chance."""
+        """Return whether the query uses the clock or chance. Raise if it reads anything but tables."""
         if self._varies is None:
             self._varies = inspect_query(self.bound, self.reads, engine.fetch)
         return self._varies
@@ -174,7 +176,7 @@ def _check_day(day: Column, is_traced: bool, inputs: Mapping[str, Table]) -> Non
 
 
 def _guess_day(query: exp.Query, declared: str | None, inputs: Mapping[str, Table]) -> str | None:
-    """For the UI, until an input's first build shows its columns."""
+    """Guess the model's day column for the UI, until an input's first build shows its columns."""
     if declared:
         return None if declared.lower() == "none" else declared
     passed = [source.day for source in inputs.values()] if query.is_star else []
