@@ -23,6 +23,8 @@ TIMEOUT_SECONDS = 15
 
 @dataclass(frozen=True)
 class Alert:
+    """A message about a failure, with the page of the UI that shows more."""
+
     title: str
     cause: str
     path: str = ""
@@ -33,12 +35,17 @@ class Alert:
 
 @dataclass(frozen=True)
 class Sent:
+    """A record of when an alert was last sent on one channel."""
+
     KIND: ClassVar[str] = "alerts"
     at: float
 
 
 def send(alert: Alert, options: AlertSettings, store: Store) -> None:
-    """Try every channel, and then raise if any failed."""
+    """Send the alert on every channel that is set up, and then raise if any failed.
+
+    A channel that has sent the same alert within `QUIET_SECONDS` is skipped.
+    """
     text = f"{alert.cause[:3000]}\n\n{options.ui_url.rstrip('/')}{alert.path}"
     title = " ".join(alert.title.split())
     channels: dict[str, Callable[[], None]] = {}

@@ -24,6 +24,7 @@ _STATES_WITHOUT_VALUES = ("08", "25", "28", "2B", "3D", "3F", "40", "42", "53", 
 
 
 def parse_url(text: str, setting: str) -> sa.URL:
+    """Return the database URL that a setting holds, with daylake's choice of driver if it names none."""
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
@@ -42,6 +43,7 @@ def parse_url(text: str, setting: str) -> sa.URL:
 
 
 def find_sqlite_file(url: sa.URL) -> Path | None:
+    """Return the path of the database's file, or None if the database is not SQLite."""
     return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
 
 
@@ -74,7 +76,10 @@ def connect(
 
 
 def _require_snapshots(connection: sa.Connection, setting: str) -> None:
-    """SQL Server's only other consistent read, the serializable one, would block the database's writers."""
+    """Raise unless the SQL Server database allows snapshot isolation.
+
+    Its only other consistent read, the serializable one, would block the database's writers.
+    """
     query = "select snapshot_isolation_state from sys.databases where name = db_name()"
     if connection.exec_driver_sql(query).scalar() != 1:
         raise DaylakeError(

@@ -32,6 +32,8 @@ class RefusedError(DaylakeError):
 
 @dataclass(frozen=True)
 class State:
+    """The state of a remote run at one poll."""
+
     outcome: Literal["running", "succeeded", "failed", "crowded out"]
     """A run that was crowded out by another never began, so it is started again."""
     label: str
@@ -63,10 +65,14 @@ class RemoteJob(ABC):
         """Return the id of the run that has this token, starting one if there is none."""
 
     @abstractmethod
-    def poll(self, run: str) -> State: ...
+    def poll(self, run: str) -> State:
+        """Return the present state of the run that has this id."""
+        ...
 
     @abstractmethod
-    def stop(self, run: str) -> None: ...
+    def stop(self, run: str) -> None:
+        """Ask the service to stop the run that has this id."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,10 @@ class Waiter:
     say: Callable[[str], None] = log.info
 
     def run(self, job: RemoteJob) -> State:
-        """Return only if the job has succeeded."""
+        """Start the job, wait until it has succeeded, and return its last state.
+
+        Raise if it fails or the deadline passes.
+        """
         name = hashlib.sha256(f"{job.title} {job.work}".encode()).hexdigest()[:24]
         deadline = time.monotonic() + self.options.timeout_seconds
         with self.store.lock(f"remote.{hashlib.sha256(job.title.encode()).hexdigest()[:24]}"):

@@ -53,7 +53,7 @@ class SqlWarehouse:
     """A copy of a table in a SQL database, beside a table that lists the days loaded."""
 
     def __init__(self, url: str, setting: str, name: str, table: Table, memory_mb: int, adopts: bool) -> None:
-        """Only with `adopts` may the table be one that someone else has made."""
+        """Describe the copy. Only with `adopts` may its table be one that someone else has made."""
         self.url, self.setting, self.name, self.memory_mb = parse_url(url, setting), setting, name, memory_mb
         self.table, self.adopts = table, adopts
         self.is_mysql = self.url.get_backend_name() in _MYSQL
@@ -77,6 +77,7 @@ class SqlWarehouse:
         self.retired = sa.Table(f"{spare}_old", self.tables)
 
     def read_contents(self) -> Mapping[date, str]:
+        """Return the content that each loaded day was noted with. No day matches if the columns changed."""
         with connect(self.url, self.setting, f"read {self.name}") as connection:
             held = self._read_loaded(connection)
         if held.pop(SHAPE_DAY, self.shape) != self.shape:
@@ -206,7 +207,7 @@ class SqlWarehouse:
                 connection.exec_driver_sql(f"alter table {name} convert to character set utf8mb4")
 
     def _alter(self, connection: sa.Connection) -> None:
-        """Drop and retype columns in PostgreSQL's emptied table, which so keeps its grants and views."""
+        """Drop and retype columns in PostgreSQL's emptied table, so that it keeps its grants and views."""
         names, dialect = connection.dialect.identifier_preparer, connection.dialect
         for old in sa.inspect(connection).get_columns(self.target.name, self.target.schema):
             if (new := self.target.columns.get(old["name"])) is None:

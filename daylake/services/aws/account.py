@@ -46,7 +46,10 @@ class Aws(Waiter):
         return self.run(Crawl(name)).link
 
     def run_sql(self, title: str, target: Mapping[str, str], sqls: Sequence[str], work: str) -> Statements:
-        """Run statements in Redshift as one transaction. `target` has the Data API's arguments for where."""
+        """Run statements in Redshift as one transaction.
+
+        `target` has the Data API's arguments that say where to run them.
+        """
         self.run(statements := Statements(title, target, sqls, work))
         return statements
 

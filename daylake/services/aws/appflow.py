@@ -12,6 +12,7 @@ class FlowRun(AwsJob):
         self.name, self.setting = name, setting
 
     def start(self, token: str) -> str:
+        """Start the flow, and return the id of its execution. A flow that is not on demand is refused."""
         trigger = self.client.describe_flow(flowName=self.name)["triggerConfig"]["triggerType"]
         # Starting any other kind would switch it on for good, and run nothing now.
         if trigger != "OnDemand":
@@ -21,6 +22,7 @@ class FlowRun(AwsJob):
         return str(self.client.start_flow(flowName=self.name, clientToken=token)["executionId"])
 
     def poll(self, run: str) -> State:
+        """Return the state of the execution. One that is not listed yet counts as running."""
         ask = self.client.describe_flow_execution_records
         runs = list_pages(ask, "flowExecutions", "nextToken", flowName=self.name, maxResults=100)
         if not (found := next((one for one in runs if one["executionId"] == run), None)):
@@ -32,4 +34,5 @@ class FlowRun(AwsJob):
         return State("running" if label in ("InProgress", "CancelStarted") else "failed", label, message)
 
     def stop(self, run: str) -> None:
+        """Ask AppFlow to cancel the execution."""
         self.client.cancel_flow_executions(flowName=self.name, executionIds=[run])

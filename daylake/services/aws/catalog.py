@@ -40,7 +40,10 @@ class GlueDatabase:
         return False
 
     def find_table(self, location: str, name: str) -> str:
-        """Return the table at this location, since a crawler chooses names itself. Failing that, `name`."""
+        """Return the name of the table at this location, or else `name`.
+
+        A crawler chooses its tables' names itself, so they have to be looked up.
+        """
         with suppress(RefusedError), explain_aws(f"list the tables of {self.name}"):
             tables = (
                 self.glue.get_paginator("get_tables").paginate(DatabaseName=self.name).search("TableList")

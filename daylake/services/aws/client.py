@@ -1,4 +1,4 @@
-"""boto3 clients, and sorting AWS's errors into those that pass and those that stay."""
+"""boto3 clients, and sorting AWS's errors into transient and permanent ones."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,9 +20,10 @@ TRANSIENT = {
 
 
 def connect_aws(service: str, retries: int = 8) -> Any:
-    """Region, credentials and endpoint come from AWS's usual variables and files.
+    """Return a boto3 client for the service.
 
-    A caller that waits out errors itself asks for no retries, which could start a job twice.
+    Region, credentials and endpoint come from AWS's usual variables and files. A caller that waits out errors
+    itself asks for no retries, which could start a job twice.
     """
     config = Config(
         retries={"mode": "standard", "max_attempts": retries}, connect_timeout=15, read_timeout=60
@@ -35,7 +36,7 @@ def connect_aws(service: str, retries: int = 8) -> Any:
 
 @contextmanager
 def explain_aws(doing: str, waiting: bool = False) -> Iterator[None]:
-    """With `waiting`, what may pass is raised as `TransientError`."""
+    """Turn AWS's errors into daylake's. With `waiting`, one that may pass becomes a `TransientError`."""
     try:
         yield
     except exceptions.ClientError as error:

@@ -15,7 +15,10 @@ CLOCK_SKEW_SECONDS = 900
 
 
 class Crawl(AwsJob):
-    """Starting a crawler returns no id, and `LastCrawl` is absent or old. So ours is the new crawl.
+    """One crawl of a Glue crawler.
+
+    Starting a crawler returns no id, and `LastCrawl` is absent or old. So our crawl is taken to be the first
+    one that was not listed before the start.
 
     A crawl that is already running may predate our files. It is waited out, even one from before a crash.
     """
@@ -35,6 +38,7 @@ class Crawl(AwsJob):
         return str(self.client.get_crawler(Name=self.name)["Crawler"]["State"])
 
     def start(self, token: str) -> str:
+        """Start the crawler, and return the token as the run's id. Raise `TransientError` if it is busy."""
         if (state := self._read_state()) != "READY":
             raise TransientError(f"an earlier crawl is {state}")
         self._since_ms = int((time.time() - CLOCK_SKEW_SECONDS) * 1000)
@@ -43,6 +47,7 @@ class Crawl(AwsJob):
         return token
 
     def poll(self, run: str) -> State:
+        """Return the state of the first crawl that has appeared since the start."""
         link = self.link("glue", f"v2/data-catalog/crawlers/view/{quote(self.name, safe='')}")
         new = [crawl for crawl in self._list_crawls() if crawl["CrawlId"] not in self._earlier]
         if not new:
@@ -54,6 +59,7 @@ class Crawl(AwsJob):
         return State("succeeded" if label == "COMPLETED" else "failed", label, message, link)
 
     def stop(self, run: str) -> None:
+        """Stop the crawler, unless it has stopped or is stopping already."""
         errors = self.client.exceptions
         with suppress(errors.CrawlerNotRunningException, errors.CrawlerStoppingException):
             self.client.stop_crawler(Name=self.name)

@@ -21,7 +21,10 @@ RETRY_SECONDS = 120
 
 
 class GlueJob(AwsJob):
-    """A job with `MaxRetries` is retried by Glue under new run ids, and the last attempt is what counts."""
+    """One run of a Glue job, whose CloudWatch logs are passed to `say`.
+
+    A job with `MaxRetries` is retried by Glue under new run ids, and the last attempt is what counts.
+    """
 
     def __init__(self, name: str, arguments: Mapping[str, str], say: Callable[[str], None]) -> None:
         super().__init__("glue", f"the Glue job {name}")
@@ -35,16 +38,17 @@ class GlueJob(AwsJob):
 
     @cached_property
     def _definition(self) -> dict[str, Any]:
-        """Empty for a caller who may run the job but not read it."""
+        """The job's definition. It is empty for a caller who may run the job but not read it."""
         with suppress(RefusedError), explain_aws(f"read {self.title}", waiting=True):
             return dict(self.client.get_job(JobName=self.name)["Job"])
         return {}
 
     def _list_runs(self) -> list[dict[str, Any]]:
-        """The newest come first."""
+        """Return the job's latest runs, the newest first."""
         return list(self.client.get_job_runs(JobName=self.name, MaxResults=200)["JobRuns"])
 
     def start(self, token: str) -> str:
+        """Return the id of the run that has this token as an argument, starting one if there is none."""
         # Glue has no idempotency token, so ours travels as an argument.
         self.has_ended = False
         for run in self._list_runs():
@@ -68,6 +72,7 @@ class GlueJob(AwsJob):
         return bool(attempt < self._definition.get("MaxRetries", 0)) and waited < RETRY_SECONDS
 
     def poll(self, run: str) -> State:
+        """Copy the new log lines, and return the state of the run's latest attempt."""
         first, run = run, self._retries.get(run, run)
         found = self.client.get_job_run(JobName=self.name, RunId=run)["JobRun"]
         label, message = found["JobRunState"], found.get("ErrorMessage") or found.get("StateDetail") or ""
@@ -87,12 +92,13 @@ class GlueJob(AwsJob):
         return State("succeeded" if label == "SUCCEEDED" else "failed", label, message, link)
 
     def stop(self, run: str) -> None:
+        """Ask Glue to stop the run's latest attempt. A retry that appears later is stopped too."""
         self._is_stopping = True
         # A refusal arrives in the answer, and means that the run has ended or is about to.
         self.client.batch_stop_job_run(JobName=self.name, JobRunIds=[self._retries.get(run, run)])
 
     def _copy_logs(self, group: str, stream: str, is_last: bool) -> None:
-        """A stream that is missing or forbidden must not fail the job that it is about."""
+        """Pass on a log stream's new lines. A stream that is missing or forbidden does not fail the job."""
         with suppress(DaylakeError), explain_aws("read logs"):
             for _ in range(LOG_PAGES):
                 position = self._positions.get((group, stream))

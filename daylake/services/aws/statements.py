@@ -15,6 +15,7 @@ class Statements(AwsJob):
         self.target, self.sqls, self.work, self.id = target, sqls, work, ""
 
     def start(self, token: str) -> str:
+        """Submit the statements, and return their id."""
         if len(self.sqls) == 1:
             started = self.client.execute_statement(Sql=self.sqls[0], ClientToken=token, **self.target)
         else:
@@ -23,12 +24,14 @@ class Statements(AwsJob):
         return self.id
 
     def poll(self, run: str) -> State:
+        """Return the state of the statements."""
         found = self.client.describe_statement(Id=run)
         if (label := found["Status"]) in ("SUBMITTED", "PICKED", "STARTED"):
             return State("running", label)
         return State("succeeded" if label == "FINISHED" else "failed", label, found.get("Error", ""))
 
     def stop(self, run: str) -> None:
+        """Cancel the statements, unless they have ended."""
         # A statement that has just ended cannot be cancelled.
         with suppress(self.client.exceptions.ValidationException):
             self.client.cancel_statement(Id=run)

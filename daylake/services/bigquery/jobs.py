@@ -31,7 +31,7 @@ MAX_RESTARTS = 3
 
 @contextmanager
 def explain(doing: str, waiting: bool = False) -> Iterator[None]:
-    """With `waiting`, what may pass is raised as `TransientError`."""
+    """Turn Google's errors into daylake's. With `waiting`, one that may pass becomes a `TransientError`."""
     try:
         yield
     except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
@@ -79,6 +79,8 @@ class _Job(RemoteJob):
 
 
 class Dataset:
+    """A BigQuery dataset, in which queries and loads are run and waited for."""
+
     def __init__(self, options: BigQuerySettings, store: Store) -> None:
         assert options.dataset
         self.options, self.name = options, options.dataset
@@ -92,11 +94,14 @@ class Dataset:
 
     @cached_property
     def location(self) -> str:
-        """A job outside the US and EU multi-regions is found only by its location."""
+        """The dataset's location, without which a job outside the US and EU multi-regions is not found."""
         return self.options.location or str(self.client.get_dataset(self.name, **ONCE).location)
 
     def query(self, sql: str, doing: str, work: str = "") -> Any:
-        """Return the finished job. `work` tells this query from one with the same text and other data."""
+        """Run a query, and return its finished job.
+
+        `work` tells this query from one with the same text and other data.
+        """
         config = bigquery.QueryJobConfig(maximum_bytes_billed=self.options.max_bytes_billed)
         job = _Job(
             self,
@@ -110,6 +115,7 @@ class Dataset:
         return job.found
 
     def load(self, file: Path, table: str) -> None:
+        """Append a Parquet file to a table, and wait until it is loaded."""
         config = bigquery.LoadJobConfig(source_format="PARQUET", write_disposition="WRITE_APPEND")
 
         def create(name: str) -> None:

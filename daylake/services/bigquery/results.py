@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 def read_batches(dataset: Dataset, table: Any) -> Iterator[pa.RecordBatch]:
+    """Yield the table's rows as Arrow batches, through the Storage Read API where that can be used."""
+
     def list_rows() -> Any:
         return dataset.client.list_rows(table, page_size=100_000, timeout=600)
 

@@ -38,6 +38,8 @@ _TYPES = {
 
 
 class BigQueryTable:
+    """A day-partitioned copy of a table in BigQuery, beside a table that lists the days loaded."""
+
     def __init__(self, dataset: Dataset, name: str, table: Table, memory_mb: int) -> None:
         if table.day_zone:
             raise DaylakeError(f"BigQuery needs a date as the day of {table.name}. Add a column of dates.")
@@ -45,7 +47,11 @@ class BigQueryTable:
         self.name, self.loaded = f"{dataset.name}.{name}", f"{dataset.name}.{name}_loaded_days"
 
     def read_contents(self) -> Mapping[date, str]:
-        """A day loaded under another partition expiry may have been dropped since, so it does not count."""
+        """Return the content that each loaded day was noted with.
+
+        A day that was loaded under another partition expiry may have been dropped since, so its content is
+        empty.
+        """
         with explain(f"read {self.loaded}"), suppress(exceptions.NotFound):
             expiry = str(self._read_expiry_ms() or "")
             rows = self.dataset.client.list_rows(self.loaded, timeout=60)
@@ -54,7 +60,10 @@ class BigQueryTable:
         return {}
 
     def _read_expiry_ms(self) -> int | None:
-        """A table takes its dataset's default when it is created, and its owner may change it."""
+        """Return the table's partition expiry in milliseconds, if it has one.
+
+        A table takes its dataset's default when it is created, and its owner may change it.
+        """
         partitioning = self.dataset.client.get_table(self.name, timeout=60).time_partitioning
         return int(partitioning.expiration_ms) if partitioning and partitioning.expiration_ms else None
 
@@ -72,7 +81,11 @@ class BigQueryTable:
             )
 
     def replace(self, files: TableFiles, contents: Mapping[date, str]) -> None:
-        """The rows go to a table of their own, from which one transaction moves them in."""
+        """Replace the days in `contents` by these rows.
+
+        The rows are first loaded into a table of their own. From there, one transaction moves in up to
+        `MAX_PARTITIONS` days at a time.
+        """
         client, arriving = self.dataset.client, f"{self.name}_arriving_{uuid4().hex[:12]}"
         is_new = self._create_tables(arriving)
         try:
@@ -97,7 +110,7 @@ class BigQueryTable:
                 client.delete_table(arriving, not_found_ok=True, timeout=60)
 
     def _create_tables(self, arriving: str) -> bool:
-        """Return whether the main table is new."""
+        """Create the tables that a load needs, add new columns, and return whether the main one is new."""
         schema = [
             bigquery.SchemaField(c.name, _TYPES.get(c.type, "NUMERIC"), description=c.description)
             for c in self.table.columns

@@ -39,6 +39,7 @@ class NewValues:
 
 
 def note_view_values(store: Store, table: Table, values: Collection[str]) -> None:
+    """Note the staged values that the last registration did not see, so that the next makes their views."""
     registered = store.read_state(Registered, table.name) if values else None
     if registered and (new := frozenset(values) - registered.view_values):
         earlier = store.read_state(NewValues, table.name) or NewValues()
@@ -58,7 +59,10 @@ class _CatalogTable:
 
 
 class ExternalTable(_CatalogTable):
-    """Unity Catalog reads the store's own Delta log, so most commits need no run on Databricks."""
+    """A table that is registered in Unity Catalog where it is stored.
+
+    Unity Catalog reads the store's own Delta log, so most commits need no run on Databricks.
+    """
 
     def _describe(self) -> dict[str, Any]:
         return self.request | {"location": f"{self.store.url}/{locate_table(self.table.name)}"}
@@ -70,12 +74,14 @@ class ExternalTable(_CatalogTable):
         return self.store.read_state(NewValues, self.table.name) is None
 
     def read_contents(self) -> Mapping[date, str]:
+        """Return the content of every day in the ledger, or nothing if the table must be registered again."""
         if not self._is_current():
             return {}
         days = open_snapshot(self.store, self.table).ledger.days
         return {day: str(found.content) for day, found in days.items()}
 
     def replace(self, files: TableFiles, contents: Mapping[date, str]) -> None:
+        """Register the table and its views, unless the registration is current. No rows are copied."""
         if self._is_current():
             return
         from daylake.services.databricks.workspace import Workspace
@@ -89,13 +95,19 @@ class ExternalTable(_CatalogTable):
 
 
 class ManagedCopy(_CatalogTable):
-    """Replacing days twice does no harm, so what it holds is noted in the store, after the load."""
+    """A copy of a table that Unity Catalog manages.
+
+    What it holds is noted in the store after each load. That is safe, since replacing days twice does no
+    harm.
+    """
 
     def read_contents(self) -> Mapping[date, str]:
+        """Return the content of each day that was noted as copied to this workspace."""
         noted = self.store.read_state(Copied, self.name)
         return noted.contents if noted and noted.host == self.host else {}
 
     def replace(self, files: TableFiles, contents: Mapping[date, str]) -> None:
+        """Replace the days in `contents` by these rows in a run on Databricks, and note them as copied."""
         from daylake.engines.spark_requests import describe_files
         from daylake.services.databricks.workspace import Workspace
 

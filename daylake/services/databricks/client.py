@@ -1,4 +1,4 @@
-"""The workspace's client, and sorting its errors into those that pass and those that stay."""
+"""The workspace's client, and sorting its errors into transient and permanent ones."""
 
 import os
 import re
@@ -28,7 +28,10 @@ _SIGN_IN_REFUSAL = re.compile(
 
 
 def connect_databricks(options: DatabricksSettings) -> WorkspaceClient:
-    """With no credentials in the settings, the SDK's own variables and profiles apply."""
+    """Return a client for the workspace.
+
+    With no credentials in the settings, the SDK's own variables and profiles apply.
+    """
     secret = options.azure_client_secret
     method = "pat" if options.token else "azure-client-secret" if secret else None
     if not (options.host or os.environ.keys() & {"DATABRICKS_HOST", "DATABRICKS_CONFIG_PROFILE"}):
@@ -52,7 +55,10 @@ def connect_databricks(options: DatabricksSettings) -> WorkspaceClient:
 
 
 def _is_refusal(error: BaseException) -> bool:
-    """Only a known 4xx is a no. After any other answer, such as a gateway's 502, the run may be going."""
+    """Return whether the error is a definite refusal, which only a known 4xx answer is.
+
+    After any other answer, such as a gateway's 502, the run may have started.
+    """
     if isinstance(error, ValueError):
         # The SDK gives every failure of the sign-in server this type, whatever its status.
         return bool(_SIGN_IN_REFUSAL.search(str(error)))
@@ -61,7 +67,7 @@ def _is_refusal(error: BaseException) -> bool:
 
 @contextmanager
 def explain(doing: str, waiting: bool = False) -> Iterator[None]:
-    """With `waiting`, what may pass is raised as `TransientError`."""
+    """Turn the SDK's errors into daylake's. With `waiting`, one that may pass becomes a `TransientError`."""
     try:
         yield
     except (OSError, ValueError) as error:

@@ -16,11 +16,14 @@ from daylake.tables.audits import Results
 
 
 class DatabricksEngine:
+    """An engine that stages tables by running daylake's job on Databricks."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.writes_to_storage = workspace.uses_storage
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        """Compute the request on Databricks into `folder`, and return the files and the queries' results."""
         if self.writes_to_storage:
             return self._stage_in_storage(request, folder)
         described = describe_request(request, self.workspace.locate)

@@ -15,6 +15,7 @@ from daylake.services.databricks import registration
 
 
 def main() -> None:
+    """Carry out the task that Pipes hands over, which stages or registers a table, and report its result."""
     from pyspark.sql import SparkSession
 
     with open_dagster_pipes(

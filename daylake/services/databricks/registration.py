@@ -18,19 +18,21 @@ def _quote_schema(request: Mapping[str, Any]) -> str:
 
 
 def _describe(spark: Any, table: str) -> dict[str, str]:
-    """The table's `Type` and `Location`, among other details. It is empty if there is no such table."""
+    """Return the table's details, such as `Type` and `Location`, or nothing if there is no such table."""
     if not spark.catalog.tableExists(table):
         return {}
     return {row[0]: row[1] for row in spark.sql(f"describe table extended {table}").collect()}
 
 
 def ensure_schema(spark: Any, request: Mapping[str, Any]) -> None:
+    """Create the schema of the request's table, unless it exists."""
     # Even with `if not exists`, the statement needs the grant CREATE SCHEMA.
     if not spark.catalog.databaseExists(schema := _quote_schema(request)):
         spark.sql(f"create schema if not exists {schema}")
 
 
 def register_in_place(spark: Any, request: Mapping[str, Any]) -> None:
+    """Register the request's location as an external table, or refresh one that is there already."""
     table, location = _quote(request["table"]), request["location"]
     found = _describe(spark, table)
     if found.get("Type") == "EXTERNAL" and found["Location"].rstrip("/") == location:
@@ -46,7 +48,7 @@ def register_in_place(spark: Any, request: Mapping[str, Any]) -> None:
 
 
 def copy_days(spark: Any, request: Mapping[str, Any]) -> bool:
-    """Return whether the table is new."""
+    """Replace the request's days in the managed table, and return whether the table is new."""
     table = _quote(request["table"])
     kind = _describe(spark, table).get("Type")
     if kind == "EXTERNAL":
@@ -101,11 +103,15 @@ def _list_columns(spark: Any, view: str) -> list[str]:
 
 
 def list_values(rows: Any, column: str) -> list[str]:
+    """Return the distinct values of a DataFrame's column, sorted and without null."""
     return sorted(row[0] for row in rows.select(column).distinct().collect() if row[0] is not None)
 
 
 def name_views(values: list[str], pattern: str) -> dict[str, str]:
-    """The catalog ignores case and forbids dots and slashes. Values that it would confuse get a digest."""
+    """Return the name of each value's view.
+
+    The catalog ignores case and forbids dots and slashes, so values that it would confuse get a digest.
+    """
     plain = {value: re.sub(r"[^A-Za-z0-9]", "_", value) for value in values}
     uses = Counter(name.lower() for name in plain.values())
     return {

@@ -27,6 +27,7 @@ class JobRun(RemoteJob):
         self.title, self.work = f"the Databricks job {job_id}", work
 
     def start(self, token: str) -> str:
+        """Start the job, and return the run's id. The same token never starts a second run."""
         given: dict[str, Any] = {"python_params": self.parameters}
         if isinstance(self.parameters, Mapping):
             given = {self._choose_kind(): self.parameters}
@@ -36,7 +37,10 @@ class JobRun(RemoteJob):
         )
 
     def _choose_kind(self) -> str:
-        """A job that declares parameters refuses the older kind, which only notebooks receive."""
+        """Return the argument of `run_now` through which the job takes named parameters.
+
+        A job that declares parameters refuses the older kind, which only notebooks receive.
+        """
         job = self.client.jobs.get(self.job_id)
         if job.settings and job.settings.parameters:
             return "job_parameters"
@@ -51,6 +55,7 @@ class JobRun(RemoteJob):
         return "notebook_params"
 
     def poll(self, run: str) -> State:
+        """Return the state of the run, with a task's error if it has failed."""
         found = self.client.jobs.get_run(int(run))
         state, link = found.state.as_dict() if found.state else {}, found.run_page_url or ""
         stage, result = state.get("life_cycle_state", "in an unknown state"), state.get("result_state")
@@ -73,4 +78,5 @@ class JobRun(RemoteJob):
         return ""
 
     def stop(self, run: str) -> None:
+        """Ask Databricks to cancel the run."""
         self.client.jobs.cancel_run(int(run))

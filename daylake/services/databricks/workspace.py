@@ -27,12 +27,14 @@ THREADS = 8
 
 
 class Workspace:
+    """A Databricks workspace, in which daylake's job is run on files that are handed to it."""
+
     def __init__(self, options: DatabricksSettings, store: Store) -> None:
         self.options, self.store, self.client = options, store, connect_databricks(options)
         self.uses_storage = store.is_remote and options.use_storage
 
     def locate(self, files: TableFiles) -> Sequence[str]:
-        """Each file's URL if Databricks reads it in place, and else its name in the run's folder.
+        """Return each file's URL if Databricks reads it in place, and else its name in the run's folder.
 
         No two files have one name, and those of a Hive-style table keep the folders of their keys.
         """
@@ -50,10 +52,10 @@ class Workspace:
     def run(
         self, task: str, request: Mapping[str, Any], inputs: Sequence[TableFiles], staged: str | None = None
     ) -> Iterator[tuple[Any, str]]:
-        """Yield the task's result and its folder in the volume, which is removed afterwards.
+        """Run a task on Databricks, and yield its result and its folder in the volume.
 
-        `staged` is where the task writes, if not there. It is new each time, so it is no part of the work by
-        which a run from before a crash is found.
+        The folder is removed afterwards. `staged` is where the task writes, if not into that folder. It is
+        new each time, so it is left out of the fingerprint by which a run from before a crash is found.
         """
         work = hashlib.sha256(json.dumps([task, request, self.store.url]).encode()).hexdigest()[:24]
         options, folder = self.options, f"{self.options.volume}/{work}"
@@ -97,7 +99,7 @@ class Workspace:
             ) from None
 
     def _put_in_storage(self, scratch: str, inputs: Sequence[TableFiles]) -> None:
-        """Only files that were made on this host, such as a Python model's rows, are not there already."""
+        """Copy to the storage the input files that were made on this host, such as a Python model's."""
         with tempfile.TemporaryDirectory() as links:
             for files in inputs:
                 for name, path in zip(self.locate(files), files.paths, strict=True):
@@ -107,7 +109,7 @@ class Workspace:
                         self.store.folder.take(link, f"{scratch}/{name}")
 
     def _list(self, folder: str) -> Iterator[tuple[str, bool]]:
-        """Every path below the folder, and whether it is a folder. A folder comes after its content."""
+        """Yield each path below the folder, with whether it is a folder. A folder follows its content."""
         with suppress(NotFound):
             for found in list(self.client.files.list_directory_contents(folder)):
                 if found.is_directory:
@@ -135,6 +137,8 @@ class Workspace:
             list(pool.map(upload, missing, missing.values()))
 
     def download(self, folder: str, names: Sequence[str], target: Path) -> None:
+        """Download the named files from a folder of the volume into `target`."""
+
         def download(name: str) -> None:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             content = self.client.files.download(f"{folder}/{name}").contents
