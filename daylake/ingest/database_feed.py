@@ -29,9 +29,10 @@ class DatabaseReader:
     """Lands a `sql_source`: all its rows, or with a cursor only those that have changed."""
 
     def __init__(self, name: str, source: SqlSource, code: str, setting: str = "", owner: str = "") -> None:
-        """`code` stands for all that the source's `parse` depends on. Errors call the URL `setting`.
+        """Set up the reader. `code` stands for all that the source's `parse` depends on.
 
-        `owner` is the column that tells whose a rejected row is, where that is not `source`.
+        Errors call the URL `setting`. `owner` is the column that tells whose a rejected row is, where that is
+        not `source`.
         """
         self.name, self.source, self.setting = name, source, setting or f"url of {name}"
         self.url, self.owner = parse_url(source.url, self.setting), owner
@@ -44,7 +45,10 @@ class DatabaseReader:
         return open_database(self.url, self.setting, self.source.timeout_seconds, is_personal)
 
     def probe(self) -> str:
-        """Most changes show in the count, or in the cursor or `updated_at`. The schedule finds the rest."""
+        """Return text that changes when the declaration or, most likely, the query's rows do.
+
+        Most changes show in the count, or in the cursor or `updated_at`. The schedule finds the rest.
+        """
         declared, query = " ".join([self.rules, *self.source.personal]), self.source.query
         if stamp := stamp_sqlite(self.url, self.setting):
             return f"{declared} {stamp}"
@@ -56,6 +60,7 @@ class DatabaseReader:
             return f"{declared} {[one.to_pylist() for one in self._read(database, figures)]}"
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
+        """Stage the rows that have changed if the cursor can be trusted, and else all the query's rows."""
         notes, stamp = transaction.base.ledger.notes, stamp_sqlite(self.url, self.setting)
         merger = Merger(self.name, self.source, transaction, engine, None, request.accepts_deletions)
         is_known = notes.get("rules") == self.rules and not merger.is_outdated
@@ -113,7 +118,10 @@ class DatabaseReader:
         return Rejects(f"{self.owner} <> {place}", f"select {columns}, reason from {merger.bind_rejects()}")
 
     def _update(self, merger: Merger, database: DatabaseSnapshot, request: Request) -> Landing | None:
-        """Stage the rows at or past the cursor, and the deletions. None if these do not explain the count."""
+        """Stage the rows at or past the cursor, and the deletions.
+
+        Return None if all rows must be read instead, as when these changes do not explain the count of rows.
+        """
         source, notes = self.source, merger.transaction.base.ledger.notes
         since = _make_comparable(load_cursor(notes))
         if not source.cursor or since is None or not database.can_narrow(source.query):
@@ -164,7 +172,11 @@ class DatabaseReader:
 
 
 def _make_comparable(since: Any) -> Any:
-    """A database compares text as text, which is right only for ISO times. A space sorts before a `T`."""
+    """Return the cursor's value in a form that the database can compare, or None if there is none.
+
+    A database compares text as text, which is right only for ISO times. A `T` becomes a space, which sorts
+    before it.
+    """
     if not isinstance(since, str):
         return since
     return since[:19].replace("T", " ") if _SORTS_AS_TEXT.fullmatch(since) else None

@@ -61,7 +61,10 @@ def read_postgres(
 
 
 def _inline(query: str, parameters: Mapping[str, object], driver: psycopg.Connection[Any]) -> str:
-    """COPY takes no parameters. A number in quotes gets the type of its column, be it real or money."""
+    """Return the query with its parameters written into it, since COPY takes none.
+
+    A fraction is written in quotes, so that it gets the type of its column, be it real or money.
+    """
     pieces = split_at_parameters(query, "postgresql", parameters)
     values = (parameters[name] for name in pieces[1::2])
     pieces[1::2] = [
@@ -90,7 +93,11 @@ def _describe(driver: psycopg.Connection[Any], what: str, query: str) -> dict[st
 
 
 def _choose_reading(kind: str, scale: int | None) -> tuple[str, Convert]:
-    """Every other type keeps the server's text, such as JSON, a time with its offset, or P1M for a month."""
+    """Return the SQL that writes a value of this type, and the conversion of that text.
+
+    A type that is not listed keeps the server's text, such as JSON, a time with its offset, or P1M for a
+    month.
+    """
     readings: dict[str, tuple[str, Convert]] = {
         **dict.fromkeys(["int2", "int4", "int8", "oid"], ("{}", convert_to(pa.int64()))),
         **dict.fromkeys(["float4", "float8"], ("{}", convert_to(pa.float64()))),
@@ -129,7 +136,7 @@ def _convert_arrays(column: str, convert: Convert, texts: pa.Array) -> pa.Array:
 
 
 def _parse(chunk: bytearray, width: int) -> list[pa.Array]:
-    """In COPY's text, only a field that is empty and has no quotes is null."""
+    """Split a chunk of COPY's text into columns. Only a field that is empty and unquoted is null."""
     names = [*map(str, range(width))]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(chunk),
@@ -192,7 +199,10 @@ def _receive(server: pq.abc.PGconn, copy: str, seconds: int) -> Iterator[bytearr
 def _read_ahead(
     driver: psycopg.Connection[Any], chunks: Iterator[bytearray]
 ) -> Generator[bytearray, None, None]:
-    """Take the chunks on a thread. However that ends, the connection is left idle, or else closed."""
+    """Yield the chunks, while a thread receives the next.
+
+    However that ends, the connection is left idle, or else closed.
+    """
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, chunks, None)
         try:

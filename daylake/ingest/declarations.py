@@ -75,6 +75,7 @@ class FileSource(OwnSource):
 
     @property
     def origin(self) -> str:
+        """The path of its files."""
         return self.path
 
 
@@ -95,6 +96,7 @@ class SqlSource(OwnSource):
 
     @property
     def origin(self) -> str:
+        """A digest of the query and of the URL without its credentials and options."""
         return _digest(self.url.rpartition("@")[2].partition("?")[0], self.query)
 
 
@@ -105,7 +107,7 @@ class FunctionSource(OwnSource):
     function: Callable[..., Any]
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        """The function stays callable, for the user's own tests."""
+        """Call the function itself, so that the user's own tests still can."""
         return self.function(*arguments, **named)
 
     @property
@@ -143,12 +145,12 @@ def file_source(
     personal: Names = (),
     description: str = "",
 ) -> FileSource:
-    """A table of the rows in a file, folder or glob. Columns are text unless `types` names them.
+    """Declare a table of the rows in a file, folder or glob. Columns are text unless `types` names them.
 
-    Of the rows with one key, the one with the highest `latest` stands. `history` also keeps each version.
+    Of the rows with one key, the one with the highest `latest` is kept. `history` also keeps each version.
     `parse` reads any other format: it takes a file's path, and yields dicts, DataFrames or Arrow tables.
-    `columns` names those of files with no header. The values of the columns in `personal` stay out of
-    previews, errors and the table's log.
+    `columns` names the columns of files that have no header. The values of the columns in `personal` stay out
+    of previews, errors and the table's log.
     """
     if date_order not in (None, "day_first", "month_first", "year_first") or decimal_mark not in (
         None,
@@ -184,12 +186,14 @@ def sql_source(
     personal: Names = (),
     description: str = "",
 ) -> SqlSource:
-    """A table of the rows that a query on a SQLAlchemy URL gives now.
+    """Declare a table of the rows that a query on a SQLAlchemy URL gives now.
 
-    With a `cursor`, a run fetches only the rows at or past the highest value that this column has had.
-    Without `trust_cursor` only a sensor does, and any other run reads every row. The query may name
-    `parameters` as `:name`. Sources with the same URL and `snapshot` name see the database at one moment.
-    `parse` takes some rows as an Arrow table before they reach the disk, and returns their `Batch`.
+    With a `cursor`, a run fetches only the rows at or past the highest value that this column has had. If
+    `trust_cursor` is false, only a sensor's run does that, and any other run reads every row.
+
+    The query may name `parameters` as `:name`. Sources with the same URL and `snapshot` name see the database
+    at one moment. `parse` takes some rows as an Arrow table before they reach the disk, and returns their
+    `Batch`.
     """
     common = _check_common(day, key, types, personal, description, latest, cursor, history)
     return SqlSource(

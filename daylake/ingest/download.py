@@ -65,7 +65,7 @@ def fetch_all(urls: Sequence[str], cache: Path, timeout_seconds: float) -> list[
 
 @contextmanager
 def _hide_requests() -> Iterator[None]:
-    """At INFO, httpx logs each URL with its query."""
+    """Hide httpx's INFO messages, which show each URL with its query."""
 
     def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno > logging.INFO

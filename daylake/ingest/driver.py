@@ -29,7 +29,7 @@ Outcome = Parsed | str
 
 @dataclass(frozen=True)
 class Driver:
-    """Runs one parser over files."""
+    """The loop that runs one parser over files, and writes their rows into parts."""
 
     parse: Parser
     spelling: Spelling | None = None
@@ -70,12 +70,15 @@ class Driver:
         return read
 
     def append(self, pool: Pool, stretches: Sequence[tuple[SourceFile, Stretch]]) -> list[Outcome]:
-        """Return each stretch's outcome. Tasks are smaller where there would be too few for all cores."""
+        """Parse these stretches of growing files, and return each one's outcome.
+
+        Tasks are made smaller where there would be too few for all cores.
+        """
         total = sum(map(_measure, stretches))
         return self._spread(pool, stretches, min(self.piece_bytes, max(STRETCH_TASK_BYTES, total // 8)))
 
     def read(self, pool: Pool, files: Sequence[SourceFile], list_again: Listing = list) -> list[Outcome]:
-        """Return each file's outcome. A file whose pieces leave any doubt is read whole."""
+        """Parse the files, and return each outcome. A file whose pieces leave any doubt is read whole."""
         stamps = {file.name: file.stamp() for file in files}
         extents = [(file, piece) for file in files for piece in self._cut(pool, file)]
         found: dict[str, list[Outcome]] = {}
@@ -166,7 +169,7 @@ class Driver:
 
 
 def _measure(extent: Extent) -> int:
-    """Return its bytes. A piece of a delimited file always counts as a whole task."""
+    """Return the extent's size in bytes. A piece of a delimited file always counts as a whole task."""
     file, piece = extent
     if isinstance(piece, Stretch):
         return piece.end - piece.start

@@ -28,13 +28,14 @@ def _seal(key: str) -> str:
 
 
 class ErasedKeys(frozenset[str]):
-    """The digests of the erased keys. `in` asks for a key."""
+    """The set of the erased keys' digests. `key in erased` takes the key itself, and not its digest."""
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and super().__contains__(_seal(key))
 
     @property
     def version(self) -> str:
+        """A digest that changes whenever the list does."""
         return _seal(repr(sorted(self)))
 
     def write_test(self, column: str) -> str:
@@ -101,7 +102,10 @@ class ErasureList:
             transaction.publish(notes={**notes, **applied, "erased": erased.version}, cause=cause)
 
     def _select_remains(self, table: Table, erased: ErasedKeys) -> str:
-        """A person's own row goes. Any other row of theirs loses its personal values."""
+        """Return the query of what remains of a table once the erased people are taken out.
+
+        A person's own row is removed. Any other row of theirs loses its personal values.
+        """
         if self.person not in table.column_names:
             return "from landed"
         if table.key == (self.person,):

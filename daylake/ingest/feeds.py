@@ -53,7 +53,10 @@ class Reply(Parsed):
     """That value with its column's type, which is what orders it."""
 
     def follow(self, given: pa.ChunkedArray, typed: pa.Array, places: pa.Array) -> None:
-        """Raise `highest`. A time in the future does not count, since it would hide every later row."""
+        """Advance `highest` to the highest of these values of the cursor.
+
+        A time in the future does not count, since it would hide every later row.
+        """
         if pa.types.is_date(typed.type) or pa.types.is_timestamp(typed.type):
             typed = typed.cast(pa.timestamp("us", "UTC"), safe=False)
             typed = pc.if_else(pc.less(typed, datetime.now(UTC) + timedelta(days=1)), typed, None)
@@ -65,7 +68,7 @@ class Reply(Parsed):
 
 @dataclass(frozen=True)
 class Feed:
-    """Parses and lands the replies of one source."""
+    """The parsing and landing of one source's replies."""
 
     source: OwnSource
     what: str
@@ -75,11 +78,15 @@ class Feed:
 
     @property
     def spelling(self) -> Spelling:
+        """How the source's text is read, and how messages name its settings."""
         setting = f"{self.what[0].lower()}{self.what[1:]} so that its {{}} is plain"
         return Spelling(setting, personal=self.source.personal, day=self.source.day)
 
     def fetch(self, task: Task, name: str, tables: Iterable[pa.Table], may_be_bad: bool = False) -> Reply:
-        """Take in the whole reply. Nothing is staged, so a failure part way loses nothing."""
+        """Parse the whole reply into scratch files, and return it.
+
+        Nothing is staged, so a failure part way loses nothing.
+        """
         reply = Reply(may_be_bad=may_be_bad)
         try:
             reply.parts += write_parts(task, spool(task, name, self._parse(tables, reply), reply))

@@ -31,7 +31,7 @@ class FileReader:
     def __init__(
         self, name: str, source: FileSource, folder: Path, home: Path, code: str, cluster: Cluster | None
     ) -> None:
-        """`code` stands for the text of the source's `parse`."""
+        """Set up the reader. `code` stands for the text of the source's `parse`."""
         self.name, self.source, self.folder, self.home, self.cluster = name, source, folder, home, cluster
         self.spelling = Spelling(
             f"{{}} in {name}'s file_source",
@@ -62,10 +62,12 @@ class FileReader:
         return files
 
     def probe(self) -> str:
+        """Return text that changes when a file or the declaration does."""
         stamps = [(file.name, file.stamp()) for file in self._list_files()]
         return repr([self.rules, replace(self.source, parse=None), stamps])
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
+        """Stage the rows of the new and changed files, in place of those that they gave before."""
         files = self._list_files()
         prefix = files[0].prefix if files else ""
         notes, added = upgrade_file_notes(transaction.base.ledger.notes, prefix)
@@ -96,6 +98,7 @@ class FileReader:
     def forget(
         self, transaction: Transaction, engine: DuckDBEngine, file: str | None, ticker: str | None
     ) -> Landing | None:
+        """Stage the table without one file's rows. Return None if that file is not known."""
         prefix = ""
         with suppress(DaylakeError, IndexError):
             prefix = self._list_files()[0].prefix
@@ -136,7 +139,10 @@ class FileReader:
         renamed: Mapping[str, str],
         forgotten: str = "",
     ) -> Landing:
-        """`prefix` is what the names in the stored rows lack."""
+        """Stage the rows that were read in place of the replaced files' rows, and return the landing.
+
+        `prefix` is what the file names in the stored rows lack.
+        """
         rejects, replaced = None, tracker.replaced
         if replaced or merger.is_outdated:
             merger.retype(self.spelling, replaced, prefix)

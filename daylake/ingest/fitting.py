@@ -65,7 +65,11 @@ class Fitting:
         return found
 
     def _list_earlier_columns(self) -> list[Sequence[Column]]:
-        """A column that has had only nulls is stored as text, and takes the type of its first values."""
+        """Return the columns of the landed rows, in groups.
+
+        A column that has had only nulls is stored as text. Its type is given as unknown, so that it takes
+        that of its first values.
+        """
         base = self.transaction.base
         untyped = [(name, "string") for name in base.ledger.notes.get("untyped", ())]
         return [

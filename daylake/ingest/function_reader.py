@@ -26,10 +26,14 @@ class FunctionReader:
         self.feed = Feed(source, f"The function of {name}")
 
     def probe(self) -> str:
-        """Calling the function may use up a quota, so only runs and schedules do."""
+        """Return the fingerprint of the function's code.
+
+        The function is not called here. That may use up a quota, so only runs and schedules do it.
+        """
         return self.code
 
     def stage(self, transaction: Transaction, engine: DuckDBEngine, request: Request) -> Landing:
+        """Call the function and stage its rows. A trial calls nothing and stages nothing."""
         if request.is_trial:
             return Landing()
         source, notes = self.source, transaction.base.ledger.notes

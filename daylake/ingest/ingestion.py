@@ -35,11 +35,15 @@ class Forecast:
 
 
 def read_ingested(store: Store, source: Source) -> Ingested:
+    """Return how the source's last ingestion ended, or an empty record if it was never read."""
     return store.read_state(Ingested, source.table.name) or Ingested()
 
 
 def find_change(store: Store, source: Source) -> str | None:
-    """The source's present probe, if it is not the one that was last read whole."""
+    """Return the source's present probe if the source should be read again, and else None.
+
+    It should be if the probe is not the one that was last read whole, or if a retry is due.
+    """
     try:
         probe = _probe(source.open())
     except DaylakeError as error:
@@ -65,7 +69,7 @@ def _note_seen(store: Store, source: Source, glance: object) -> str | None:
 
 
 def ingest_all(store: Store, requests: Mapping[Source, Request], memory_mb: int) -> dict[str, Ingested]:
-    """By landed table, how each source's ingestion ended."""
+    """Ingest the sources side by side, and return how each ended, by the name of its landed table."""
     sources: Sequence[Source] = list(requests)
     # The last source is the large one. It stays on this thread, where a cancel reaches it.
     with Shared() as shared, ThreadPoolExecutor(max(1, min(4, len(sources)))) as pool:
@@ -77,6 +81,10 @@ def ingest_all(store: Store, requests: Mapping[Source, Request], memory_mb: int)
 
 
 def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> Ingested:
+    """Land what is new in a source, and record and return how that ended.
+
+    A `DaylakeError` is not raised but returned in the record. A conflicting commit is tried again.
+    """
     before = read_ingested(store, source)
     for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
         try:
@@ -106,7 +114,7 @@ def ingest(store: Store, source: Source, request: Request, memory_mb: int) -> In
 
 
 def forecast(store: Store, source: Source, memory_mb: int) -> Forecast:
-    """Stage what is new, and publish none of it."""
+    """Return what ingesting the source would leave. What is new is staged, and none of it is published."""
     if source.repair and source.table.columns and open_snapshot(store, source.table).is_reshaped:
         source.repair()
     with Shared() as shared:
@@ -114,7 +122,7 @@ def forecast(store: Store, source: Source, memory_mb: int) -> Forecast:
 
 
 def forget(store: Store, source: Source, unwanted: Unwanted, memory_mb: int) -> bool:
-    """Return whether the source had any such rows."""
+    """Take the unwanted rows out of the landed table, and return whether the source had any."""
     if not isinstance(reader := source.open(), Forgetful):
         return False
     _undo_rejects(store, source, memory_mb)

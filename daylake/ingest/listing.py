@@ -81,15 +81,16 @@ class SourceFile:
 
     @property
     def path(self) -> Path:
+        """The file on this host's disk."""
         return self._path
 
     def open(self) -> BinaryIO:
-        """A stream that downloads only what is read."""
+        """Open the file's bytes as they are stored. Of a remote file, only what is read is downloaded."""
         return self.path.open("rb")
 
     @contextmanager
     def borrow(self) -> Iterator[Path]:
-        """Like `path`, but a download is deleted afterwards."""
+        """Yield the file's local path. Unlike with `path`, a download may be deleted afterwards."""
         yield self.path
 
     @contextmanager
@@ -120,14 +121,18 @@ class SourceFile:
 
     @property
     def size(self) -> int:
+        """The file's size in bytes."""
         return self.path.stat().st_size
 
     def fetch_part(self, start: int, end: int | None) -> Path:
-        """A file with its head, and its bytes from just before `start` up to `end`, in their places."""
+        """Return a local file that has at least this file's head and one range of its bytes.
+
+        The range runs from just before `start` up to `end`, and its bytes are at their own offsets.
+        """
         return self.path
 
     def digest_ends(self, size: int) -> str:
-        """Of which file it is, and of how its first `size` bytes start and end."""
+        """Return a digest of the file's inode, and of the start and the end of its first `size` bytes."""
         with self.path.open("rb") as stream:
             found = hashlib.sha256(b"%d " % os.fstat(stream.fileno()).st_ino + stream.read(END_BYTES))
             stream.seek(size - END_BYTES)
@@ -135,7 +140,10 @@ class SourceFile:
         return found.hexdigest()[:32]
 
     def stamp(self) -> str:
-        """Changes whenever the bytes do. The change time counts too, since copies can keep the other."""
+        """Return text that changes whenever the file's bytes do.
+
+        It has the change time as well as the modification time, since a copy can keep the latter.
+        """
         try:
             status = self.path.stat()
         except FileNotFoundError:
@@ -194,13 +202,16 @@ class StoredFile(SourceFile):
 
     @cached_property
     def path(self) -> Path:
+        """A local copy of the object, which is downloaded on first use."""
         return Path(open_folder(self._url).fetch([self._key], self._scratch.path)[0])
 
     def open(self) -> BinaryIO:
+        """Open a stream that downloads only what is read."""
         return open_folder(self._url).open(self._key)
 
     @contextmanager
     def borrow(self) -> Iterator[Path]:
+        """Yield a local copy, which is deleted afterwards unless there is room to keep it."""
         if "path" in vars(self) or self._scratch.claim(self.size):
             yield self.path
         else:
@@ -211,6 +222,7 @@ class StoredFile(SourceFile):
         return StoredFile, (self._key, self._url, self._stamp, self._scratch, self.prefix)
 
     def fetch_part(self, start: int, end: int | None) -> Path:
+        """Return a local file with the object's head and this range, downloading no more than it needs."""
         if "path" in vars(self) or (not start and (end or self.size) >= self.size):
             return self.path
         part = self._scratch.path / uuid4().hex
@@ -221,17 +233,20 @@ class StoredFile(SourceFile):
         return part
 
     def stamp(self) -> str:
+        """Return the size and ETag that the object was listed with."""
         return self._stamp
 
     @property
     def size(self) -> int:
+        """The object's size in bytes, as it was listed."""
         return int(self._stamp.partition(":")[0])
 
     def digest_ends(self, size: int) -> str:
-        """An object is only ever replaced whole."""
+        """Return the object's stamp, since an object is only ever replaced whole."""
         return self._stamp
 
     def digest_as_stored(self) -> str:
+        """Return the object's stamp, which format 2 recorded in place of a digest."""
         return self._stamp
 
 
@@ -261,7 +276,7 @@ def _list_local(source: str | Path, setting: str, home: Path) -> tuple[Path, lis
 
 
 def group_by_size(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """In their order. Each group but the last reaches the limit."""
+    """Yield the items in groups, in their order. Each group but the last reaches the limit in size."""
     group, total = [], 0
     for item in items:
         group.append(item)

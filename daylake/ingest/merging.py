@@ -32,7 +32,10 @@ EVERY_ROW = "true"
 
 
 class Merger:
-    """One landing. Its queries read the new rows as `incoming`, and the landed ones as `earlier`."""
+    """The merging of one landing's new rows with the landed ones.
+
+    Its queries read the new rows as `incoming`, and the landed ones as `earlier`.
+    """
 
     def __init__(
         self,
@@ -162,7 +165,10 @@ class Merger:
         return Rejects(f"source <> {name}", added)
 
     def _select_with_history(self, leaving: str, renamed: Mapping[str, str], forgotten: str) -> str:
-        """A row that comes again as it was is no new version, so it keeps the time when it was first read."""
+        """Return the query of the new table, in which replaced rows stay with the time at which they went.
+
+        A row that comes again as it was is no new version, so it keeps the time when it was first read.
+        """
         names = [name for name in self.transaction.table.column_names if name not in PLACES]
         own, now = ", ".join(map(identifier, names)), f"cast('{datetime.now(UTC)}' as timestamptz)"
         moves = "".join(f" when {literal(old)} then {literal(new)}" for old, new in renamed.items())

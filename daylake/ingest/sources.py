@@ -65,6 +65,7 @@ class Shared(ExitStack):
         self._lock, self._found = threading.Lock(), dict[object, Any]()
 
     def get(self, key: object, make: Callable[[], AbstractContextManager[T]]) -> T:
+        """Return what is shared under this key. The first caller's `make` opens it."""
         with self._lock:
             if key not in self._found:
                 self._found[key] = self.enter_context(make())
@@ -84,17 +85,24 @@ class Reader(Protocol):
     """Parses, types and masks outside data once. It publishes nothing itself."""
 
     def probe(self) -> str:
-        """Text that changes when the source or its settings do, and is cheap enough for a sensor."""
+        """Return text that changes when the source or its settings do, cheaply enough for a sensor."""
 
-    def stage(self, transaction: "Transaction", engine: "DuckDBEngine", request: Request) -> Landing: ...
+    def stage(self, transaction: "Transaction", engine: "DuckDBEngine", request: Request) -> Landing:
+        """Stage what is new in the source in the transaction, and return what was found."""
+        ...
 
 
 @runtime_checkable
 class Forgetful(Protocol):
+    """A reader that can take the rows of one file or ticker out again, for `daylake forget`."""
+
     def forget(
         self, transaction: "Transaction", engine: "DuckDBEngine", file: str | None, ticker: str | None
     ) -> Landing | None:
-        """Stage the table without those rows. None if it has none. It opens no file."""
+        """Stage the table without this file's or ticker's rows, or return None if it has none.
+
+        No source file is opened.
+        """
 
 
 class Person(NamedTuple):
@@ -149,5 +157,6 @@ class Source:
 
 
 def name_some(names: Sequence[str], limit: int = 5) -> str:
+    """Return the first few names for a message, with a count of the others."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

@@ -36,12 +36,13 @@ class Ingested:
 
     @property
     def problems(self) -> list[str]:
+        """The error if there is one, and else the refusals."""
         return [self.error] if self.error else list(self.refusals)
 
 
 @dataclass(frozen=True)
 class Publishing:
-    """A landing is between its two commits. These are the versions that the tables had before."""
+    """A record that a landing is between its two commits, with the versions that the tables had before."""
 
     KIND: ClassVar[str] = "publishing"
     ledger_name: str | None
@@ -50,7 +51,10 @@ class Publishing:
 
 @dataclass(frozen=True)
 class Scrub:
-    """Something private has left a landed table, and must leave all old versions that follow from it."""
+    """A record that something private has left a landed table, and must leave its old versions too.
+
+    That includes the old versions of all the tables that follow from it.
+    """
 
     KIND: ClassVar[str] = "scrubs"
 
@@ -65,7 +69,11 @@ class Span:
 
 
 def find_span(table: Table, ledger: Ledger) -> Window | None:
-    """It leaves out a few early rows that a long silence parts from the rest, as a mistyped year gives."""
+    """Return the window from the table's first to its last day with rows, or None if it has none.
+
+    A mistyped year would stretch it. So a few early rows are left out if more than a year with no rows lies
+    between them and the rest.
+    """
     if not (days := ledger.filled if table.day else ()):
         return None
     first, early, total = days[0], 0, ledger.rows
@@ -79,12 +87,14 @@ def find_span(table: Table, ledger: Ledger) -> Window | None:
 
 
 def read_span(store: Store, table: Table) -> Window | None:
+    """Return the table's span of days from its record, or else from its ledger."""
     if (span := store.read_state(Span, table.name)) is None:
         return find_span(table, open_snapshot(store, table).ledger)
     return Window(span.first, span.last) if span.first and span.last else None
 
 
 def write_span(store: Store, table: Table, ledger: Ledger) -> None:
+    """Record the table's span of days, if it has changed."""
     found = find_span(table, ledger)
     span = Span(found.first, found.last) if found else Span(None, None)
     if store.read_state(Span, table.name) != span:

@@ -45,6 +45,8 @@ UNKNOWN = Tracked("", "")
 
 @dataclass(frozen=True)
 class Change:
+    """A file that must be read, with the record that it gets once it is accepted."""
+
     file: SourceFile
     record: Tracked
     replaces: tuple[str, ...]
@@ -59,7 +61,10 @@ class Tracker:
     """Compares the files with the records of the last landing. `records` follows what is accepted."""
 
     def __init__(self, known: Mapping[str, Tracked], rules: Mapping[str, object] | str = "") -> None:
-        """`rules` has the settings that files are parsed by. Those that are unset must be left out."""
+        """Start from the `known` records.
+
+        `rules` has the settings that files are parsed by. Those that are unset must be left out.
+        """
         self.records, self.started = dict(known), time.time()
         self.rules = (
             rules if isinstance(rules, str) else json.dumps(rules, sort_keys=True, separators=(",", ":"))
@@ -226,7 +231,7 @@ class Tracker:
         return names
 
     def accept(self, change: Change, rows: int, again_at: float | None = None) -> None:
-        """The file's rows take the place of its earlier ones, under whichever name those are."""
+        """Record that the file's rows take the place of its earlier ones, under whichever name those are."""
         for name in change.replaces:
             if name in self.records and self.records[name].digest == change.record.digest:
                 del self.records[name]
@@ -236,13 +241,13 @@ class Tracker:
             self._set_aside(name, copy)
 
     def pass_over(self, change: Change) -> None:
-        """The file has no rows now. An emptied file takes none away."""
+        """Record that the file has no rows now. A file that was emptied keeps the rows that it gave."""
         was = self.records.get(change.file.name)
         if not was or not was.rows:
             self.accept(change, 0)
 
     def require_rules_applied(self, name_setting: Callable[[str], str]) -> None:
-        """Rows that were parsed by other rules cannot stand beside the new ones."""
+        """Raise if a file's rows were parsed by other rules, since they cannot stand beside the new ones."""
         stuck = sorted(name for name, was in self.records.items() if was.rows and self.find_conflicts(name))
         if not stuck:
             return
@@ -257,12 +262,13 @@ class Tracker:
         )
 
     def forget(self, name: str) -> None:
-        """Its bytes are not read again, under any name or by any rules."""
+        """Mark a file as forgotten, so that its bytes are not read again under any name or by any rules."""
         if record := self.records.get(name):
             self.records[name] = record._replace(rows=0, again_at=None, is_forgotten=not record.is_copy)
         self.replaced.add(name)
 
     def find_next_due(self, since: float = 0) -> float | None:
+        """Return the earliest time after `since` at which a file must be read or verified again, if any."""
         records = (one for name, one in self.records.items() if name not in self.refused)
         times = [at for one in records for at in (one.again_at, one.verify_at) if at]
         return min((at for at in times if at > since), default=None)

@@ -8,7 +8,10 @@ TRIAL_VALUES = 200
 
 
 def cast_all(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raise ArrowInvalid if any text does not fit. Arrow words an error for each, so try a few first."""
+    """Cast all the texts to this type, or raise ArrowInvalid if any does not fit.
+
+    A few are tried first, because Arrow spends time on an error message for each text that fails.
+    """
     texts[:TRIAL_VALUES].cast(kind)
     values = texts.cast(kind)
     if pa.types.is_decimal(kind) and pa.types.is_string(texts.type):

@@ -36,6 +36,8 @@ class Misfit:
 
 @dataclass(frozen=True)
 class Cells:
+    """A batch of a file's rows as columns of text, with their line numbers and the misfits among them."""
+
     columns: Sequence[pa.Array]
     lines: pa.Array
     misfits: Sequence[Misfit]
@@ -173,7 +175,10 @@ class _Numbering:
                 raise BadFileError(f"a quote on line {lines[at]} is not closed, and takes in whole rows")
 
     def check_end(self) -> None:
-        """The parser reads a quote that is never closed as one long cell, which would hide whole rows."""
+        """Refuse the file if a quote is still open.
+
+        The parser reads a quote that is never closed as one long cell, which would hide whole rows.
+        """
         if self.open_quote:
             raise BadFileError(f"a quote on line {self.open_quote} is not closed")
 

@@ -90,7 +90,7 @@ def split_head(text: str, delimiter: str) -> list[tuple[list[str], int]]:
 
 
 def _shorten(line: str, delimiter: str) -> str:
-    """The line without the middle of any very long cell."""
+    """Return the line with any very long cell cut short."""
     if len(line) < 10_000:
         return line
     return re.sub(f'[^"\r\n{re.escape(delimiter)}]+', lambda run: run[0][:200], line)

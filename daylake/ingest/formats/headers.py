@@ -44,7 +44,7 @@ class Synonyms:
     """The headings that each wanted field may have."""
 
     def __init__(self, headings: Mapping[str, Sequence[str]]) -> None:
-        """`headings` lists each field's names, the most trusted first."""
+        """Index the headings. `headings` lists each field's names, the most trusted first."""
         self._meanings: dict[str, tuple[str, int]] = {}
         for field, names in headings.items():
             for rank, name in enumerate(names):
@@ -58,11 +58,11 @@ class Synonyms:
         return re.sub(r"^\d+[a-z]?\. |(?<=\w)\s*[(\[].*[)\]]|[^\w%]|_", "", text)
 
     def find(self, heading: str) -> tuple[str, int] | None:
-        """Its field, and how far down that field's names it stands."""
+        """Return the heading's field and its rank among that field's names, or None if it has no field."""
         return None if _NUMBER.fullmatch(heading) else self._meanings.get(self.normalize(heading))
 
     def match(self, header: Sequence[str]) -> dict[str, list[int]]:
-        """For each field found, the columns that bear its most trusted name."""
+        """Return, for each field that the header has, the columns that bear its most trusted name."""
         best: dict[str, tuple[int, list[int]]] = {}
         for at, heading in enumerate(header):
             if meaning := self.find(heading):

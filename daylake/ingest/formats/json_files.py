@@ -215,7 +215,10 @@ def _parse(
 
 
 def _decode(raw: pa.Array, first_line: int, spelling: Spelling) -> pa.Array:
-    """A line that was cut within a character is only broken. Any other that is not UTF-8 refuses the file."""
+    """Return the lines as text, and refuse the file if a whole line is not UTF-8.
+
+    A line that was cut within a character counts only as broken JSON.
+    """
     with suppress(pa.ArrowInvalid):
         return raw.cast(pa.string())
     texts = []
@@ -257,7 +260,10 @@ def _list_keys(texts: pa.Array) -> list[str] | None:
 
 
 def _restore_digits(texts: pa.Array, key: str, values: pa.Array, mark: str) -> pa.Array:
-    """DuckDB reads a fraction as a float, so a decimal of over fifteen digits is read again in quotes."""
+    """Return a key's values with all the digits that the file gives them.
+
+    DuckDB reads a fraction as a float, so a decimal of over fifteen digits is read again in quotes.
+    """
     if not (is_long := pc.match_substring_regex(texts, _LONG_FRACTION)).true_count:
         return values
 

@@ -94,7 +94,7 @@ def convert_nested(texts: pa.Array, kind: str, spelling: Spelling) -> Values:
 
 
 def _convert(texts: pa.Array, kind: str, spelling: Spelling) -> Values:
-    """A value is bad if it has another shape, or if anything in it is bad."""
+    """Convert JSON texts to this type. A value is bad if it has another shape, or holds anything bad."""
     texts = drop_nulls(texts)
     if not is_nested(kind):
         cells = {"": read_cells(texts, kind, spelling)}

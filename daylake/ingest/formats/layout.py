@@ -58,7 +58,7 @@ class Spelling:
 
     @cached_property
     def synonyms(self) -> Synonyms:
-        """What finds the fields in a header."""
+        """The matcher that finds the fields in a header."""
         return Synonyms(self.headings)
 
     def name(self, key: str) -> str:
@@ -187,7 +187,10 @@ def _find_any_header(text: str, encoding: str, spelling: Spelling) -> Layout:
 
 
 def _is_sparse_header(rows: Sequence[tuple[list[str], int]], width: int, spelling: Spelling) -> bool:
-    """A row such as `id,,,` looks like a title, but is the header unless a header follows it."""
+    """Return whether a first row such as `id,,,` is the header.
+
+    It looks like a title, but is the header unless a header follows it.
+    """
     (cells, line), below = rows[0], [row for row, _ in rows[1:]]
     if spelling.columns or len(cells) != width or not below or not all(below[0] or [""]):
         return False
@@ -204,7 +207,10 @@ def _is_sparse_header(rows: Sequence[tuple[list[str], int]], width: int, spellin
 
 
 def _check_header(layout: Layout, spelling: Spelling) -> Layout:
-    """A first row of data must not be lost as names."""
+    """Return the layout with the declared column names, if the file has no header.
+
+    Raise if a first row of data would otherwise be lost as names.
+    """
     names, header, setting = list(spelling.columns), layout.header, spelling.name("columns")
     if names and not {*map(Synonyms.normalize, names)} & {*map(Synonyms.normalize, header)}:
         if len(names) != layout.width:

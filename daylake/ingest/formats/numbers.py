@@ -112,7 +112,10 @@ def _follow(lead: float) -> Mark | None:
 
 
 def _break_tie(text: pa.Array, counted: pa.Array, clues: Clues, setting: str) -> Mark | None:
-    """No number in the columns read shows the mark: each looks like 7,672 or 7.672, or has no mark at all."""
+    """Choose the decimal mark from other clues, when no number in the columns read shows it.
+
+    That is so when each number looks like 7,672 or 7.672, or has no mark at all.
+    """
     text = text.filter(pc.or_(_fits(text, "."), _fits(text, ",")))
     commas, points = (text.filter(pc.match_substring(text, mark)).to_pylist() for mark in ",.")
     if not commas and not points:

@@ -40,7 +40,7 @@ class Piece:
 def plan_pieces(
     stream: BinaryIO, size: int, piece_bytes: int, spelling: Spelling, scratch: Path
 ) -> list[Piece]:
-    """The file's pieces, or none if it is to be read whole. Only its head is read."""
+    """Return the file's pieces, or none if it is to be read whole. Only its head is read."""
     if (count := size // max(piece_bytes, MIN_PIECE_BYTES)) < 2:
         return []
     head = scratch / "head"
@@ -84,7 +84,10 @@ def _finish_line(stream: BinaryIO) -> bytes:
 
 
 def _ends_inside_quotes(text: bytes, skipped_lines: int, delimiter: str) -> bool:
-    """By the parser's rules: a quote opens only at the start of a cell, and two stand for one."""
+    """Return whether the text ends inside a quoted cell.
+
+    This follows the parser's rules: a quote opens only at the start of a cell, and two stand for one.
+    """
     if b'"' not in text:
         return False
     breaks = islice(re.finditer(rb"\r\n?|\n", text), skipped_lines)

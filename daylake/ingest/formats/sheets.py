@@ -20,7 +20,10 @@ Prepare = Callable[[Iterator[Cells]], Iterator[Cells]]
 
 
 def _join_blocks(blocks: Iterator[Cells]) -> Iterator[Cells]:
-    """Misfits are slow to read, so they end a batch early, and its reader can give the file up."""
+    """Join a file's blocks into larger batches.
+
+    Misfits are slow to read, so they end a batch early, which lets its reader give the file up.
+    """
     held, size = list[Cells](), 0
     for cells in blocks:
         held.append(cells)
@@ -36,7 +39,7 @@ class Sheet:
     """The rows of a delimited file, as batches of text cells. A small file is read only once."""
 
     def __init__(self, path: Path, layout: Layout, prepare: Prepare = _join_blocks) -> None:
-        """`prepare` turns the file's blocks into its batches."""
+        """Set up the sheet without reading it. `prepare` turns the file's blocks into its batches."""
         self.path, self.layout, self._prepare = path, layout, prepare
         self._rest: Iterator[Cells] | None = None
 

@@ -53,20 +53,27 @@ class _Expanding(io.RawIOBase):
 
 
 def read_start(path: Path) -> bytes:
+    """Return the file's first eight bytes, which tell its format."""
     with path.open("rb") as raw:
         return raw.read(8)
 
 
 def is_packed(path: Path) -> bool:
+    """Return whether the file is compressed with gzip, xz, zstd or bzip2."""
     return read_start(path).startswith(tuple(_UNPACKERS))
 
 
 def is_plain(path: Path) -> bool:
+    """Return whether the file's bytes are its text as they stand, so that a reader can seek in it."""
     return not read_start(path).startswith((*_UNPACKERS, PARQUET, _ZIP, b"\0"))
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open the file as a stream of text bytes.
+
+    A compressed file is unpacked, and a workbook or a Parquet file is given as CSV.
+    """
     with path.open("rb") as raw:
         start = raw.peek(8)
         if start.startswith(_OLD_EXCEL):

@@ -31,7 +31,10 @@ def guess_encoding(text: bytes) -> str | None:
 
 
 def find_line(path: Path, encoding: str, test: Callable[[str], bool]) -> tuple[int, str] | None:
-    """The number and text of the first line that passes the test. Bytes that are no text are surrogates."""
+    """Return the number and text of the first line that passes the test, if any does.
+
+    Bytes that are not text in this encoding are given as surrogates.
+    """
     with open_bytes(path) as stream:
         errors = "replace" if encoding.startswith(("utf_16", "utf_32")) else "surrogateescape"
         text = io.TextIOWrapper(stream, encoding, errors)

@@ -32,7 +32,10 @@ def is_blank(column: pa.ChunkedArray) -> bool:
 
 
 def _starts_with_units(cells: Cells) -> bool:
-    """The first row has only words above columns of values, and perhaps words in brackets elsewhere."""
+    """Return whether the first row gives the columns' units.
+
+    Such a row has only words above columns of values, and perhaps words in brackets elsewhere.
+    """
     if len(cells.columns) < 2 or len(cells.lines) < 3:
         return False
     found = False
@@ -63,7 +66,10 @@ def _set_footer_aside(batches: Iterator[Cells]) -> Iterator[Cells]:
 
 
 def _find_notes(cells: Cells) -> int:
-    """A spreadsheet pads a note below the table to a whole row. It follows a blank row, and has one cell."""
+    """Return the row at which the notes below the table start, or the number of rows if there are none.
+
+    A spreadsheet pads such a note to a whole row. It follows a blank row, and has only its first cell filled.
+    """
     lines, misfits = cells.lines.to_numpy(), {misfit.line for misfit in cells.misfits}
     start = len(lines)
     for at in range(len(lines) - 1, max(0, len(lines) - FOOTER_ROWS - 1), -1):
@@ -76,7 +82,11 @@ def _find_notes(cells: Cells) -> int:
 
 
 def _is_total(cells: Cells, at: int) -> bool:
-    """The word, then only numbers, and a gap in a column that the rows above all fill."""
+    """Return whether this row is a total of those above it.
+
+    It must start with a word such as "total", go on with numbers only, and have a gap in a column that the
+    rows above all fill.
+    """
     label, *others = (column[at].as_py().strip() for column in cells.columns)
     return (
         label.lower().removesuffix(":") in ("total", "totals", "grand total", "sum", "合計")

@@ -57,12 +57,12 @@ def read_times(texts: pa.Array, zone: str) -> tuple[pa.Array, pa.Array]:
 
 
 def _keep_sane(instants: pa.Array) -> pa.Array:
-    """Without infinity, and the years that a change of zone would take out of the calendar."""
+    """Return the instants with null for infinity, and for years that a change of zone could overflow."""
     sane = pc.and_(pc.greater(instants, _RANGE[0]), pc.less(instants, _RANGE[1]))
     return pc.if_else(sane, instants, pa.scalar(None, INSTANT)) if sane.false_count else instants
 
 
 def _localize(clocks: pa.Array, zone: str) -> pa.Array:
-    """A clock time that occurs twice is taken at its first occurrence."""
+    """Return the instants of these clock times in `zone`. One that occurs twice is taken as the first."""
     clocks = clocks.cast(pa.timestamp("us"))
     return pc.assume_timezone(clocks, zone, ambiguous="earliest", nonexistent="latest").cast(INSTANT)

@@ -22,7 +22,7 @@ NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read_folders(name: str) -> dict[str, str]:
-    """The columns that a file's Hive-style folders, such as `country=JP/`, give its rows."""
+    """Return the columns that a file's Hive-style folders, such as `country=JP/`, give its rows."""
     pairs = (part.partition("=") for part in name.split("/")[:-1])
     return {
         unquote(key): "" if value == NO_VALUE else unquote(value)

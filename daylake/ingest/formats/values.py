@@ -39,22 +39,27 @@ Whole = Callable[[], Iterable[Columns]]
 
 @dataclass(frozen=True)
 class Values:
+    """One column's typed values, with a mark on the cells that did not fit the type."""
+
     values: pa.Array
     bad: pa.Array | None = None
     """True where the cell holds something that is neither a value nor a mark for absence."""
 
 
 def arrow_type(name: str) -> pa.DataType:
+    """Return the Arrow type for a declared type such as `bigint` or `decimal(18,2)`."""
     return _TYPES.get(name) or pa.decimal128(*map(int, re.findall(r"\d+", name)))
 
 
 def name_arrow_type(kind: pa.DataType) -> str | None:
+    """Return the name by which an Arrow type is declared, or None if it has none."""
     if pa.types.is_decimal(kind):
         return f"decimal({kind.precision},{kind.scale})"
     return next((name for name, found in _TYPES.items() if found == kind), None)
 
 
 def is_number(kind: str) -> bool:
+    """Return whether a declared type is numeric."""
     return kind in ("int", "bigint", "double") or kind.startswith("decimal")
 
 
@@ -202,7 +207,10 @@ def _cast_numbers(texts: pa.Array, kind: str) -> pa.Array:
 
 
 def _read_instants(texts: pa.Array, kind: str, read_dates: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """A day as any date is written, then a clock time. One with no offset is in UTC."""
+    """Read each text as a date in any known form, followed by a clock time, or as a Unix time.
+
+    A time with no offset is in UTC.
+    """
     parts = pc.extract_regex(pc.replace_substring_regex(texts, r"時(\d\d)分$", r":\1"), _CLOCK)
     day, clock, half, zone = (pc.struct_field(parts, name) for name in ("day", "clock", "half", "zone"))
     # A time that is not understood, such as one in EST, must not become midnight.
@@ -223,7 +231,7 @@ def _read_instants(texts: pa.Array, kind: str, read_dates: Callable[[pa.Array], 
 
 
 def _settle(instants: pa.Array, kind: str) -> pa.Array:
-    """A source's day is a date if all its times are midnight."""
+    """Return the instants as dates, if they are a source's day and all of them are at midnight."""
     if kind != "day" or pc.not_equal(instants, pc.floor_temporal(instants, unit="day")).true_count:
         return instants
     return instants.cast(pa.date32())
@@ -242,7 +250,10 @@ def _cast_distinct(values: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _cast_what_fits(values: pa.Array, target: pa.DataType) -> pa.Array:
-    """Arrow fails a whole array for one bad value, so halve it until the bad ones stand alone."""
+    """Cast the values, with null for each that does not fit.
+
+    Arrow fails a whole array for one bad value, so the array is halved until the bad ones stand alone.
+    """
     with suppress(pa.ArrowInvalid):
         return cast_all(values, target)
     if len(values) == 1:
@@ -257,7 +268,7 @@ def explain_bad_cells(
     types: Mapping[str, str],
     personal: Sequence[str] = (),
 ) -> dict[int, str]:
-    """By row, the first cell that does not fit its type."""
+    """Return, for each bad row, a reason that names its first cell that does not fit its type."""
     reasons: dict[int, str] = {}
     for name, found in converted.items():
         places: Sequence[int] = [] if found.bad is None else pc.indices_nonzero(found.bad).to_pylist()

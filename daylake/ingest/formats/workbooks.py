@@ -51,7 +51,10 @@ def _to_text(value: object) -> object:
 
 @lru_cache(maxsize=8)
 def read_workbook(path: Path, changed_at: int) -> bytes:
-    """A row of the sheet is a line of the result. `changed_at` only keeps the cache true."""
+    """Return the workbook's table as CSV, with a line for each row of the sheet.
+
+    `changed_at` is only part of the cache's key, so that a changed file is read again.
+    """
     try:
         _check_size(path)
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:

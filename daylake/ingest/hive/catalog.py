@@ -61,6 +61,7 @@ class Catalog:
 
     @property
     def rows(self) -> int:
+        """The number of rows in all the files."""
         return sum(file.rows for file in self.files.values())
 
     def read_keys(self, folder: str) -> dict[str, str]:

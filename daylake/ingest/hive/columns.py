@@ -24,7 +24,7 @@ class Declaration:
 
 
 def type_name(kind: pa.DataType) -> str:
-    """The catalog's word for a type found in a Parquet file."""
+    """Return the catalog's name for a type found in a Parquet file."""
     if pa.types.is_struct(kind):
         return f"struct<{','.join(f'{field.name}:{type_name(field.type)}' for field in kind)}>"
     if pa.types.is_map(kind):
@@ -54,6 +54,7 @@ def _escape(text: str) -> str:
 
 
 def name_folder(keys: Sequence[str], values: Sequence[Any]) -> str:
+    """Return the folder of the partition with these values, such as `year=2024/month=1/`."""
     parts = []
     for key, value in zip(keys, values, strict=True):
         parts.append(f"{_escape(key)}={_escape(_spell(value)) or NO_VALUE}/")

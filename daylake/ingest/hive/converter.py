@@ -54,7 +54,10 @@ class Conversion:
         return [file for file in files if not file.name.endswith(".parquet") and "_daylake/" not in file.name]
 
     def _declare(self, manifest: Manifest, files: Iterable[SourceFile]) -> Declaration:
-        """With nothing set, the usual keys hold if one of the first files has them all."""
+        """Return the types and partition keys to convert by.
+
+        If none are set, `USUAL_KEYS` are the keys, provided that one of the first files has them all.
+        """
         types = {name.lower(): kind for name, kind in (self.types or {}).items()}
         keys = [key.lower() for key in self.keys or ()]
         if self.keys is None or self.types is None:

@@ -60,11 +60,13 @@ class Output:
         self.staging = f"{self.work}/staging"
 
     def read_manifest(self) -> Manifest:
+        """Return the committed manifest, or an empty one if there is none."""
         if (stored := self.folder.read(f"{self.work}/manifest.json")) is None:
             return Manifest()
         return _parse_manifest(self.url, stored)
 
     def list_files(self, manifest: Manifest) -> set[str]:
+        """Return the paths of the data files and the files of rejected rows that the manifest names."""
         entries = manifest.entries.values()
         rejects = {f"{self.work}/rejected/{entry.rejects_file}" for entry in entries if entry.rejects_file}
         return rejects | {f"{self.table}/{file}" for entry in entries for file in entry.files}
@@ -95,6 +97,7 @@ class Output:
         return True
 
     def is_tidy(self) -> bool:
+        """Return whether no commit has left its journal behind."""
         return self.folder.read(f"{self.work}/journal.json") is None
 
     def tidy(self) -> None:
@@ -108,7 +111,7 @@ class Output:
 
 @lru_cache(maxsize=2)
 def _parse_manifest(url: str, stored: bytes) -> Manifest:
-    """A run asks for it many times."""
+    """Parse a stored manifest. The result is cached, since a run asks for it many times."""
     fields = dict(upgrade_manifest(json.loads(stored)))
     if fields.pop("format") > FORMAT:
         raise DaylakeError(f"{url} was written by a newer release. Upgrade daylake.")

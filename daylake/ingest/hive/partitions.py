@@ -76,7 +76,7 @@ def _write(keys: Sequence[str], setting: str, task: Task, batches: Sequence[tupl
 def _split(
     rows: pa.RecordBatch, keys: Sequence[str], kept: Sequence[str], setting: str
 ) -> dict[Values, pa.RecordBatch]:
-    """By the values of the keys, the `kept` columns of the rows that have them."""
+    """Return the `kept` columns of the rows, grouped by the values of the keys."""
     codes = np.zeros(len(rows), np.int64)
     for key in keys:
         encoded = pc.dictionary_encode(rows[key], null_encoding="encode")

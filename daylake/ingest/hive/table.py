@@ -32,7 +32,7 @@ class HiveTable:
 
     @cached_property
     def output(self) -> Output:
-        """Its files, for reading."""
+        """The output that holds its files, for reading. Use `hold_output` to write."""
         url = self.location or f"{self.store.url}/{self.name.replace('.', '/')}"
         return Output(url if is_remote(url) else str(Path(url).expanduser().resolve()))
 

@@ -79,7 +79,11 @@ class JsonLines:
     """Those of the first object. Logs that differ in them are not parsed together."""
 
     def _find_paths(self, lines: pa.ChunkedArray) -> dict[str, list[KeyPath]]:
-        """A key may first appear late, on a line that differs in its length or its number of keys."""
+        """Return the paths of each field, found in a sample of the lines.
+
+        A key may first appear late, so the sample has a line of each length, and if need be of each number of
+        keys.
+        """
         sizes = pc.binary_length(lines)
         found = self._match(_pick_one_of_each(lines, sizes))
         if not found.keys() >= {"visitor_id", "user_id", "referrer", "user_agent", "ip", "status"}:
@@ -121,7 +125,7 @@ def _write_pointer(path: KeyPath) -> str:
 
 
 def _select(lines: pa.ChunkedArray, query: str) -> Fields:
-    """The engine never spills, so raw lines do not reach the disk."""
+    """Run a query over the lines. The engine never spills, so raw lines do not reach the disk."""
     found = query_arrow(query, line=lines)
     return dict(zip(found.column_names, found.columns, strict=True))
 

@@ -101,7 +101,7 @@ def _digest(key: bytes, line: bytes) -> str:
 
 
 def _scan(one: Found, was: Log | None, start: Position, checksums: ChecksumFiles) -> Scan:
-    """Go on from `start`, if the stored checksums lead up to it."""
+    """Scan the file's lines. The scan goes on from `start` if the stored checksums lead up to it."""
     assert one.shape
     seen = Scan([START])
     if (

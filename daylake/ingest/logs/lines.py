@@ -61,7 +61,7 @@ class Block:
         return bool((starts <= ord(",")).any() or (starts == ord(";")).any())
 
     def decode(self, encoding: str) -> pa.Array:
-        """The trimmed lines."""
+        """Return the block's lines as trimmed text."""
         offsets = np.minimum(np.append(0, self.ends + 1), len(self.data)).astype(np.int32)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
         lines = pa.Array.from_buffers(pa.binary(), len(self.ends), buffers)
@@ -85,7 +85,7 @@ class Scan:
 
     @property
     def checksums(self) -> Checksums:
-        """Those of all its lines so far."""
+        """The checksums of all the lines so far."""
         self.parts = [np.concatenate(self.parts)] if len(self.parts) > 1 else self.parts
         return self.parts[0]
 
@@ -97,7 +97,7 @@ def _unify_breaks(text: bytes) -> bytes:
 def _cut_blocks(
     stream: BinaryIO, shape: Shape, is_start: bool, size: int
 ) -> Iterator[tuple[memoryview, int | None]]:
-    """Each block, and how many bytes beyond it have been read, if known. UTF-16 becomes UTF-8."""
+    """Yield each block, with how many bytes beyond it have been read, if known. UTF-16 becomes UTF-8."""
     is_wide = shape.encoding.startswith(("utf_16", "utf_32"))
     wide = io.TextIOWrapper(stream, shape.encoding, "replace") if is_wide else None
     rest, is_skipping = b"", False
@@ -127,7 +127,7 @@ def _find_ends(block: memoryview) -> npt.NDArray[np.intp]:
 
 
 def _mix(words: _Words, places: _Words) -> _Words:
-    """It uses up `places`."""
+    """Return a hash of each word with its place. The array `places` is overwritten."""
     mixed = places
     mixed += words
     mixed *= _ODD
@@ -137,7 +137,7 @@ def _mix(words: _Words, places: _Words) -> _Words:
 
 
 def _sum_before(values: _Words, places: npt.NDArray[np.intp]) -> _Words:
-    """For each of the ascending places, the sum of the values before it."""
+    """Return, for each of the ascending places, the sum of the values before it."""
     starts = np.append(0, places)
     sums: _Words = np.add.reduceat(values, starts)[:-1]
     # For an empty stretch, `reduceat` gives the value there.
@@ -180,7 +180,7 @@ def read_blocks(
 
 
 def read_first(path: Path, shape: Shape) -> tuple[bytes, tuple[int, int]] | None:
-    """The first line of data, and its index and checksum."""
+    """Return the first line of data with its index and checksum, or None if there is none."""
     for block in read_blocks(path, shape, block_bytes=FIRST_BYTES):
         for at, line in enumerate(io.BytesIO(block.data)):
             if block.index + at >= shape.header_lines and line.strip():

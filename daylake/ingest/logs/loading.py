@@ -99,7 +99,11 @@ def _tally(day: str, rows: pa.Table, event_id: str) -> list[Tally]:
 
 
 def _drop_unused(values: pa.Array) -> pa.Array:
-    """A file gets its whole dictionary. Erasing would miss a key there that none of the file's rows has."""
+    """Return the column without the entries of its dictionary that no row uses.
+
+    A file is written with the whole dictionary. Erasing would miss a key there that none of the file's rows
+    has.
+    """
     if not pa.types.is_dictionary(values.type):
         return values
     used = values.indices.dictionary_encode()

@@ -41,7 +41,7 @@ class Log(NamedTuple):
 
     @property
     def is_forgotten(self) -> bool:
-        """Whether all of its lines are."""
+        """Whether `daylake forget` has taken out all of its lines."""
         return 0 < self.lines == self.forgotten
 
     def empty(self, forgotten: int) -> "Log":
@@ -50,7 +50,7 @@ class Log(NamedTuple):
 
     @property
     def whole_lines(self) -> int:
-        """Its lines, but for a last one that has no line break."""
+        """The number of its lines, without a last one that has no line break."""
         return self.lines if self.terminated else self.lines - 1
 
 
@@ -82,7 +82,7 @@ class LogNotes:
         return {name for name in found if not self.logs[name].is_forgotten}
 
     def omits(self, change: Change) -> bool:
-        """Whether the file is unchanged and has no log. That is how format 2 marked a forgotten one."""
+        """Return whether the file is unchanged and has no log, as format 2 marked a forgotten one."""
         was = self.tracked.get(change.file.name)
         return bool(was and was.stamp == change.record.stamp and change.file.name not in self.files)
 

@@ -73,7 +73,7 @@ def _join(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _join_time(split: Fields, count: int) -> pa.Array:
-    """Some logs give the date apart from the time of day."""
+    """Return each line's time as text, joined with its date in logs that give the two apart."""
     day, clock = split.get("date"), split.get("time")
     if day is None or clock is None:
         return next((found for found in (clock, day) if found is not None), pa.nulls(count, pa.string()))

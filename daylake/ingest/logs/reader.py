@@ -118,7 +118,10 @@ class LogReader:
         tracker: Tracker,
         found: Sequence[Found],
     ) -> LogNotes | None:
-        """Return the new notes, or None if it must be done again without what was refused or erased."""
+        """Stage the files' new lines, and return the new notes.
+
+        Return None if it must be done again without what was refused or erased.
+        """
         register, erased = self._register(notes, tracker, found), self.erasures.read()
         logs, ranges = register.logs, register.ranges
         kept = {name: ranges[name].start if name in ranges else log.lines for name, log in notes.logs.items()}
@@ -154,7 +157,10 @@ class LogReader:
         return LogNotes(logs, tracker.records, files, self.version)
 
     def _write_rezoning(self, notes: LogNotes, kept: Mapping[str, int]) -> str:
-        """After a change of zone, the logs that are not read again move too."""
+        """Return the SQL clause that moves the stored rows to a new time zone, or "" if it is unchanged.
+
+        This way the logs that are not read again move too.
+        """
         if (zone := json.loads(notes.rules or "{}").get("timezone")) == self.rules.timezone:
             return ""
         local = {
@@ -180,7 +186,10 @@ def _tabulate_rejects(loaded: Sequence[tuple[LineRange, Parsed]]) -> pa.Table:
 
 
 def _accept(tracker: Tracker, found: Sequence[Found], loaded: Sequence[tuple[LineRange, Parsed]]) -> None:
-    """A file is due again once the first of its lines from the future is no longer so."""
+    """Record the files in the tracker.
+
+    One with lines from the future is due again once the first of those times has come.
+    """
     times = [(parsed.again_at, one.found.name) for one, parsed in loaded if parsed.again_at]
     early = {name: at for at, name in sorted(times, reverse=True)}
     for one in found:

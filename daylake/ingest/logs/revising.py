@@ -122,7 +122,10 @@ def stage_events(
 def _revise(
     table: Table, revision: Revision, queries: Sequence[str], task: Task, inputs: Mapping[str, TableFiles]
 ) -> _Revised:
-    """Each of the queries finds repeats among the rows that the one before it has left."""
+    """Write again the days that lose rows, whether to the revision or as repeats.
+
+    Each of the queries finds repeats among the rows that the one before it has left.
+    """
     with task.open_engine() as engine:
         register_kept(engine, revision.kept)
         for name, files in inputs.items():

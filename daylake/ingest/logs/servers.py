@@ -67,7 +67,10 @@ def _cut(texts: pa.Array, mark: str, parts: int, from_end: bool = False) -> list
 
 
 def _cut_combined(lines: pa.Array) -> Fields:
-    """Matching the lines and then cutting them takes a third of the time of a pattern with groups."""
+    """Return the fields of lines in the common or combined format.
+
+    Matching the lines and then cutting them takes a third of the time of a pattern with groups.
+    """
     valid = pc.match_substring_regex(lines, COMBINED)
     head, tail = _cut(pc.if_else(valid, lines, '- - - [] "" - -'), '] "', 2)
     who, time = _cut(head, " [", 2, from_end=True)
