@@ -30,7 +30,7 @@ class Item:
     """The day's output folder."""
 
     def path(self, suffix: str = "") -> Path:
-        """A file in the day's folder that is this id's alone, whatever the id looks like."""
+        """Return a path in the day's folder that is this id's alone, whatever the id looks like."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder / (file_name(self.id) + suffix)
 
@@ -88,6 +88,7 @@ class FanOut:
 
     @property
     def step_names(self) -> list[str]:
+        """The names of the steps' functions, in order."""
         return [getattr(step, "__name__", "") for step in self.steps]
 
     @cached_property
@@ -104,18 +105,22 @@ class FanOut:
 
     @cached_property
     def places(self) -> tuple[Path, str | None]:
+        """The local root of the results, and the URL in object storage that keeps them, if there is one."""
         from daylake.settings.loading import find_places
 
         return (self.root, self.storage) if self.root else find_places()
 
     @property
     def home(self) -> Path:
+        """The folder on this host under which the results are kept."""
         return self.places[0]
 
     def key(self, name: str) -> list[str]:
+        """Return the parts of the asset key of the listing, a step or the closing."""
         return [*self.key_prefix, self.name, name]
 
     def folder(self, day: date) -> Path:
+        """Return the day's output folder on this host."""
         return self.home / self.name / str(day)
 
     def locate(self, day: date, file: str) -> Path | str:
@@ -128,6 +133,9 @@ class FanOut:
         return list(resolve_name("daylake.fanout.progress:read_days")(self))
 
     def definitions(self, days: Any) -> Any:
-        """Dagster's `Definitions` for a `DailyPartitionsDefinition`: the assets, three jobs and a sensor."""
+        """Return Dagster's `Definitions` of the fan-out: its assets, three jobs and a sensor.
+
+        `days` is a `DailyPartitionsDefinition`.
+        """
         # This public name is served by a higher layer, and like those in `daylake` it is loaded on first use.
         return resolve_name("daylake.orchestration.fanout.definitions:define_fan_out")(self, days)

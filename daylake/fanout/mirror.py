@@ -1,4 +1,6 @@
-"""With object storage, a host's results are only a cache. Each day's are a small SQLite file in the store.
+"""Sharing a fan-out's results between hosts through object storage.
+
+There, a host's own results are only a cache. Each day's results are a small SQLite file in the store.
 
 Nobody overwrites such a file. A host merges those that it has not seen, writes a new one, and deletes the
 ones that it has merged, so two hosts at once lose nothing.
@@ -40,10 +42,13 @@ _STATE = (
 
 
 class Mirror:
+    """The link between this host's SQLite file of results and the days' files in object storage."""
+
     def __init__(self, connection: sqlite3.Connection, folder: Folder, name: str, schema: str) -> None:
         self.connection, self.folder, self.prefix, self.schema = connection, folder, f"fanout/{name}", schema
 
     def pull(self) -> None:
+        """Merge into this host's results every file that it has not seen yet."""
         execute = self.connection.execute
         seen = {name for (name,) in execute("select name from merged")}
         while unseen := sorted(self.folder.scan(self.prefix).keys() - seen):
@@ -59,7 +64,7 @@ class Mirror:
                         execute("detach theirs")
 
     def list_unsent(self) -> dict[date, float]:
-        """The days that no file has as they are here, each with the time when this host last sent it."""
+        """Return the days that no file has as they are here, each with when this host last sent it."""
         query = f"""
             select day, coalesce(at, 0) from main.days as d left join sent using (day)
             where {_STATE.format("main")} not in (select state from merged where day = d.day)
@@ -67,6 +72,7 @@ class Mirror:
         return {date.fromisoformat(day): at for day, at in self.connection.execute(query)}
 
     def push(self, day: str, at: float) -> None:
+        """Write a day's results as a new file, and delete the files that were merged into it."""
         execute, name = self.connection.execute, f"{self.prefix}/{day}/{uuid4().hex}.db"
         merged = [one for (one,) in execute("select name from merged where day = ?", [day])]
         with self.connection:

@@ -13,11 +13,12 @@ def _digest(text: str) -> str:
 
 
 def partition_key(day: date, id: str) -> str:
+    """Return the partition key of an id on a day. Special characters are escaped, and a long id is cut."""
     text = _SPECIAL.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), id)
     return f"{day}_{text if len(text) <= 100 else f'{text[:80]}~{_digest(id)}'}"
 
 
 def file_name(id: str) -> str:
-    """The digest keeps ids apart where a file system ignores case."""
+    """Return a safe file name for an id. Its digest keeps ids apart where a file system ignores case."""
     readable = re.sub(r"[^\w-]", "_", id)[:40]
     return f"{readable}-{_digest(id)}"

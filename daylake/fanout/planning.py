@@ -11,7 +11,10 @@ MAX_RANGES = 8
 
 
 def choose_kept_days(states: Iterable[DayState], working: Container[date], max_keys: int) -> list[date]:
-    """Days with work to run come first, then the most recently listed, while their keys fit."""
+    """Return the days whose ids stay in Dagster as partitions.
+
+    Days with work to run come first, and then the most recently listed, for as long as their keys fit.
+    """
     kept, keys = [], 0
     for state in sorted(states, key=lambda state: (state.day not in working, -state.listed_at)):
         keys += state.ids
@@ -22,9 +25,10 @@ def choose_kept_days(states: Iterable[DayState], working: Container[date], max_k
 
 
 def choose_ranges(keys: Sequence[str], wanted: Collection[str]) -> list[tuple[str, str]]:
-    """A few ranges that cover the wanted keys. `keys` is in Dagster's order, which is that of insertion.
+    """Return a few ranges that cover the wanted keys, each as its first and last key.
 
-    Where the wanted keys are too scattered, a range takes in others, which are only reported again.
+    `keys` is in Dagster's order, which is that of insertion. Where the wanted keys are too scattered, a range
+    takes in others, which are only reported again.
     """
     places = [at for at, key in enumerate(keys) if key in wanted]
     gaps = sorted(((a, b) for a, b in pairwise(places) if b > a + 1), key=lambda gap: gap[0] - gap[1])

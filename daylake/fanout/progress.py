@@ -10,12 +10,15 @@ from daylake.fanout.store import DayState, find_store, open_store
 
 @dataclass(frozen=True)
 class Progress:
+    """The state of a fan-out's listed days, and the days that are yet to be listed."""
+
     states: Mapping[date, DayState]
     unlisted: set[date]
     """The days that were never listed, or whose data has changed since."""
 
     @property
     def open(self) -> set[date]:
+        """The days that are listed and not closed."""
         return {day for day, state in self.states.items() if not state.closed}
 
     @property
@@ -25,7 +28,7 @@ class Progress:
 
 
 def read_days(fan: FanOut) -> Mapping[date, DayState]:
-    """With no object storage, it creates no store."""
+    """Return the state of each listed day. Without object storage, no store is created for this."""
     if not (find_store(fan).exists() or fan.places[1]):
         return {}
     with open_store(fan) as store:
@@ -33,6 +36,7 @@ def read_days(fan: FanOut) -> Mapping[date, DayState]:
 
 
 def read_progress(fan: FanOut) -> Progress:
+    """Return how far the fan-out's days have come."""
     states, versions = read_days(fan), fan.watch() if fan.watch else {}
     return Progress(
         states, {day for day in versions if day not in states or states[day].version != versions[day]}

@@ -45,7 +45,7 @@ def finish_days(fan: FanOut, to_list: Collection[date], afresh: bool) -> tuple[s
 
 
 def list_days(fan: FanOut, days: Sequence[date], afresh: bool) -> DayResults:
-    """With `afresh`, all the listed ids become due again."""
+    """List and record the ids of these days. With `afresh`, all the listed ids become due again."""
     versions = fan.watch() if fan.watch and days else {}
 
     def list_day(store: FanOutStore, day: date) -> dict[str, Any]:
@@ -134,7 +134,7 @@ def _work_on_days(
     days: Sequence[date],
     work: Callable[[date], Mapping[str, Any]],
 ) -> DayResults:
-    """A day that fails spoils no other."""
+    """Do the work for each day, and record how it ended. A day that fails spoils no other."""
     results, errors = {}, []
     for day in days:
         try:

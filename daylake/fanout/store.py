@@ -52,6 +52,8 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class DayState:
+    """The state of one listed day: how many ids it has, how far they are, and whether it is closed."""
+
     day: date
     listed_at: int
     version: str
@@ -66,6 +68,8 @@ class DayState:
 
 @dataclass(frozen=True)
 class Entry:
+    """One id of one day, with how many of its steps are done and its last error."""
+
     key: str
     day: date
     id: str
@@ -75,16 +79,19 @@ class Entry:
 
 
 class FanOutStore:
+    """The SQLite file that holds a fan-out's listings, and each id's results and errors."""
+
     def __init__(self, path: Path, code: str, steps: int) -> None:
         self.path, self.code, self.steps = path, code, steps
         self.connection = sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE")
         self.connection.execute("pragma synchronous = normal")
 
     def close(self) -> None:
+        """Close the connection to the file."""
         self.connection.close()
 
     def record_listing(self, day: date, listed: Mapping[str, bytes], version: str, afresh: bool) -> None:
-        """Ids whose data is as before keep their results, unless `afresh`."""
+        """Record a day's ids. Those whose data is as before keep their results, unless `afresh` is set."""
         now, execute = time.time_ns(), self.connection.execute
         keys = {partition_key(day, id): id for id in listed}
         with self.connection:
@@ -109,7 +116,7 @@ class FanOutStore:
             execute(update, [now, version, bool(gone or afresh or outdated), str(day)])
 
     def record_step(self, entry: Entry, step: int, value: bytes) -> None:
-        """A result is dropped if the id has been listed anew since `entry` was read."""
+        """Record the result of a step. It is dropped if the id was listed anew since `entry` was read."""
         execute = self.connection.execute
         with self.connection:
             update = "update items set done = ?, code = ?, error = null where key = ? and listed_at = ?"
@@ -118,6 +125,7 @@ class FanOutStore:
                 execute("update days set revision = revision + 1 where day = ?", [str(entry.day)])
 
     def record_error(self, entry: Entry, error: str) -> None:
+        """Record why an id's next step failed."""
         with self.connection:
             self.connection.execute("update items set error = ? where key = ?", [error, entry.key])
 
@@ -128,6 +136,7 @@ class FanOutStore:
             self.connection.execute("update days set revision = revision + 1 where day = ?", [key[:10]])
 
     def record_closing(self, state: DayState, outputs: Collection[str]) -> None:
+        """Record that the day is closed as of this state, and which files its folder has."""
         with self.connection:
             self.connection.execute(
                 "insert or replace into outputs values (?, ?)", [str(state.day), json.dumps([*outputs])]
@@ -180,7 +189,10 @@ class FanOutStore:
                     )
 
     def settle_code(self, loaded_at: int) -> None:
-        """Take the code that was loaded last, since a sensor's may be older. Its row's id is that time."""
+        """Settle on the code that was loaded last by any process, since a sensor's may be older.
+
+        The time of loading is kept as the id of the code's row.
+        """
         execute = self.connection.execute
         with self.connection:
             stored_at, stored = execute("select rowid, digest from code").fetchone() or (0, "")
@@ -211,7 +223,7 @@ class FanOutStore:
         return {state.day: state for state in states}
 
     def read_entries(self, column: str, values: Iterable[object]) -> Iterator[Entry]:
-        """By `key` or by `day`."""
+        """Yield the ids whose `column`, which is `key` or `day`, has one of these values."""
         query = f"""
             select key, day, id, listed_at, done * (code = ?), error
             from items where {column} = ? order by rowid
@@ -221,24 +233,32 @@ class FanOutStore:
                 yield Entry(key, date.fromisoformat(day), *rest)
 
     def read_value(self, key: str, step: int) -> bytes:
+        """Return the stored result of an id's step. The step `LISTING` gives its listed data."""
         query = "select value from results where key = ? and step = ?"
         value: bytes = self.connection.execute(query, [key, step]).fetchone()[0]
         return value
 
 
 def list_outputs(fan: FanOut, day: date) -> list[str]:
-    """With object storage, this host's folder says nothing of them."""
+    """Return the names in the day's output folder.
+
+    With object storage it returns none, since this host's folder says nothing of what the day has.
+    """
     folder = fan.folder(day)
     return [path.name for path in folder.iterdir()] if folder.is_dir() and not fan.places[1] else []
 
 
 def find_store(fan: FanOut) -> Path:
+    """Return the path of the fan-out's SQLite file, which need not exist."""
     return fan.home / "fanout" / f"{fan.name}.db"
 
 
 @contextmanager
 def open_store(fan: FanOut, is_fresh: bool = False) -> Iterator[FanOutStore]:
-    """`is_fresh` says that this process has just loaded the steps, and will run or plan them."""
+    """Open the fan-out's store, creating it if need be, and keep it in step with any object storage.
+
+    `is_fresh` says that this process has just loaded the steps, and will run or plan them.
+    """
     path = find_store(fan)
     if fan.root is None:
         create_home(fan.home)
@@ -255,7 +275,10 @@ def open_store(fan: FanOut, is_fresh: bool = False) -> Iterator[FanOutStore]:
 
 @contextmanager
 def _mirror(fan: FanOut, store: FanOutStore, url: str) -> Iterator[None]:
-    """The days' files go up before the results that speak of them."""
+    """Pull the other hosts' results before the block, and push this host's after it.
+
+    A day's output files are uploaded before the results that speak of them.
+    """
     folder = open_folder(url)
     mirror = Mirror(store.connection, folder, fan.name, SCHEMA)
     with lock(fan.home, f"{fan.name}.store"):

@@ -26,6 +26,7 @@ def _dump_arrow(table: Any) -> bytes:
 
 
 def dump(value: object) -> bytes:
+    """Return a value as bytes to store: a DataFrame as Arrow, and anything else as JSON."""
     if not _is_frame(value):
         return to_json(value)
     import pyarrow as pa
@@ -34,6 +35,7 @@ def dump(value: object) -> bytes:
 
 
 def load(stored: bytes) -> Any:
+    """Return the value that `dump` stored."""
     if not stored.startswith(_ARROW):
         return json.loads(stored)
     import pyarrow as pa
@@ -42,7 +44,7 @@ def load(stored: bytes) -> Any:
 
 
 def dump_listing(listed: Any) -> dict[str, bytes]:
-    """Each id once, in the order listed, with its data."""
+    """Return each id of a listing once, in the order listed, with its data as bytes to store."""
     if _is_frame(listed):
         import pyarrow as pa
 

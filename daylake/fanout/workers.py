@@ -27,6 +27,8 @@ RETRY_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Fault:
+    """Why an attempt at an id failed, with the traceback if there is one."""
+
     cause: str
     trace: str = ""
 
@@ -80,7 +82,7 @@ def _pack(steps: Sequence[Step]) -> bytes:
 def run_ids(
     fan: FanOut, store: FanOutStore, entries: Sequence[Entry], stop: int
 ) -> Iterator[tuple[Entry, Fault | None]]:
-    """Yield each id as it succeeds or uses up its attempts."""
+    """Run the ids' steps up to `stop`, and yield each id as it succeeds or uses up its attempts."""
     if not entries:
         return
     workers = min(fan.workers, len(entries))
