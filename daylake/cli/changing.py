@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class DiffFormat(StrEnum):
+    """The formats in which `daylake diff` prints."""
+
     TEXT = "text"
     MARKDOWN = "markdown"
     JSON = "json"

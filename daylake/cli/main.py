@@ -61,6 +61,7 @@ for command in (
 
 
 def main() -> None:
+    """Run the command. A user's mistake or a system error is printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:

@@ -20,11 +20,15 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Text from a user's file must not move the cursor or recolour the terminal."""
+    """Return the text with its control characters escaped.
+
+    Text from a user's file must not move the cursor or recolour the terminal.
+    """
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def print_table(names: Sequence[str], records: Records) -> None:
+    """Print the rows as a table with aligned columns, and numbers to the right."""
     from rich.cells import cell_len
 
     def show(row: Sequence[object]) -> list[str]:
@@ -43,6 +47,8 @@ def print_table(names: Sequence[str], records: Records) -> None:
 
 
 def print_csv(names: Sequence[str], records: Records) -> None:
+    """Print the rows as CSV. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
     def to_cell(value: object) -> str:
         return "'" + value if isinstance(value, str) and FORMULA.match(value) else to_text(value)
 
@@ -52,6 +58,7 @@ def print_csv(names: Sequence[str], records: Records) -> None:
 
 
 def print_json(names: Sequence[str], records: Records) -> None:
+    """Print the rows as a JSON array of objects. Raise if two columns share a name."""
     if len(set(names)) < len(names):
         raise DaylakeError("Two columns have the same name, which JSON cannot hold. Rename one with AS.")
     keys = [to_json(name) + ": " for name in names]

@@ -16,6 +16,8 @@ from daylake.tables.declarations import schema_of
 
 
 class Format(StrEnum):
+    """The formats in which rows are printed."""
+
     TABLE = "table"
     CSV = "csv"
     JSON = "json"

@@ -33,6 +33,7 @@ class Outcome:
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def list_problems(self, schema: str | None = None) -> list[str]:
+        """Return the distinct errors of one schema or all, or else name the tables that lacked an input."""
         events = [event for event in self.events if schema in (None, event.schema)]
         problems = [str(error) for event in events for error in event.errors]
         waiting = [event.name for event in events if isinstance(event, Built) and event.is_waiting]
@@ -70,7 +71,7 @@ def carry_out(project: Project, planned: Plan) -> Outcome:
 
 
 def _run_with_pipes(*arguments: Any) -> Any:
-    """Only a step that uses Pipes needs Dagster."""
+    """Run remote work in a Pipes session. Dagster is imported here, since only such a step needs it."""
     from daylake.orchestration.pipes import run_without_asset
 
     return run_without_asset(*arguments)
@@ -143,7 +144,11 @@ def _print_changes(project: Project, outcome: Outcome) -> None:
 
 
 def _alert(project: Project, name: str, problems: Sequence[str]) -> None:
-    """The daemon alerts only on runs that it launched, and may not be running at all."""
+    """Send an alert on a pipeline's problems, if alerts are on.
+
+    The command does this itself, since the daemon alerts only on runs that it launched, and may not be
+    running.
+    """
     if project.settings.alerts.is_on:
         from daylake.services.alerts import Alert, send
 

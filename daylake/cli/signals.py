@@ -22,7 +22,7 @@ def exit_on_signal() -> Iterator[None]:
         raise KeyboardInterrupt
 
     def repeat(lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that is raised in a finalizer, so such an interrupt is sent again."""
+        """Send an interrupt again if it was raised in a finalizer, where Python drops exceptions."""
         if received and isinstance(lost.exc_value, KeyboardInterrupt):
             main = threading.main_thread().ident
             repeats.append(threading.Timer(0.1, signal.pthread_kill, [main, received[0]]))

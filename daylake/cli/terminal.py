@@ -18,11 +18,13 @@ T = TypeVar("T")
 
 
 def title(project: "Project", name: str) -> str:
+    """Return a pipeline's name for a heading, with its environment and a mark for sample data."""
     place = f" in {project.settings.env}" if project.store.base else ""
     return f"{name}{place} (sample data)" if project.is_sample else f"{name}{place}"
 
 
 def print_status(status: "Status", notes: Sequence[str]) -> None:
+    """Print the table of each table's days and rows, and then the notes."""
     if status.tables:
         rows = [(t.table, t.built, t.missing, t.stale, t.rows) for t in status.tables]
         output.print_table(["table", "days built", "missing", "stale", "rows"], rows)
@@ -30,6 +32,7 @@ def print_status(status: "Status", notes: Sequence[str]) -> None:
 
 
 def print_latest(snapshot: "Snapshot", memory_mb: int) -> None:
+    """Print up to five of a table's latest rows, in its first eight columns."""
     from daylake.transform.reading import find_latest, preview
 
     names, rows = preview(find_latest(snapshot), memory_mb, limit=5)
@@ -40,12 +43,16 @@ def print_latest(snapshot: "Snapshot", memory_mb: int) -> None:
 
 
 def print_error(message: str) -> None:
+    """Print an error on one line to stderr."""
     sys.stdout.flush()
     print(f"Error: {output.printable(' '.join(message.splitlines()))}", file=sys.stderr)
 
 
 def with_progress(work: Callable[[], T]) -> T:
-    """A live line on a terminal. Elsewhere a line every few seconds, so that quick work prints none."""
+    """Call `work`, show what it logs as progress, and return its result.
+
+    A terminal gets one live line. Elsewhere a line is printed every few seconds, so quick work prints none.
+    """
     logger, spinner = logging.getLogger("daylake"), None
     if sys.stderr.isatty():
         from rich.console import Console
