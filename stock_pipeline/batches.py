@@ -19,7 +19,7 @@ from stock_pipeline.repeats import has_repeats
 
 @dataclass(frozen=True)
 class PriceParser:
-    """Gives the driver the rows that a `PriceReader` finds."""
+    """The parser that gives the driver the rows that a `PriceReader` finds."""
 
     reader: PriceReader
     find_ticker: Callable[[str], str]

@@ -57,7 +57,10 @@ def read_header(sheet: Sheet) -> Header:
 
 
 def _split_by_ticker(sheet: Sheet, row: Sequence[str], dates: int) -> list[Series]:
-    """Nothing, unless the row gives every column after the dates a ticker, and each ticker an open."""
+    """Return a series for each ticker that this row names.
+
+    There are none unless the row gives every column after the dates a ticker, and each ticker has an open.
+    """
     header, synonyms = sheet.layout.header, sheet.layout.spelling.synonyms
     if len(row) != len(header) or not row[dates + 1 :] or not all(row[dates + 1 :]):
         return []

@@ -22,6 +22,7 @@ DESCRIPTION = "Loads daily prices, cleans them, and finds each month's highest o
 
 
 def declare(setup: Setup) -> Pipeline:
+    """Return the stock pipeline, which reads price files or else runs the user's three Databricks jobs."""
     options = setup.section("stocks", StockSettings)
     if options.databricks_jobs and options.start:
         days = Days(options, Window(options.start, date.max))

@@ -29,7 +29,7 @@ class Done:
 
 
 class ExistingJobs(Flow):
-    """A step for each of the three jobs."""
+    """A flow with a step for each of the user's three Databricks jobs."""
 
     def __init__(self, setup: Setup, options: StockSettings) -> None:
         super().__init__()
@@ -39,16 +39,22 @@ class ExistingJobs(Flow):
             self.add_step(name, description, "databricks", partial(self._run, name))
 
     def read_done(self, step: str) -> frozenset[date]:
+        """Return the days that this step's job has done."""
         return (self.setup.store.read_state(Done, self.jobs[step]) or Done()).days
 
     def explain(self, days: Window) -> list[str]:
+        """Return a line for each stretch of days that some job has not done."""
         return [f"the Databricks jobs: {window}: never run" for window in self.find_due(days)]
 
     def list_remarks(self, state: LakeState) -> list[str]:
+        """Return the remark that the rows are in Databricks."""
         return ["The rows are in Databricks."]
 
     def _run(self, table: str, asked: Window) -> dict[str, str]:
-        """The window is widened to whole months, or a month's highest open would be that of a part."""
+        """Run one table's job, and record the days as done.
+
+        The window is widened to whole months. Otherwise a month's highest open would be that of only a part.
+        """
         store, job = self.setup.store, self.jobs[table]
         window = asked.widen_to_months() & self.setup.read().calendars["stocks"].partitions
         parameters = {"first_day": str(window.first), "last_day": str(window.last)}

@@ -36,7 +36,10 @@ class PriceLanding:
         self.reader = PriceReader(options, find_latest_day(options.timezone))
 
     def probe(self) -> str:
-        """Return text that changes with the files. Asking a URL may use up a quota, so only days count."""
+        """Return text that changes with the settings and the files.
+
+        Asking a URL may use up a quota, so for a URL the text changes with the day instead.
+        """
         options = self.options
         if options.is_url:
             return repr([options.describe_parsing(), options.source, options.tickers, self.reader.latest])

@@ -55,7 +55,10 @@ def has_repeats(rows: pa.Table) -> bool:
 
 
 def _find_live_quote(group: Sequence[dict[str, Any]], edges: Sequence[int]) -> dict[str, Any] | None:
-    """Of two rows it is the one with a time of day, or else the one added at the newest end of the file."""
+    """Return the live quote among a day's two rows, if one can be told.
+
+    It is the row with a time of day, or else the one that was added at the newest end of the file.
+    """
     if len(group) != 2:
         return None
     for found in ([row for row in group if row["timed"]], [row for row in group if row["line"] in edges]):

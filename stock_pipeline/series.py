@@ -139,7 +139,10 @@ def starts_like_a_date(text: str) -> bool:
 
 
 def _guess_decimal_mark(header: Sequence[str], first_date: str) -> str | None:
-    """Those who write 31.12.2021 write decimal commas, and the Japanese write decimal points."""
+    """Guess the decimal mark from the country that the file seems to come from.
+
+    Those who write 31.12.2021 write decimal commas, and the Japanese write decimal points.
+    """
     if re.match(r"\s*\d\d?\.\d\d?\.\d", first_date):
         return ","
     return "." if re.search("[一-龥]", "".join(header)) else None

@@ -10,6 +10,8 @@ PriceField = Literal["date", "open", "high", "low", "close", "adjusted_close", "
 
 
 class StockSettings(DailySection):
+    """The settings of the stock pipeline."""
+
     source: Annotated[str | None, RelativePath()] = Field(None, examples=["prices/"])
     """A file, folder or glob, also in object storage, or a URL with {ticker} in it."""
     tickers: Names = Field((), examples=[["AAPL", "CVX", "FOX"]])
@@ -39,6 +41,7 @@ class StockSettings(DailySection):
 
     @property
     def is_url(self) -> bool:
+        """Whether the source is an HTTP or HTTPS URL."""
         return (self.source or "").lower().startswith(("http://", "https://"))
 
     def describe_parsing(self) -> dict[str, object]:
