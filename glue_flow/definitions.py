@@ -23,7 +23,7 @@ Metadata = dict[str, Any]
 
 
 class GlueFlow(Flow):
-    """The steps that the settings ask for. Each returns what the UI shows about it."""
+    """The flow of the steps that the settings ask for. Each step returns what the UI shows about it."""
 
     def __init__(self, setup: Setup, options: GlueSettings) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class GlueFlow(Flow):
 
     @cached_property
     def request(self) -> "Request":
-        """What is to be converted."""
+        """The conversion that the settings describe."""
         from glue_flow.request import Request
 
         options, output = self.options, self.logs.output.url
@@ -94,35 +94,47 @@ class GlueFlow(Flow):
         return self.request.list_changed(self.logs.read_manifest(), self.setup.settings.home)
 
     def is_due(self) -> bool:
-        """What happens in AWS is known only by running."""
+        """Return whether a run has anything to do.
+
+        A flow that uses AWS is always due, since what has happened there is known only by running.
+        """
         return not self.options.is_embedded or bool(self._list_changed()) or not self.logs.is_settled()
 
     def explain(self, days: Window) -> list[str]:
+        """Return which files a run would convert, or that the user's own job would run."""
         if self.options.is_own_job:
             return [f"glue.logs: the Glue job {self.options.job} would run"]
         return self.logs.explain(self._list_changed())
 
     def list_remarks(self, state: LakeState) -> list[str]:
+        """Return how many partitions the output has and where, unless the user's own job writes it."""
         partitions = {path.rpartition("/")[0] for path in state.files("glue.logs").paths}
         return [f"{len(partitions):,} partitions in {self.logs.output.url}"] if self.reads_files else []
 
     def list_refusals(self) -> list[str]:
+        """Return a sentence for each file that the last conversion refused."""
         return [f"{name} was refused: {cause}." for name, cause in self.logs.read_manifest().refused.items()]
 
     def count_duplicates(self) -> int:
+        """Return the number of rows in the input files that are copies of others."""
         return self.logs.read_manifest().track().count_copied_rows()
 
     def forget(self, file: str) -> bool:
+        """Take a file's rows out, and return whether it had any. The output of a user's job is left alone."""
         with self.logs.hold_output() as output:
             return not self.options.is_own_job and output.forget(file)
 
     def tidy(self) -> None:
-        """Only the embedded converter is known to be idle while this host holds the output."""
+        """Clear up after an interrupted conversion, unless a Glue job does the converting.
+
+        Only the embedded converter is known to be idle while this host holds the output.
+        """
         if not self.options.job:
             with self.logs.hold_output() as output:
                 output.tidy()
 
     def deploy(self) -> list[str]:
+        """Create or update the Glue job and any crawler, and return what was done."""
         from glue_flow.aws.deployment import deploy
 
         if not self.options.role:

@@ -16,7 +16,7 @@ class Request(Conversion):
     USUAL_KEYS = ("year", "month", "day", "hour")
 
     def encode(self) -> str:
-        """Return it in Base64, since Glue does not hand nested JSON to a script intact."""
+        """Return the request in Base64, since Glue does not hand nested JSON to a script intact."""
         return base64.b64encode(json.dumps(asdict(self)).encode()).decode()
 
     @classmethod

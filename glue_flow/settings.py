@@ -8,6 +8,8 @@ from daylake.settings import ConversionSection, Section
 
 
 class RedshiftSettings(Section):
+    """The settings of the load into Redshift."""
+
     database: str | None = Field(None, examples=["dev"])
     """The database to load into. Unset, nothing is loaded."""
     workgroup: str | None = Field(None, examples=["default"])
@@ -52,11 +54,12 @@ class GlueSettings(ConversionSection):
 
     @property
     def is_own_job(self) -> bool:
-        """Whether the user's job converts, about whose work daylake knows only the output."""
+        """Whether the user's own job converts. Of its work, daylake knows only the output."""
         return bool(self.job and not self.role)
 
     @property
     def is_embedded(self) -> bool:
+        """Whether the whole flow runs on this host, with no AWS service and no remote files."""
         places = (self.input or "") + (self.output or "")
         return not (self.job or self.crawler or self.database or self.appflow or "://" in places)
 

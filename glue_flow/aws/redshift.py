@@ -113,7 +113,10 @@ class RedshiftLoad:
         return {column: int(scale) if scale else None for column, scale in self._execute([query]).read_rows()}
 
     def _ensure_external_schema(self) -> None:
-        """`if not exists` alone needs the right to create schemas, even when there is nothing to create."""
+        """Create the external schema on the Glue catalog, unless it exists.
+
+        It is looked up first, since `if not exists` needs the right to create schemas even when there is one.
+        """
         name = self.external_schema
         query = f"select cast(nspname as varchar) from pg_namespace where nspname = {_text(name)}"
         if not self._execute([query]).read_rows():
@@ -129,7 +132,10 @@ class RedshiftLoad:
             self._execute(statements[start : start + MAX_STATEMENTS])
 
     def _write_retyping(self, names: Sequence[str]) -> list[str]:
-        """Redshift alters only a varchar's length in place, so each column is replaced by an empty one."""
+        """Return the statements that give these columns their new types.
+
+        Redshift alters only a varchar's length in place, so each column is replaced by an empty one.
+        """
         return [
             f"alter table {self.table} {change}"
             for name in names
@@ -168,7 +174,7 @@ def _text(value: str) -> str:
 
 
 def _read_key(name: str, kind: str) -> str:
-    """A crawler declares every partition key as text."""
+    """Return the SQL that reads a partition key with its type. A crawler declares every key as text."""
     if kind == "boolean":
         # Redshift casts neither way between boolean and text, but a literal takes the type of either.
         key = identifier(name)
@@ -177,7 +183,10 @@ def _read_key(name: str, kind: str) -> str:
 
 
 def _is_retyped(wanted: str, loaded: str | None, held_scale: int | None) -> bool:
-    """A column of the user's own making keeps its type, unless ours has changed or it would round ours."""
+    """Return whether a column in Redshift must be given the wanted type.
+
+    A column that the user made keeps its type, unless our type has changed or theirs would round our values.
+    """
     if loaded not in (None, wanted):
         return True
     decimal = re.fullmatch(r"decimal\(\d+,(\d+)\)", wanted)

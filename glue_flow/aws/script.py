@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 def spread_over_executors(spark: SparkContext, work: Callable[[Any], T], tasks: Sequence[Any]) -> list[T]:
-    """Tasks are dealt out in turn, so that one file's pieces part company even among many small files."""
+    """Do the tasks on Spark's executors, and return their results in order.
+
+    Tasks are dealt out in turn, so that one file's pieces are spread even among many small files.
+    """
     count = min(len(tasks), 8 * spark.defaultParallelism)
     shares = [tasks[at::count] for at in range(count)]
     results = spark.parallelize(shares, count).map(lambda share: [work(task) for task in share]).collect()
@@ -23,6 +26,7 @@ def spread_over_executors(spark: SparkContext, work: Callable[[Any], T], tasks: 
 
 
 def main() -> None:
+    """Run the conversion that the job's arguments describe, and print a summary."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument(ARGUMENT, dest="request", type=Request.decode, required=True)
     parser.add_argument("--daylake_piece_bytes", dest="piece_bytes", type=int, default=Driver.piece_bytes)
