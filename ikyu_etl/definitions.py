@@ -12,6 +12,7 @@ from ikyu_etl.sources import declare_sources, list_landed
 
 
 def declare(setup: Setup) -> Pipeline:
+    """Return the ikyu pipeline, with the exports that its settings ask for."""
     options = setup.section("ikyu", IkyuSettings)
     exports = []
     if options.warehouse:
@@ -45,6 +46,7 @@ def declare(setup: Setup) -> Pipeline:
 
 
 def has_source(settings: Any) -> bool:
+    """Return whether the settings give the pipeline a source."""
     return bool(settings.ikyu.database)
 
 

@@ -15,7 +15,7 @@ _BAD_CREATION = {"created_at is not a time": "created_at_text is not null and cr
 
 
 def _read_date(name: str) -> str:
-    """As written, or else from a number of seconds or a Julian day."""
+    """Return the SQL that reads a date as written, or else from a number of seconds or a Julian day."""
     return f"coalesce(try_cast({name}_text as date), {name}_day)"
 
 
@@ -93,7 +93,7 @@ EXTRACTS = (
 
 
 def list_extracts(queries: Queries) -> list[Extract]:
-    """The bookings also have the further columns that the user's own query names."""
+    """Return the three extracts. The bookings also get the further columns that the user's query names."""
     hotels, bookings, users = EXTRACTS
     if more := _find_further_columns(bookings, queries):
         columns = [Column(name, "string", "As your extract gives it.", personal="sensitive") for name in more]
@@ -103,7 +103,10 @@ def list_extracts(queries: Queries) -> list[Extract]:
 
 
 def _find_further_columns(bookings: Extract, queries: Queries) -> list[str]:
-    """A star names none, so that it brings no name or phone number along."""
+    """Return the columns that the user's query of bookings names, beyond the standard ones.
+
+    A `*` names none, so that it cannot bring a name or a phone number along.
+    """
     if not queries.bookings:
         return []
     import sqlglot

@@ -82,8 +82,10 @@ def _insert(database: sqlite3.Connection, table: str, *columns: Any) -> None:
 
 
 class Site:
+    """A generator of an invented hotel site's database and logs."""
+
     def __init__(self, events: int = EVENTS, days: Window = DAYS, seed: int = 1, skew: float = 1) -> None:
-        """A `skew` above 1 gives more of the traffic to a few visitors."""
+        """Size the site for about this many events. A `skew` above 1 gives more traffic to a few visitors."""
         self.chance, self.days, self.skew = np.random.default_rng(seed), days, skew
         self.sessions = max(1, events // len(days) // VIEWS_PER_SESSION)
         self.users, self.hotels = max(10, events // 50), max(5, min(5000, int(events**0.5 / 10)))
@@ -91,6 +93,7 @@ class Site:
         self.end = self.start + len(days) * 86_400
 
     def write(self, folder: Path) -> None:
+        """Write the database `site.db`, and a log for each day in `logs/`, into the folder."""
         (folder / "logs").mkdir(parents=True)
         with closing(sqlite3.connect(folder / "site.db")) as database, database:
             database.executescript(SCHEMA)
@@ -106,7 +109,10 @@ class Site:
         _insert(database, "hotels", _join("h", ids + 1), names, _pick(AREAS, ids), created, created)
 
     def _signed_up(self, users: Numbers) -> Numbers:
-        """The first half are older than the first day, and the rest join at an even pace."""
+        """Return when each user signed up, in seconds.
+
+        The first half did so before the first day, and the rest join at an even pace.
+        """
         return self.start + ((2 * users / self.users - 1) * (self.end - self.start)).astype(np.int64)
 
     def _write_users(self, database: sqlite3.Connection) -> None:

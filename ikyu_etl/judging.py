@@ -90,5 +90,5 @@ class RowJudge:
 
 
 def _quote(status: str) -> str:
-    """A column that was selected by mistake may hold anything."""
+    """Return the status if it is safe to show. A column that was selected by mistake may hold anything."""
     return status if re.fullmatch(r"(?!(.*\d){5})[\w -]{1,30}", status) else "(some text)"

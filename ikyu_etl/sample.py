@@ -10,5 +10,5 @@ EVENTS = 200_000
 
 
 def locate(folder: Path) -> tuple[str, Path]:
-    """The database URL and the log folder of a generated site."""
+    """Return the database URL and the log folder of a generated site."""
     return f"sqlite:///{folder / 'site.db'}", folder / "logs"

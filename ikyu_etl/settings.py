@@ -15,6 +15,8 @@ LogField = Literal[
 
 
 class Queries(Section):
+    """The user's own queries, which take the place of the standard extracts."""
+
     hotels: Annotated[str | None, RelativePath(".sql")] = Field(None, examples=["hotels.sql"])
     """Your own extract of hotels: a SELECT, or the path of a .sql file."""
     users: Annotated[str | None, RelativePath(".sql")] = Field(None, examples=["users.sql"])
@@ -24,6 +26,8 @@ class Queries(Section):
 
 
 class IkyuSettings(DailySection):
+    """The settings of the ikyu pipeline."""
+
     database: Annotated[SecretStr | None, RelativePath()] = Field(
         None, examples=["postgresql://user:password@host/name"]
     )
@@ -76,20 +80,24 @@ class IkyuSettings(DailySection):
 
     @property
     def database_url(self) -> str | None:
+        """The URL of the database, or None if it is unset or "none"."""
         url = self.database.get_secret_value() if self.database else NONE
         return None if url.lower() == NONE else url
 
     @property
     def log_folder(self) -> str | None:
+        """The folder or glob of the logs, or None if it is unset or "none"."""
         return None if (self.logs or NONE).lower() == NONE else self.logs
 
     @property
     def hotel_pattern(self) -> str:
+        """The regular expression for a hotel's page and those below it. Its group is the hotel's id."""
         before, _, after = self.hotel_page.partition("<hotel_id>")
         return f"^{re.escape(before)}([^/?]+){re.escape(after.rstrip('/'))}(?:[/?]|$)"
 
     @property
     def host_pattern(self) -> str:
+        """The regular expression for the site's own hosts and their subdomains."""
         names = [re.sub(r"^www\.|[:/].*", "", re.sub(r"^\w+://", "", host.lower())) for host in self.hosts]
         return rf"(^|\.)({'|'.join(map(re.escape, names))})$" if names else "^$"
 

@@ -17,7 +17,10 @@ def _squeeze(status: str) -> str:
 
 
 def interpret(status: str, own: Mapping[str, str]) -> str | None:
-    """`confirmed`, `cancelled` or `pending`, whatever the spelling. `own` comes first."""
+    """Return `confirmed`, `cancelled` or `pending` for a status in any spelling, or None if it is unknown.
+
+    The user's `own` meanings come first.
+    """
     meanings = {word: meaning for meaning, words in _KNOWN.items() for word in words.split()}
     return own.get(status) or (meanings | {_squeeze(word): one for word, one in own.items()}).get(
         _squeeze(status)

@@ -41,7 +41,10 @@ def declare_logs(options: IkyuSettings) -> LogSource:
 
 
 def convert(values: pa.DictionaryArray, change: Callable[[pa.Array], pa.Array]) -> pa.DictionaryArray:
-    """Each distinct value is changed once, and stays one entry of a dictionary until it is written."""
+    """Apply `change` to a dictionary-encoded column.
+
+    Each distinct value is changed once, and stays one entry of a dictionary until it is written.
+    """
     changed = change(values.dictionary)
     return values if changed.equals(values.dictionary) else changed.dictionary_encode().take(values.indices)
 
@@ -104,7 +107,7 @@ def judge(events: Fields, erased_visitors: pa.Array) -> Fields:
 
 
 def _complete(split: Fields, count: int) -> Fields:
-    """Every field as a dictionary. What a log lacks is made from what it has."""
+    """Return every field as a dictionary-encoded column. What a log lacks is made from what it has."""
     nothing = pa.nulls(count, pa.string()).dictionary_encode()
     fields = {
         name: convert(split[name].dictionary_encode(), _present) if name in split else nothing

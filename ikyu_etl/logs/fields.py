@@ -33,7 +33,7 @@ def list_headings(own: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
 
 
 def find_client(addresses: pa.Array) -> pa.Array:
-    """The first address of a list, without its port. A name stays as it is."""
+    """Return the first address of each list, without its port. A name stays as it is."""
     found = pc.extract_regex(addresses, rf"^(?:unknown, ?)*\[?(?:::ffff:)?(?P<ip>{_ADDRESS})")
     return pc.coalesce(pc.struct_field(found, "ip"), addresses)
 

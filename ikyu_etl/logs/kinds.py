@@ -59,7 +59,7 @@ def name_device(agent: str) -> str:
 
 
 def find_devices(agents: pa.DictionaryArray) -> dict[str, pa.Array]:
-    """The libraries are asked once for each agent."""
+    """Return the columns `is_bot` and `device`. The libraries are asked once for each distinct agent."""
     names = [name_device(agent) if agent else "unknown" for agent in [*agents.dictionary.to_pylist(), None]]
     devices, places = pa.array(names), agents.indices.fill_null(len(names) - 1)
     return {
@@ -71,7 +71,11 @@ def find_devices(agents: pa.DictionaryArray) -> dict[str, pa.Array]:
 def classify(
     pages: pa.DictionaryArray, methods: pa.DictionaryArray, statuses: pa.Array, erased: pa.Array
 ) -> pa.Array:
-    """A page view is a successful GET of no static file. What a log lacks counts against nothing."""
+    """Return each request's kind, which is one of `KINDS`.
+
+    A page view is a successful GET of anything but a static file. A missing method or status does not count
+    against a request.
+    """
     is_got = pc.equal(methods.dictionary, "GET").take(methods.indices).fill_null(True)
     is_static = pc.match_substring_regex(pages.dictionary, STATIC).take(pages.indices).fill_null(False)
     status = statuses.cast(pa.int64()).fill_null(200).to_numpy()

@@ -54,7 +54,7 @@ def describe_masking(options: IkyuSettings) -> str:
 
 
 def change_matching(values: pa.Array, pattern: str, change: Callable[[str], str | None]) -> pa.Array:
-    """Call Python only for the few values that need it."""
+    """Apply `change` to the values that match the pattern, so that Python is called only for those few."""
     wanted = pc.match_substring_regex(values, pattern).fill_null(False)
     changed = pa.array([change(value) for value in values.filter(wanted).to_pylist()], pa.string())
     return pc.replace_with_mask(values, wanted, changed) if len(changed) else values
@@ -73,7 +73,10 @@ def unescape(texts: pa.Array) -> pa.Array:
 
 
 def _is_random(text: str) -> bool:
-    """Words and numbers come in long pieces. Random text changes between kinds of character all the time."""
+    """Return whether the text looks random, as a token does.
+
+    Words and numbers come in long pieces, while random text changes between kinds of character all the time.
+    """
     pieces = _PIECE.findall(text)
     is_hex = len(text) >= 16 and re.fullmatch(r"(?i)(?=.*\d)[0-9a-f]+", text)
     mean = sum(map(len, pieces)) / (len(pieces) or 1)
@@ -152,7 +155,7 @@ def clean_hosts(hosts: pa.Array) -> pa.Array:
 
 
 def clean_referrers(urls: pa.Array) -> pa.Array:
-    """Only the host, since another site's paths can hold anything."""
+    """Return only the host of each referrer, since another site's paths can hold anything."""
     return clean_hosts(
         pc.struct_field(pc.extract_regex(urls, r"(?i)^(?:[a-z][a-z+.-]*:)?//(?P<rest>.*)"), "rest")
     )
@@ -164,7 +167,10 @@ def clean_agents(agents: pa.Array) -> pa.Array:
 
 
 def _clean_agent(agent: str) -> str:
-    """A number after a slash is a version, however much it looks like an address or a phone number."""
+    """Return one user agent with `*` for what could name a person.
+
+    A number after a slash is a version, however much it looks like an address or a phone number.
+    """
 
     def clean(part: re.Match[str]) -> str:
         is_version = agent[part.start() - 1 : part.start()] == "/" and re.fullmatch(r"\d+(\.\d+)+", part[0])
