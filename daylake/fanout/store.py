@@ -171,7 +171,10 @@ class FanOutStore:
             newer += state.ids
 
     def reopen_deleted(self, list_files: Callable[[date], Collection[str]]) -> None:
-        """A file that has gone since its day was closed makes its id due again, or else the closing."""
+        """Reopen the closed days that have lost an output file.
+
+        A file that has gone makes its id due again. If it is no id's file, only the closing is due.
+        """
         execute = self.connection.execute
         closed = "select day, names from outputs join days using (day) where closed_revision = revision"
         for text, names in execute(closed).fetchall():

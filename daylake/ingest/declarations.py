@@ -56,7 +56,7 @@ class OwnSource:
         return tuple(replace(c, personal="sensitive" if c.name in self.personal else None) for c in columns)
 
     def require_personal(self, name: str, columns: Sequence[str]) -> None:
-        """Raise if `personal` names none of the columns, since the one that was meant would be shown."""
+        """Raise if `personal` names a column that is absent, since the one that was meant would be shown."""
         if columns and (absent := [one for one in self.personal if one not in columns]):
             close = "".join(f" Did you mean {one}?" for one in get_close_matches(absent[0], columns, 1, 0.8))
             raise DaylakeError(f"{name} declares {absent[0]} as personal, but has no such column.{close}")

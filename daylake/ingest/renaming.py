@@ -35,7 +35,10 @@ def find_former(
 
 
 def adopt_rows(former: Snapshot, landed: Table, rejected: Table, memory_mb: int, deletes: bool) -> None:
-    """Give `landed` the rows, the rejected rows and the notes of the former table, and then delete that."""
+    """Give `landed` the rows, the rejected rows and the notes of the former table.
+
+    With `deletes`, the former table is then deleted.
+    """
     from daylake.engines.duckdb import open_duckdb
     from daylake.storage.maintenance import delete_table
 

@@ -88,7 +88,7 @@ class Reader(Protocol):
         """Return text that changes when the source or its settings do, cheaply enough for a sensor."""
 
     def stage(self, transaction: "Transaction", engine: "DuckDBEngine", request: Request) -> Landing:
-        """Stage what is new in the source in the transaction, and return what was found."""
+        """Stage the source's new rows in the transaction, and return the landing that describes them."""
         ...
 
 

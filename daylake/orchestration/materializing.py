@@ -59,7 +59,7 @@ class Materializer:
         project: Project,
         schema: str,
     ) -> None:
-        """`location` has the assets as they were loaded, and `project` the tables as they are now."""
+        """Set up the step. `location` has the assets as loaded, and `project` the tables as they are now."""
         self.context, self.config, self.location, self.schema = context, config, location, schema
         self.project, self.window = project, read_window(context.run.tags)
         named = {

@@ -205,7 +205,7 @@ def _is_misnamed(stem: str) -> bool:
 
 
 def make_name(text: str) -> str:
-    """Return the text as a name that Dagster accepts."""
+    """Return a name that Dagster accepts, for something whose own name may not be a valid one."""
     name = re.sub(r"[^a-z0-9_]", "_", text.lower())[:80]
     return name if _NAME.fullmatch(name) and name not in _RESERVED else f"misnamed_{name}"
 

@@ -22,7 +22,10 @@ class JobRun(RemoteJob):
     def __init__(
         self, client: WorkspaceClient, job_id: int, work: str, parameters: Mapping[str, str] | Sequence[str]
     ) -> None:
-        """`parameters` are named ones for a notebook, or a wheel's arguments. They show in the workspace."""
+        """Describe the run.
+
+        `parameters` are named ones for a notebook, or a wheel's arguments. They show in the workspace.
+        """
         self.client, self.job_id, self.parameters = client, job_id, parameters
         self.title, self.work = f"the Databricks job {job_id}", work
 
