@@ -186,6 +186,8 @@ def record_failed_run(instance: dg.DagsterInstance, failures: Sequence[FailedAss
         # Ids fail each for a reason of their own, which the partition's page then shows.
         for name, cause in causes.items() if isinstance(partitions, dg.DynamicPartitionsDefinition) else ():
             instance.report_runless_asset_event(dg.AssetObservation(key, f"❌ Failed: {cause}", None, name))
+    # The UI shows an asset with no partitions as red only if the run ended after its last materialization.
+    instance.run_storage.handle_run_event(run.run_id, dg.DagsterEvent(kinds.RUN_FAILURE.value, FAILED_JOB))
 
 
 def release(context: dg.AssetExecutionContext, key: dg.AssetKey) -> Iterator[dg.MaterializeResult[None]]:
