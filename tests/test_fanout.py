@@ -252,7 +252,7 @@ def test_the_docs_example_under_the_real_daemon_reruns_exactly_the_ids_that_fail
 
 
 def test_a_bad_day_or_blank_line_spoils_no_other_and_chosen_ids_run(lake, rig):
-    rig.lists[NEXT] = ["a", "b", ""]
+    rig.lists[NEXT] = ["a", "  ", "b", "\t", ""]
     assert "2024-01-01: KeyError" in rig.run(DAY, NEXT)[0]
     assert list(rig.closed) == [NEXT] and len(take_calls()) == 6
     assert rig.job("steps", None, tags=range_tags(*rig.partition_keys())).success

@@ -57,7 +57,7 @@ def dump_listing(listed: Any) -> dict[str, bytes]:
     if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
         raise DaylakeError(f"A listing must return ids, not {type(listed).__name__}. Return [] for none.")
     # The lines of a file often end in a blank one.
-    return dict.fromkeys((_to_id(id) for id in listed if id != ""), dump(None))
+    return dict.fromkeys((_to_id(id) for id in listed if str(id).strip()), dump(None))
 
 
 def _to_id(value: object) -> str:
