@@ -1,6 +1,8 @@
 """What the UI shows follows from the lake, and agrees with `daylake status`."""
 
 import json
+import re
+from base64 import b64decode
 from datetime import date
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from daylake.orchestration.definitions import load_code_location
 from daylake.orchestration.liveness import is_running
 from daylake.orchestration.location import Location
 from daylake.orchestration.sync import catch_up
-from daylake.transform.charts import Chart, sketch_chart
+from daylake.transform.charts import COLOURS, Chart, draw_chart, sketch_chart
 from tests.support.dagster import Daemon, key, materialize
 from tests.support.prices import FEBRUARY, JANUARY
 from tests.support.site import Event, at, use_site
@@ -123,6 +125,19 @@ def test_a_sketch_is_short_enough_to_show_at_once(last):
     points = {day: (day - date.min).days * 7919 % 1000 for day in days("2020-01-01", last)}
     sketch = sketch_chart(Chart("", {f"![a long name]({n})": points for n in range(6)}), 1000)
     assert len(sketch) < 1000 and sketch.count("![") == 1 and last in sketch
+
+
+def test_each_line_has_a_colour_of_its_own_and_the_same_in_the_sketch():
+    def decode(markdown):
+        return b64decode(re.search(r"base64,([^)]*)", markdown)[1]).decode()
+
+    chart = Chart("", {f"n{n}": {date(2020, 1, 1): n} for n in range(8)})
+    sketch, large = sketch_chart(chart, 1000), decode(draw_chart(chart, "chart"))
+    drawn = {name: colour for colour, name in re.findall(r'fill="(#\w+)" font-weight="bold">(n\d)', large)}
+    highest = [drawn[name] for name in ("n7", "n6", "n5")]
+    assert len(set(drawn.values())) == 8
+    assert re.findall(r'stroke="(#\w+)"', decode(sketch)) == highest
+    assert [COLOURS[word] for word in re.findall(r"`n\d` (\w+)", sketch)] == highest
 
 
 def test_glue_shows_its_totals_when_nothing_is_new(lake):

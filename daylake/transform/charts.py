@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
-from itertools import pairwise
+from itertools import cycle, pairwise
 from math import ceil, floor, log10
 from statistics import fmean
 
@@ -14,8 +14,16 @@ from daylake.tables.days import to_ranges
 from daylake.tables.sql import identifier, literal
 
 CHART_DAYS = 365
-COLOURS = ("#2563eb", "#d97706", "#059669", "#dc2626", "#7c3aed", "#0e7490")
-_SKETCH_COLOURS = {"blue": "#38f", "red": "#e44", "green": "#2a5"}
+COLOURS = {
+    "blue": "#37e",
+    "orange": "#d70",
+    "green": "#196",
+    "red": "#d33",
+    "purple": "#95e",
+    "cyan": "#0ab",
+    "pink": "#e5a",
+    "grey": "#778",
+}
 LEFT, RIGHT, TOP, BOTTOM = 70, 600, 40, 250
 
 
@@ -26,6 +34,11 @@ class Chart:
     title: str
     lines: Mapping[str, Mapping[date, float]]
     """One for each name. There must be at least one point."""
+
+    @property
+    def colours(self) -> dict[str, str]:
+        """Each line's colour. The line of nulls comes last, so that it shifts no other between charts."""
+        return dict(zip(sorted(self.lines, key=lambda name: (name == "none", name)), cycle(COLOURS)))
 
 
 def read_charts(snapshot: Snapshot, memory_mb: int) -> dict[str, Chart]:
@@ -73,12 +86,11 @@ def _embed(label: str, svg: str) -> str:
 
 def sketch_chart(chart: Chart, limit: int) -> str:
     """The three highest lines, smoothed until they fit in `limit` characters."""
-    names = sorted(chart.lines, key=lambda name: -fmean(chart.lines[name].values()))[: len(_SKETCH_COLOURS)]
+    names = sorted(chart.lines, key=lambda name: -fmean(chart.lines[name].values()))[:3]
     days = sorted({day for name in names for day in chart.lines[name]})
     span, top = (days[-1] - days[0]).days or 1, max(max(chart.lines[name].values()) for name in names)
     legend = ", ".join(
-        f"`{re.sub(r'[^A-Za-z0-9 ._^=-]', '?', name[:14])}` {mark}"
-        for mark, name in zip(_SKETCH_COLOURS, names, strict=False)
+        f"`{re.sub(r'[^A-Za-z0-9 ._^=-]', '?', name[:14])}` {chart.colours[name]}" for name in names
     )
 
     def trace(points: Mapping[date, float], steps: int) -> str:
@@ -91,8 +103,8 @@ def sketch_chart(chart: Chart, limit: int) -> str:
 
     for steps in (100, 75, 60, 50, 37, 33, 30, 25, 20, 10):
         paths = "".join(
-            f'<path stroke="{colour}" d="{trace(chart.lines[name], steps)}"/>'
-            for colour, name in zip(_SKETCH_COLOURS.values(), names, strict=False)
+            f'<path stroke="{COLOURS[chart.colours[name]]}" d="{trace(chart.lines[name], steps)}"/>'
+            for name in names
         )
         svg = f'<svg xmlns="http://www.w3.org/2000/svg" width="305" height="84" fill="none">{paths}</svg>'
         if len(text := f"{_embed('', svg)}\n\n{legend}\n\nUp to {top:,.0f}, {days[0]} to {days[-1]}") < limit:
@@ -124,8 +136,8 @@ def draw_chart(chart: Chart, label: str) -> str:
         levels=[(y(level), f"{level:,.10g}") for level in levels],
         days=[(x(day), day) for day in days[:: ceil(len(days) / 5)]],
         lines=[
-            (name, COLOURS[at % len(COLOURS)], [(x(day), y(value)) for day, value in sorted(points.items())])
-            for at, (name, points) in enumerate(lines.items())
+            (name, COLOURS[colour], [(x(day), y(value)) for day, value in sorted(lines[name].items())])
+            for name, colour in chart.colours.items()
         ],
     )
     return _embed(label, svg)
