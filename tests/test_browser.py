@@ -126,6 +126,18 @@ def test_a_new_model_of_one_line_reaches_the_ui_and_is_backfilled_there(lake, pa
         expect(page.get_by_role("cell", name="24.5", exact=True).first).to_be_visible()
 
 
+@pytest.mark.slow
+def test_the_index_of_reports_fits_every_width_and_keeps_words_whole(lake, page):
+    booking = Booking("a", "u1", at("03-01 10:00"), 12_345_678)
+    use_site(lake, [], [booking], hotels=[{"hotel_id": "h1", "name": "Continental"}])
+    lake.ok("run", "reports")
+    page.goto((lake.home / "reports" / "2021-03-01" / "index.html").as_uri())
+    for width in range(320, 1000, 20):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.get_by_text("Continental").evaluate("link => link.getClientRects().length") == 1, width
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log logs/error.log;
 events {{}}

@@ -13,7 +13,12 @@ from typing import Any
 
 
 class _Pages(SimpleHTTPRequestHandler):
+    query = ""
+
     def send_head(self) -> Any:
+        if (query := self.path.partition("?")[2]).startswith("home=") and query != self.query:
+            advice = "Give each home its own reports.port. If the home has moved, remove ?home= from the link"
+            return self.send_error(404, "This link is to the reports of another home", advice)
         path = Path(self.translate_path(self.path))
         page = (path / "index.html" if path.is_dir() else path).resolve()
         # Another site's name must not reach these pages by pointing at this address.
@@ -26,11 +31,12 @@ class _Pages(SimpleHTTPRequestHandler):
         """The terminal is Dagster's."""
 
 
-def start(folder: Path, port: int) -> None:
-    subprocess.Popen([sys.executable, "-m", __name__, folder, str(port), str(os.getpid())])
+def start(folder: Path, port: int, query: str) -> None:
+    subprocess.Popen([sys.executable, "-m", __name__, folder, str(port), query, str(os.getpid())])
 
 
-def _serve(folder: str, port: str, parent: str) -> None:
+def _serve(folder: str, port: str, query: str, parent: str) -> None:
+    _Pages.query = query
     try:
         server = ThreadingHTTPServer(
             ("127.0.0.1", int(port)), partial(_Pages, directory=str(Path(folder).resolve()))

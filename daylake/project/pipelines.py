@@ -131,8 +131,8 @@ class Pipeline:
     """The table whose last rows `daylake run` prints."""
     watched: str | None = None
     """The landed table whose rows should keep arriving."""
-    pages: tuple[Path, int] | None = None
-    """A folder of HTML pages, and the port on which `daylake dev` serves it."""
+    pages: tuple[Path, int, str] | None = None
+    """A folder of HTML pages, the port on which `daylake dev` serves it, and the query of links to it."""
     index_page: str | None = None
     """The page in each day's folder of its fan-out whose latest copy `daylake status` names."""
 

@@ -26,20 +26,26 @@ def define_closing(
 
 
 def _write_indexes(setup: Setup, day: date, results: Mapping[str, Any], look: Mapping[str, Any]) -> None:
-    from ikyu_etl.reports.pages import write_page
+    from ikyu_etl.reports.pages import link_earlier, write_page
 
-    store, days = setup.store, sorted(setup.read().ledger(HOTEL_DAILY).days, reverse=True)
+    store, state = setup.store, setup.read()
+    days = sorted(state.ledger(HOTEL_DAILY).days, reverse=True)
     folder = store.root / "reports" / str(day)
     hotels = [found | {"hotel_id": id, "revenue": Decimal(found["revenue"])} for id, found in results.items()]
-    hotels.sort(key=lambda hotel: (-hotel["revenue"], -hotel["page_views"], hotel["hotel_id"]))
+    hotels.sort(key=lambda hotel: (-hotel["revenue"], -(hotel["page_views"] or 0), hotel["hotel_id"]))
     write_page(
         folder / "index.html",
         "index.html",
         day=day,
         hotels=hotels,
+        has_log=day in state.ledger("ikyu.warehouse_access_log").filled,
         earlier=next((one for one in days if one < day), None),
         **look,
     )
+    if later := min((one for one in days if one > day), default=None):
+        name = f"reports/{later}/index.html"
+        if index := store.folder.read(name):
+            store.folder.write(name, link_earlier(index, day))
     write_page(folder.parent / "index.html", "days.html", days=days, **look)
     if store.is_remote:
         store.folder.write("reports/index.html", (folder.parent / "index.html").read_bytes())

@@ -5,6 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
+from zlib import crc32
 
 from daylake import Pipeline, Plugin, Setup
 from daylake.fanout import FanOut
@@ -26,17 +27,20 @@ def declare(setup: Setup) -> Pipeline:
     }
     is_served = not options.url and not store.is_remote
     url = f"http://127.0.0.1:{options.port}" if is_served else (options.url or "").rstrip("/")
+    # If another home's server has the port, this tells it that a link is not for its reports.
+    query = f"home={crc32(bytes(store.root.resolve())):08x}" if is_served else ""
 
     def list_hotels(day: date) -> "pd.DataFrame":
         """The hotels that were viewed or booked on the day, each with its activity."""
-        return listing.read_activity(setup.read(), day, setup.settings.memory_mb).assign(**look)
+        # The UI learns a link when the page is written, so the address counts as an input.
+        return listing.read_activity(setup.read(), day, setup.settings.memory_mb).assign(**look, url=url)
 
     def describe(day: date, hotel: Mapping[str, Any]) -> Mapping[str, Any]:
         figures = {name.replace("_", " "): hotel[name] for name in ("page_views", "bookings", "revenue")}
         return {**link(day, hotel["file"]), **figures}
 
     def link(day: date, file: str) -> dict[str, str]:
-        return {"report": f"{url}/{day}/{quote(file)}"} if url else {}
+        return {"report": f"{url}/{day}/{quote(file)}?{query}".rstrip("?")} if url else {}
 
     def describe_day(day: date) -> Mapping[str, Any]:
         rows = setup.read().files(HOTEL_DAILY, [Window(day, day)])
@@ -49,7 +53,7 @@ def declare(setup: Setup) -> Pipeline:
         close=closing.define_closing(setup, look, describe_day),
         # The steps have no side effects, so new code may redo every day unasked.
         watch=lambda: listing.find_versions(
-            setup.read(), repr([look, fan.code]), options.days, fan.list_days()
+            setup.read(), repr([look, url, fan.code]), options.days, fan.list_days()
         ),
         closing_name="hotel_daily",
         version="".join(
@@ -70,7 +74,7 @@ def declare(setup: Setup) -> Pipeline:
         fan_out=fan,
         result=HOTEL_DAILY,
         index_page="index.html",
-        pages=(store.root / "reports", options.port) if is_served else None,
+        pages=(store.root / "reports", options.port, query) if is_served else None,
     )
 
 

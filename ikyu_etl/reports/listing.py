@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 QUERY = Path(__file__).with_name("sql") / "activity.sql"
 ACTIVITY = ("ikyu.warehouse_access_log", "ikyu.hotel_bookings")
 RECENT_DAYS = 28
+DAYS = """
+    create table days as
+    select day, day in ?::date[] as has_log, day in ?::date[] as has_bookings
+    from unnest(?::date[]) as days(day)
+"""
 
 
 def _find_windows(state: LakeState, day: date) -> dict[str, Window]:
@@ -57,10 +62,11 @@ def read_activity(state: LakeState, day: date, memory_mb: int) -> "pd.DataFrame"
     if lacking := _find_lacking(state, day):
         raise DaylakeError(f"The reports of {day} need {lacking[0]} for {lacking[1]}, which was never built.")
     windows = _find_windows(state, day)
-    known = [one for one in windows[ACTIVITY[0]] if all(one in state.ledger(name).days for name in ACTIVITY)]
+    log, bookings = map(state.ledger, ACTIVITY)
+    recent = [one for one in windows[ACTIVITY[0]] if one >= state.calendars["ikyu"].partitions.first]
     files = {name: state.files(name, [days]) for name, days in windows.items()}
     with DuckDBEngine.connect(files, memory_mb) as connection:
-        connection.execute("create table days as select unnest(?::date[]) as day", [known])
+        connection.execute(DAYS, [log.filled, list(bookings.days), recent])
         connection.execute(f"create table figures as {state.graph.find(HOTEL_DAILY).sql}")
         rows = connection.sql(QUERY.read_text("utf-8"), params={"day": day}).to_arrow_table()
     # By way of Arrow, money stays exact.

@@ -12,10 +12,10 @@ MEASURES = ("page_views", "bookings", "revenue")
 
 def activity(item: Item) -> Record:
     """Collects the hotel's day, and the recent weeks before it."""
-    rows = item.data.to_dict("list")
-    name = rows["name"][0]
+    # With nullable types, counts stay whole and what is unknown becomes None.
+    rows = item.data.convert_dtypes().to_dict("list")
     return {
-        "name": name if isinstance(name, str) else None,
+        "name": rows["name"][0] or ("No hotel named" if item.id == "(none)" else item.id),
         "look": {name: rows[name][0] for name in ("currency", "is_sample")},
         "days": [str(day)[:10] for day in rows["day"]],
         "sessions": rows["sessions"][-1],
@@ -31,10 +31,12 @@ def figures(item: Item) -> Record:
         for at, day in enumerate(data["days"][:-1])
         if date.fromisoformat(day).weekday() == item.day.weekday()
     ]
-    trends = {}
+    trends, weeks = {}, {}
     for measure in MEASURES:
-        usual = fmean(float(data[measure][at]) for at in alike) if alike else 0
-        trends[measure] = float(data[measure][-1]) / usual - 1 if usual else None
+        today = data[measure][-1]
+        known = [float(data[measure][at]) for at in alike if data[measure][at] is not None]
+        trends[measure] = float(today) / fmean(known) - 1 if today is not None and sum(known) else None
+        weeks[measure] = len(known)
     return {
         "hotel_name": data["name"],
         **{measure: data[measure][-1] for measure in MEASURES},
@@ -42,7 +44,7 @@ def figures(item: Item) -> Record:
         "conversion": data["bookings"][-1] / data["sessions"] if data["sessions"] else None,
         "trends": trends,
         "look": data["look"],
-        "weeks": len(alike),
+        "weeks": weeks,
         "history": {measure: dict(zip(data["days"], data[measure], strict=True)) for measure in MEASURES[:2]},
     }
 

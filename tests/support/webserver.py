@@ -131,7 +131,8 @@ class Webserver:
 @contextmanager
 def serve(lake, *command, cwd=None):
     port = free_port()
-    if command[0] != "python":
+    # A restart keeps the reports' port, since a new one has them written again.
+    if command[0] != "python" and "DAYLAKE_REPORTS__PORT" not in os.environ:
         lake.set(reports__port=free_port())
     with (lake.folder / "webserver.log").open("w") as log:
         arguments = [BIN / command[0], *command[1:], "--port", str(port)]

@@ -1,6 +1,6 @@
 -- Each hotel's day: views by the event's day, confirmed bookings by the day booked.
 -- key: day, hotel_id
--- not null: hotel_id, page_views, sessions, bookings, revenue
+-- not null: hotel_id, bookings, revenue
 -- not personal: hotel_id
 -- reads: ikyu.warehouse_access_log unchecked
 -- reads: ikyu.hotel_bookings unchecked
@@ -10,6 +10,10 @@ with views as not materialized (
     select day, time, visitor_key, page
     from ikyu.warehouse_access_log
     where kind = 'page' and not is_bot
+),
+
+logged as (
+    select distinct day from ikyu.warehouse_access_log
 ),
 
 visits as (
@@ -40,12 +44,15 @@ totals as (
 select
     totals.day,  -- The day reported.
     totals.id as hotel_id,  -- The hotel; `(none)` for bookings that name none.
-    page_views,  -- Views of the hotel's pages.
-    coalesce(visits.sessions, 0) as sessions,  -- The sessions that those views belong to.
+    case when logged.day is not null then page_views end
+        as page_views,  -- Views of the hotel's pages. Null on a day with no log.
+    case when logged.day is not null then coalesce(visits.sessions, 0) end
+        as sessions,  -- The sessions that those views belong to. Null on a day with no log.
     bookings,  -- Confirmed bookings.
     cast(revenue as decimal(18, 4)) as revenue,  -- Their total price.
     hotels.name as hotel_name  -- Null for a hotel that is not in the database.
 from totals
+left join logged on logged.day = totals.day
 left join visits on visits.day = totals.day and visits.id = totals.id
 left join ikyu.hotels as hotels on hotels.hotel_id = totals.id and hotels.day <= totals.day
 -- A page such as /hotels/search is no hotel's. With no hotels table, every id is taken on trust.
