@@ -20,9 +20,9 @@ COLOURS = {
     "green": "#196",
     "red": "#d33",
     "purple": "#95e",
-    "cyan": "#0ab",
     "pink": "#e5a",
     "grey": "#778",
+    "cyan": "#0ab",
 }
 LEFT, RIGHT, TOP, BOTTOM = 70, 600, 40, 250
 
