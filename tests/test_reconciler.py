@@ -165,7 +165,7 @@ def test_reports_that_the_command_made_have_their_links(lake):
     assert daemon.instance.get_dynamic_partitions("reports_ids") == ["2021-03-01_h1"]
     assert "/2021-03-01/h1-" in daemon.latest("reports.page")["report"]
     closed = daemon.latest("reports.hotel_daily")
-    assert closed["report"].endswith("/2021-03-01/index.html") and closed["preview"].records
+    assert "/2021-03-01/index.html?home=" in closed["report"] and closed["preview"].records
 
 
 @pytest.mark.parametrize("is_run", [False, True])

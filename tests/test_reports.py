@@ -161,6 +161,7 @@ def test_the_traffic_of_a_day_is_unknown_until_its_log_arrives(lake):
     assert "Page views – Trend – Sessions – Bookings 1" in read_text(lake, "2021-03-08/h1-*")
     assert read_text(lake, "2021-03-08/index").endswith("月見荘 h1 – – – 1 – 100 All – 1 100")
     assert read_text(lake, "2021-03-07/index").endswith("All – 0 0")
+    assert Daemon(lake).latest("reports.page")["page views"] is None
 
     lake.write("logs/late.log", "".join(event.line() for event in view("03-08")))
     lake.ok("run", "reports")

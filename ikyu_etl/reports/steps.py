@@ -35,7 +35,8 @@ def figures(item: Item) -> Record:
     for measure in MEASURES:
         today = data[measure][-1]
         known = [float(data[measure][at]) for at in alike if data[measure][at] is not None]
-        trends[measure] = float(today) / fmean(known) - 1 if today is not None and sum(known) else None
+        usual = fmean(known) if known else 0
+        trends[measure] = float(today) / usual - 1 if usual and today is not None else None
         weeks[measure] = len(known)
     return {
         "hotel_name": data["name"],
