@@ -33,7 +33,10 @@ T = TypeVar("T")
 
 
 def find_options(url: str) -> dict[str, str]:
-    """Return what deltalake cannot find in the environment. Temporary credentials among it will expire."""
+    """Return the storage options that deltalake cannot find in the environment.
+
+    They may include temporary credentials, which will expire.
+    """
     if urlsplit(url).scheme != "s3":
         return dict(TIMEOUTS)
     keys = s3.find_credentials()
@@ -64,6 +67,8 @@ def _upload(store: Any, file: Path, name: str) -> None:
 
 
 class Bucket(Folder):
+    """A folder that is a prefix in object storage."""
+
     @contextmanager
     def _store(self) -> Iterator[Any]:
         try:
@@ -78,6 +83,7 @@ class Bucket(Folder):
             list(pool.map(lambda item: action(store, item), items))
 
     def describe(self, prefix: str = "") -> list[Any]:
+        """Return the objects under the prefix, each with its path, size, ETag and time of last change."""
         with self._store() as store:
             try:
                 return list(store.list(prefix or None).collect())
@@ -87,42 +93,55 @@ class Bucket(Folder):
         return s3.list_objects(self.url, prefix)
 
     def scan(self, prefix: str) -> dict[str, float]:
+        """Return each object under the prefix, with the time of its last change."""
         return {found["path"]: found["last_modified"].timestamp() for found in self.describe(prefix)}
 
     def list_folders(self, prefix: str) -> list[str]:
+        """Return the sorted names of the folders directly under the prefix."""
         with self._store() as store:
             found = store.list_with_delimiter(prefix)["common_prefixes"]
         return sorted(name.rpartition("/")[2] for name in found)
 
     def read(self, name: str) -> bytes | None:
+        """Return an object's content, or None if it does not exist."""
         with self._store() as store, suppress(FileNotFoundError):
             return bytes(store.get(name).bytes())
         return None
 
     def open(self, name: str) -> BinaryIO:
+        """Open an object as a binary file that fetches only the parts that are read."""
         with self._store() as store:
             return io.BufferedReader(_Ranges(self, name, store.head(name)["size"]), 65_536)
 
     def read_range(self, name: str, start: int, end: int) -> bytes:
+        """Return an object's bytes from `start` up to, but not including, `end`."""
         with self._store() as store:
             return bytes(store.get_range(name, start=start, end=end))
 
     def write(self, name: str, content: bytes) -> None:
+        """Write an object, replacing any of that name."""
         with self._store() as store:
             store.put(name, content)
 
     def create(self, name: str, content: bytes) -> bytes:
+        """Write an object unless it exists, and return what it then holds."""
         with self._store() as store:
             with suppress(AlreadyExistsError):
                 store.put(name, content, mode="create")
             return bytes(store.get(name).bytes())
 
     def take(self, file: Path, name: str) -> None:
+        """Upload a local file, and then delete it from disk."""
         with self._store() as store:
             _upload(store, file, name)
         file.unlink()
 
     def adopt(self, file: str, name: str, cache: Path) -> int:
+        """Bring a file in under `name`, and return its size in bytes.
+
+        A local file is uploaded and moved into the cache. A staged object is moved on the server, and any
+        other object of this folder is copied there.
+        """
         # The next table reads this file, so what this host has of it is kept.
         kept = self.locate_cached(name, cache)
         with self._store() as store:
@@ -150,13 +169,17 @@ class Bucket(Folder):
         return size
 
     def has_files(self, prefix: str, suffix: str) -> bool:
+        """Return whether any object under the prefix has a name that ends with `suffix`."""
         with self._store() as store:
             return any(found["path"].endswith(suffix) for page in store.list(prefix) for found in page)
 
     def move(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """Move each object from its old name to its new one, on the server."""
         self._each(lambda store, pair: self._copy(store, pair[0], pair[1], moves=True), pairs)
 
     def delete(self, names: Sequence[str]) -> None:
+        """Delete these objects, ignoring those that are already gone."""
+
         def delete(store: Any, name: str) -> None:
             with suppress(FileNotFoundError):
                 store.delete(name)
@@ -164,12 +187,15 @@ class Bucket(Folder):
         self._each(delete, names)
 
     def locate_cached(self, name: str, cache: Path) -> Path:
+        """Return the path in `cache` where this host keeps its copy of an object."""
         return cache.joinpath(
             self.url.replace("://", "/"),
             *(part if part.strip(".") else f"%{part}" for part in name.split("/")),
         )
 
     def fetch(self, names: Sequence[str], cache: Path) -> list[str]:
+        """Download the objects that are not in the cache yet, and return the local paths of all."""
+
         def download(store: Any, name: str) -> None:
             path = self.locate_cached(name, cache)
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -38,9 +38,10 @@ def commit(
     ledger: Ledger,
     summary: Mapping[str, Any],
 ) -> None:
-    """In one commit, empty the `replaced` periods and add the staged files, which `table` describes.
+    """Empty the `replaced` periods and add the staged files, in one Delta commit that names the ledger.
 
-    If its shape is not the stored one, all the old files go.
+    `table` describes the staged files. If its shape differs from the stored one, all the old files are taken
+    out of the table.
     """
     if base.lender:
         # An environment's first commit of a table also takes in the files that stay as production has them.
@@ -86,7 +87,10 @@ def commit(
 
 
 def link_periods(snapshot: Snapshot, periods: Iterable[str], scratch: Path) -> PeriodFiles:
-    """Return new names in `scratch` for these periods' files, which a commit may then move."""
+    """Hard-link or copy these periods' files into `scratch`, and return the new paths.
+
+    A commit may then move the new files without touching the originals.
+    """
     linked: dict[str, dict[str, int]] = {}
     for period in periods:
         files, holder = snapshot.periods[period], snapshot.holder
@@ -118,7 +122,10 @@ def _find_retention_changes(keep_days: int, properties: Mapping[str, str]) -> di
 
 
 def compact(base: Snapshot, periods: Collection[str]) -> None:
-    """Delta's own OPTIMIZE, which readers of the table's changes pass over. The ledger stays as it is."""
+    """Merge the files of these periods, leaving the ledger as it is.
+
+    This runs Delta's own OPTIMIZE, so readers of the table's changes skip the commit.
+    """
     summary = {"days": "", "rows": base.ledger.rows, "cause": "files were compacted"}
     with _explain(base.table, "compacted"):
         delta = _limit_statistics(base)
@@ -154,7 +161,10 @@ def _limit_statistics(base: Snapshot) -> DeltaTable:
 
 
 def _reopen(base: Snapshot) -> DeltaTable:
-    """At the same version. The credentials that it was opened with may have expired during a long build."""
+    """Return the Delta table at the same version, opened again if it is in object storage.
+
+    The credentials that it was first opened with may have expired during a long build.
+    """
     assert base.delta
     if not base.store.is_remote:
         return base.delta

@@ -10,7 +10,7 @@ from daylake.storage.locks import lock
 from daylake.storage.store import Store
 
 DIFF, CHECK = "_diff", "_check"
-"""The passing environments of two commands. No user's name starts so."""
+"""The temporary environments that two commands work in. No user's environment starts with `_`."""
 _FOLDER, _USED = "envs", "used"
 
 
@@ -21,13 +21,13 @@ def open_environment(production: Store, name: str) -> Store:
 
 
 def list_environments(production: Store) -> dict[str, Store]:
-    """Return those that have been used, by name."""
+    """Return the environments that have been used, by name."""
     folders = sorted(path.parent for path in (production.root / _FOLDER).glob(f"[!.]*/{_USED}"))
     return {folder.name: open_environment(production, folder.name) for folder in folders}
 
 
 def hold(environment: Store) -> AbstractContextManager[str]:
-    """Become the only one to write or remove the environment."""
+    """Return the lock that lets only its holder write or remove the environment."""
     return lock(environment.root.parent / ".locks", environment.root.name)
 
 
@@ -37,12 +37,15 @@ def note_use(environment: Store) -> None:
 
 
 def count_idle_days(environment: Store) -> float:
-    """Return how long ago a run last used it."""
+    """Return how many days ago a run last used the environment."""
     return (time.time() - (environment.root / _USED).stat().st_mtime) / 86_400
 
 
 def discard(environment: Store, folder: Path) -> None:
-    """Remove one of its folders, or all of it. A kill leaves that whole or gone."""
+    """Remove one of the environment's folders, or its root folder.
+
+    The folder is first moved aside, so a killed process leaves it either whole or gone.
+    """
     trash = environment.root.parent / f".trash-{environment.root.name}"
     trash.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
@@ -51,7 +54,10 @@ def discard(environment: Store, folder: Path) -> None:
 
 
 def remove_environments(production: Store, idle_days: float = 0) -> list[str]:
-    """Remove those that have not been used for this long, and what kills have left. Return their names."""
+    """Remove the environments that have not been used for `idle_days`, and return their names.
+
+    What killed runs have left is removed too. Neither that nor a command's temporary environment is named.
+    """
     folders, removed = (production.root / _FOLDER).glob("*"), []
     for name in sorted({path.name.removeprefix(".trash-") for path in folders} - {".locks"}):
         with hold(environment := open_environment(production, name)):

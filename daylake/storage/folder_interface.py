@@ -14,24 +14,32 @@ MAX_COPY_BYTES = 5 * 10**9
 
 @dataclass(frozen=True)
 class Folder(ABC):
+    """A folder of files at a path or URL, with the same methods on disk and in object storage."""
+
     url: str
 
     @abstractmethod
     def scan(self, prefix: str) -> dict[str, float]:
-        """Every whole file under the subfolder, with the time of its last change."""
+        """Return every completely written file under the subfolder, with the time of its last change."""
 
     @abstractmethod
-    def list_folders(self, prefix: str) -> list[str]: ...
+    def list_folders(self, prefix: str) -> list[str]:
+        """Return the sorted names of the folders directly inside the subfolder."""
+        ...
 
     @abstractmethod
-    def read(self, name: str) -> bytes | None: ...
+    def read(self, name: str) -> bytes | None:
+        """Return a file's content, or None if it does not exist."""
+        ...
 
     @abstractmethod
-    def open(self, name: str) -> BinaryIO: ...
+    def open(self, name: str) -> BinaryIO:
+        """Open a file for reading as bytes."""
+        ...
 
     @abstractmethod
     def write(self, name: str, content: bytes) -> None:
-        """All of it or nothing."""
+        """Write a file atomically, so that either all of the content is stored or none of it."""
 
     @abstractmethod
     def create(self, name: str, content: bytes) -> bytes:
@@ -39,25 +47,36 @@ class Folder(ABC):
 
     @abstractmethod
     def take(self, file: Path, name: str) -> None:
-        """Move a local file in."""
+        """Move a local file into this folder under `name`."""
 
     @abstractmethod
     def adopt(self, file: str, name: str, cache: Path) -> int:
-        """Move in a local or staged file, or copy any other of this folder. Return its size."""
+        """Bring a file in under `name`, and return its size in bytes.
+
+        A local or staged file is moved. In object storage, any other file of this folder is copied.
+        """
 
     @abstractmethod
-    def has_files(self, prefix: str, suffix: str) -> bool: ...
+    def has_files(self, prefix: str, suffix: str) -> bool:
+        """Return whether the subfolder has a file whose name ends with `suffix`."""
+        ...
 
     @abstractmethod
-    def move(self, pairs: Sequence[tuple[str, str]]) -> None: ...
+    def move(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """Move files within this folder. Each pair is an old name and a new one."""
+        ...
 
     @abstractmethod
     def delete(self, names: Sequence[str]) -> None:
-        """Files that are already gone are no error."""
+        """Delete these files, ignoring those that are already gone."""
 
     @abstractmethod
     def fetch(self, names: Sequence[str], cache: Path) -> list[str]:
-        """Local paths with the content of these files, which must be ones that never change."""
+        """Return local paths that have the content of these files.
+
+        A cached copy is never refreshed, so the files must be ones that never change.
+        """
 
     def clear(self, prefix: str) -> None:
+        """Delete every file under the subfolder."""
         self.delete(list(self.scan(prefix)))

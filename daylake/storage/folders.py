@@ -1,4 +1,4 @@
-"""Opening a folder by its path or URL, and one that is on disk."""
+"""Opening a folder by its path or URL, and the kind of folder that is on disk."""
 
 import os
 import shutil
@@ -14,10 +14,12 @@ from daylake.tables.declarations import TableFiles
 
 
 def is_remote(url: str | Path) -> bool:
+    """Return whether this is a URL rather than a local path."""
     return "://" in str(url)
 
 
 def open_folder(url: str | Path) -> Folder:
+    """Return the folder at a local path, or at a URL in object storage."""
     if is_remote(url):
         from daylake.storage.buckets import Bucket
 
@@ -26,7 +28,7 @@ def open_folder(url: str | Path) -> Folder:
 
 
 def fetch_files(files: TableFiles) -> list[str]:
-    """The files as local paths."""
+    """Return the files as local paths, downloading those in object storage to the cache."""
     remote = [path for path in files.paths if is_remote(path)]
     if not remote:
         return list(files.paths)
@@ -37,7 +39,11 @@ def fetch_files(files: TableFiles) -> list[str]:
 
 
 class Directory(Folder):
+    """A folder on this host's disk."""
+
     def scan(self, prefix: str) -> dict[str, float]:
+        """Return every completely written file under the subfolder, with the time of its last change."""
+
         def walk(inside: str) -> Iterator[tuple[str, float]]:
             with suppress(FileNotFoundError), os.scandir(f"{self.url}/{inside}") as entries:
                 for entry in entries:
@@ -50,21 +56,26 @@ class Directory(Folder):
         return dict(walk(prefix))
 
     def list_folders(self, prefix: str) -> list[str]:
+        """Return the sorted names of the folders directly inside the subfolder."""
         return sorted(path.name for path in Path(self.url, prefix).glob("*") if path.is_dir())
 
     def read(self, name: str) -> bytes | None:
+        """Return a file's content, or None if it does not exist."""
         try:
             return Path(self.url, name).read_bytes()
         except FileNotFoundError:
             return None
 
     def open(self, name: str) -> BinaryIO:
+        """Open a file for reading as bytes."""
         return Path(self.url, name).open("rb")
 
     def write(self, name: str, content: bytes) -> None:
+        """Write a file atomically."""
         write_atomically(Path(self.url, name), content)
 
     def create(self, name: str, content: bytes) -> bytes:
+        """Write a file that only its owner can read, unless it exists. Return what it holds."""
         path = Path(self.url, name)
         with lock(path.parent, path.name):
             if not path.exists():
@@ -72,22 +83,27 @@ class Directory(Folder):
         return path.read_bytes()
 
     def take(self, file: Path, name: str) -> None:
+        """Move a local file into this folder under `name`."""
         target = Path(self.url, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(file, target)
 
     def adopt(self, file: str, name: str, cache: Path) -> int:
+        """Move a local file in under `name`, and return its size in bytes."""
         self.take(Path(file), name)
         return Path(self.url, name).stat().st_size
 
     def has_files(self, prefix: str, suffix: str) -> bool:
+        """Return whether a name directly inside the subfolder ends with `suffix`."""
         return any(Path(self.url, prefix).glob(f"*{suffix}"))
 
     def move(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """Move each file from its old name to its new one."""
         for old, new in pairs:
             self.take(Path(self.url, old), new)
 
     def delete(self, names: Sequence[str]) -> None:
+        """Delete those of these files that exist, and any subfolders that this leaves empty."""
         for name in names:
             Path(self.url, name).unlink(missing_ok=True)
             with suppress(OSError):
@@ -95,7 +111,9 @@ class Directory(Folder):
                     Path(self.url, parent).rmdir()
 
     def fetch(self, names: Sequence[str], cache: Path) -> list[str]:
+        """Return the files' own paths, since they are already on this host."""
         return [f"{self.url}/{name}" for name in names]
 
     def clear(self, prefix: str) -> None:
+        """Delete the subfolder and everything in it."""
         shutil.rmtree(Path(self.url, prefix), ignore_errors=True)

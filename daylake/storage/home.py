@@ -10,7 +10,10 @@ FORMAT = 3
 
 
 def read_format(home: Path) -> int | None:
-    """None for a home that was never written. One of a newer release is refused."""
+    """Return the home's format version, or None if the home was never written.
+
+    A home of a newer release is refused with an error.
+    """
     marker = home / "format"
     if home.exists() and not home.is_dir():
         raise DaylakeError(f"The setting home is {home}, which is not a folder.")
@@ -22,6 +25,7 @@ def read_format(home: Path) -> int | None:
 
 
 def create_home(home: Path) -> None:
+    """Create the home folder and record its format version, unless it already has one."""
     if not (home / "format").exists():
         # The home holds personal data and a key, which belong in no repository and to no other user.
         home.mkdir(parents=True, exist_ok=True)
@@ -47,5 +51,5 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
 
 
 def is_unfinished(name: str) -> bool:
-    """Whether the file is one that `write_atomically` is writing, or left behind when it was killed."""
+    """Return whether `write_atomically` is still writing this file, or left it behind when it was killed."""
     return name.endswith(".tmp") and name.rpartition("/")[2].startswith(".")

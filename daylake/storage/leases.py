@@ -45,9 +45,11 @@ def lease(root: Path, url: str, name: str) -> Iterator[Callable[[], None]]:
 
 
 class _Lease:
-    """Each host writes a file of its own and then looks for others', so of two at once, one sees the other.
+    """One host's claim on a name in object storage.
 
-    A home always writes the same file, and so never waits for a run of its own that was killed.
+    Each host writes a file of its own and then looks for the files of others. So if two try at once, at least
+    one sees the other. A home always writes the same file, and so never waits for a run of its own that was
+    killed.
     """
 
     def __init__(self, root: Path, url: str, name: str) -> None:
@@ -56,6 +58,7 @@ class _Lease:
         self.file, self.renewed_at = f"{self.prefix}/{socket.gethostname()}-{home}", 0.0
 
     def acquire(self) -> None:
+        """Wait until no other host has a live lease, and take it."""
         while True:
             self.renewed_at = time.time()
             self.folder.write(self.file, b"")
@@ -69,6 +72,7 @@ class _Lease:
             time.sleep(random.uniform(0, LEASE_SECONDS / 12))
 
     def keep(self, is_over: threading.Event) -> None:
+        """Renew the lease at intervals until `is_over` is set."""
         while not is_over.wait(LEASE_SECONDS / 12):
             with suppress(DaylakeError):
                 self.require()
@@ -79,6 +83,7 @@ class _Lease:
                 self.renewed_at = started
 
     def require(self) -> None:
+        """Raise if the lease was last renewed so long ago that another host may soon have it."""
         # A monotonic clock would stand still while the host sleeps.
         if time.time() - self.renewed_at > LEASE_SECONDS / 2:
             raise ConflictError(

@@ -20,9 +20,11 @@ from daylake.tables.declarations import Column, Input, Table
 
 
 class Day(NamedTuple):
+    """The ledger's record of one built day of a table."""
+
     rows: int
     content: int
-    """The version of the day's rows. It moves only when they do, and an empty day has 0."""
+    """The version of the day's rows. It changes only when they do, and an empty day has 0."""
     inputs: str = ""
     """A fingerprint of the SQL and of the input rows that the day was built from."""
     warnings: Mapping[str, int] | None = None
@@ -31,7 +33,10 @@ class Day(NamedTuple):
     """The sums of the columns that the table declares, as exact decimals."""
 
     def plus(self, other: "Day") -> "Day":
-        """This day with more rows. Only landed tables grow that way, and they have no warnings."""
+        """Return this day's record with the rows and totals of `other` added.
+
+        Warnings are not kept, since only landed tables grow this way and they have none.
+        """
         ours, theirs = self.totals or {}, other.totals or {}
         totals = {name: str(Decimal(ours.get(name, 0)) + Decimal(more)) for name, more in theirs.items()}
         return Day(self.rows + other.rows, (self.content + other.content) % 2**64, totals=totals or None)
@@ -50,6 +55,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Ledger:
+    """The record that goes with each commit of a table, with an entry for every day that is built."""
+
     days: Mapping[date, Day] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What the writer wants back next time, such as the files that a reader has seen."""
@@ -61,7 +68,10 @@ class Ledger:
     """The latest commits that changed rows, the oldest first."""
 
     def list_changes(self, days: Collection[date], cause: str) -> Sequence[Change]:
-        """Return the changes of the next ledger, in whose commit these days change."""
+        """Return the `changes` for the next ledger, whose commit changes these days.
+
+        Only the latest `KEPT_CHANGES` are kept, and a long cause is cut short.
+        """
         added = [Change(to_ranges(days), cause[:CAUSE_CHARACTERS])] if days else []
         return [*self.changes, *added][-KEPT_CHANGES:]
 
@@ -72,13 +82,16 @@ class Ledger:
 
     @property
     def rows(self) -> int:
+        """The number of rows in the whole table."""
         return sum(day.rows for day in self.days.values())
 
     @cached_property
     def content(self) -> int:
+        """The version of the whole table's rows, which is the sum of its days' versions."""
         return sum(day.content for day in self.days.values()) % 2**64
 
     def total(self, name: str, window: Window) -> Decimal:
+        """Return the sum of one recorded total over the days of the window."""
         found = (
             record.totals.get(name, "0")
             for day, record in self.days.items()
@@ -87,6 +100,7 @@ class Ledger:
         return sum(map(Decimal, found), Decimal(0))
 
     def find_warnings(self, audit: str) -> Findings:
+        """Return how many bad rows an audit that only warns has found on each day."""
         by_day = {
             day: rows for day, found in self.days.items() if (rows := (found.warnings or {}).get(audit))
         }
@@ -99,10 +113,12 @@ class Ledger:
 
     @cached_property
     def rows_in(self) -> Callable[[Window], int]:
+        """A function that returns the number of rows in a window."""
         return self._sum_over([self.days[day].rows for day in self.filled])
 
     @cached_property
     def content_in(self) -> Callable[[Window], int]:
+        """A function that returns the version of a window's rows, which is the sum of its days' versions."""
         return self._sum_over([self.days[day].content for day in self.filled])
 
     def _sum_over(self, values: list[int]) -> Callable[[Window], int]:
@@ -112,6 +128,7 @@ class Ledger:
         )
 
     def dump(self) -> bytes:
+        """Return the ledger as the JSON that is stored."""
         stored = {
             "format": FORMAT,
             "days": dump_records({day.isoformat(): record for day, record in sorted(self.days.items())}),
@@ -130,6 +147,7 @@ class Ledger:
 
     @classmethod
     def parse(cls, text: bytes) -> "Ledger":
+        """Read a ledger from its stored JSON. An older format is upgraded, and a newer one is refused."""
         stored = upgrade_ledger(json.loads(text))
         if stored["format"] > FORMAT:
             raise DaylakeError("A table was written by a newer release. Upgrade daylake.")
@@ -149,6 +167,7 @@ class Ledger:
 
 
 def dump_declaration(table: Table) -> dict[str, Any]:
+    """Return the parts of a table's declaration that its ledger keeps, as JSON can hold them."""
     return {
         "description": table.description,
         "columns": [asdict(column) for column in table.columns],
@@ -162,6 +181,7 @@ def dump_declaration(table: Table) -> dict[str, Any]:
 
 
 def load_declaration(name: str, stored: Mapping[str, Any]) -> Table:
+    """Return the table that `dump_declaration` described. It has no SQL, code or audits."""
     return Table(
         name,
         stored["description"],

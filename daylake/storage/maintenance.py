@@ -23,6 +23,7 @@ UNCOMMITTED_HOURS = 24
 
 
 def find_crowded_periods(snapshot: Snapshot) -> list[str]:
+    """Return the periods that are worth compacting, because they have many small files."""
     periods = snapshot.periods.items()
     return [
         period for period, found in periods if MANY_FILES <= len(found) > sum(found.values()) / SMALL_ROWS
@@ -30,7 +31,10 @@ def find_crowded_periods(snapshot: Snapshot) -> list[str]:
 
 
 def vacuum(store: Store, table: Table, keep_hours: int) -> int:
-    """Remove the files that no version of the last hours needs, and return their number."""
+    """Remove the files that no version of the last `keep_hours` needs. Return the number of data files.
+
+    Old ledgers and expired entries of Delta's log are removed too, and are not counted.
+    """
     with open_transaction(store, table) as transaction:
         base = transaction.base
         if base.delta is None:
@@ -50,7 +54,7 @@ def vacuum(store: Store, table: Table, keep_hours: int) -> int:
 
 
 def _find_unneeded(base: Snapshot, keep_hours: int, log: Mapping[str, float]) -> set[str]:
-    """Return the data files that were replaced before the last hours, and those that no commit names."""
+    """Return the data files that were replaced over `keep_hours` ago, and those that no commit names."""
     assert base.delta
     store, cutoff = base.store, time.time() - keep_hours * 3600
     # On disk this host's lock keeps out every other writer.
@@ -67,7 +71,7 @@ def _find_unneeded(base: Snapshot, keep_hours: int, log: Mapping[str, float]) ->
 
 
 def _find_expired(log: Mapping[str, float], days: int) -> list[str]:
-    """Return the files of Delta's log that no version of the last days is read from."""
+    """Return the files of Delta's log that no version of the last `days` days is read from."""
     cutoff = time.time() - days * 86_400
     checkpoints = sorted(name for name in log if name.endswith(".checkpoint.parquet") and log[name] < cutoff)
     # The last one may be of a commit that only set properties, and then the version before it counts.
@@ -75,6 +79,7 @@ def _find_expired(log: Mapping[str, float], days: int) -> list[str]:
 
 
 def delete_table(store: Store, table: Table) -> None:
+    """Delete a table with all its files and history."""
     with open_transaction(store, table):
         store.folder.clear(f"{locate_table(table.name)}/_delta_log")
         store.folder.clear(locate_table(table.name))
@@ -92,13 +97,17 @@ def sweep(store: Store, keep_hours: int) -> None:
 
 
 def sweep_staging(store: Store) -> None:
-    """On disk, a table's next writer clears what a killed one has staged."""
+    """Remove the files that were staged in object storage over `UNCOMMITTED_HOURS` ago.
+
+    On disk there is nothing to do, since a table's next writer clears what a killed one has staged.
+    """
     if store.is_remote:
         cutoff = time.time() - UNCOMMITTED_HOURS * 3600
         store.folder.delete([name for name, at in store.folder.scan(STAGING).items() if at < cutoff])
 
 
 def trim_cache(store: Store, keep_hours: int) -> None:
+    """Remove the cached files that have not been read for `keep_hours`."""
     cutoff = time.time() - keep_hours * 3600
     for path in store.cache.rglob("*"):
         if path.is_file() and path.stat().st_atime < cutoff:
@@ -113,7 +122,10 @@ def require_kept(snapshot: Snapshot, version: int) -> None:
 
 
 def roll_back(store: Store, table: Table, version: int) -> None:
-    """Commit an earlier version's files and ledger again. Delta's own RESTORE would leave the ledger."""
+    """Make an earlier version current, by committing its files and its ledger again.
+
+    Delta's own RESTORE is not used, because it would not bring back the ledger.
+    """
     with open_transaction(store, table) as transaction:
         old = open_snapshot(store, table, version)
         require_kept(old, version)

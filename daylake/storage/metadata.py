@@ -9,7 +9,10 @@ from daylake.tables.declarations import TableFiles
 
 
 def dump_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values as JSON can hold them. Of rows only the table and days are kept, and no value."""
+    """Return a step's metadata in a form that JSON can hold, leaving out values of unknown types.
+
+    Where a value stands for a table's rows, only the table's name and the days are kept, never the rows.
+    """
     kept: dict[str, Any] = {}
     for name, value in metadata.items():
         if isinstance(value, str | int | float):

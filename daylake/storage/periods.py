@@ -33,12 +33,15 @@ class Periods:
         return text[: 4 if text[:4] in self.years else self.table.period_length]
 
     def find_roomy(self, periods: Iterable[str], changing: Iterable[date]) -> set[str]:
-        """Return those of the stored periods that can take another file, and have no day that is changing."""
+        """Return those of the periods that are stored, can take another file, and have no `changing` day."""
         roomy = {period for period in periods if 0 < len(self.stored.get(period, ())) < MAX_FILES}
         return roomy.difference(map(self.find, changing)) if roomy else roomy
 
     def split_outgrown(self, days: Iterable[date]) -> set[date]:
-        """Note the outgrown years that these days are in. Return all their days, to be rewritten."""
+        """Mark for splitting each year that holds one of these days and has grown too large for one period.
+
+        Return the days with rows of all the years marked so far. They must be written again.
+        """
         if self.outgrown:
             self.split_years |= self.outgrown & {day.isoformat()[:4] for day in days}
             self.split_days = {day for day in self.ledger.filled if day.isoformat()[:4] in self.split_years}

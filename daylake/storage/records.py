@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 
 class Record(Protocol):
-    """A `NamedTuple`."""
+    """Any `NamedTuple`, whose fields can be stored by name."""
 
     @property
     def _fields(self) -> tuple[str, ...]: ...
@@ -15,12 +15,13 @@ R = TypeVar("R", bound=Record)
 
 
 def dump_records(records: Mapping[str, Record]) -> dict[str, Any]:
+    """Return the records in a form for JSON, with the field names once and a row of values for each key."""
     fields = next((record._fields for record in records.values()), ())
     return {"fields": list(fields), "rows": records}
 
 
 def load_records(kind: type[R], stored: Mapping[str, Any] | None) -> dict[str, R]:
-    """A field that the stored records lack gets its default."""
+    """Return the records that `dump_records` stored. A field that they lack gets its default."""
     if not stored:
         return {}
     fields = stored["fields"]

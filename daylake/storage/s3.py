@@ -18,6 +18,7 @@ FRESH_MINUTES = 5
 
 
 def read_environment() -> frozenset[tuple[str, str]]:
+    """Return the environment variables of AWS, Azure and Google, as a key for caching connections."""
     return frozenset(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_")))
 
 
@@ -35,7 +36,10 @@ def _open_session(environment: frozenset[tuple[str, str]]) -> tuple[Any, Any]:
 
 
 def find_credentials() -> dict[str, Any]:
-    """As obstore takes them. It asks again when they say that they have expired."""
+    """Return the current AWS credentials in the form that obstore takes.
+
+    They are marked to expire after `FRESH_MINUTES`, which makes obstore ask for them again.
+    """
     found = _open_session(read_environment())[1].get_frozen_credentials()
     return {
         "access_key_id": found.access_key,
@@ -46,18 +50,19 @@ def find_credentials() -> dict[str, Any]:
 
 
 def find_endpoint() -> str | None:
-    """That of a server which is not AWS's own."""
+    """Return the URL of the S3 server, or None if it is AWS's own."""
     url: str = _open_session(read_environment())[0].meta.endpoint_url
     return None if str(urlsplit(url).hostname).endswith((".amazonaws.com", ".amazonaws.com.cn")) else url
 
 
 def find_region(url: str) -> str:
+    """Return the region of the bucket in this URL."""
     return _ask_region(urlsplit(url).netloc, read_environment())
 
 
 @lru_cache(maxsize=16)
 def _ask_region(bucket: str, environment: frozenset[tuple[str, str]]) -> str:
-    """S3 names it even in a refusal."""
+    """Ask S3 for a bucket's region, which it names even when it refuses the request."""
     client = _open_session(environment)[0]
     try:
         answer = client.head_bucket(Bucket=bucket)
@@ -70,7 +75,10 @@ def _ask_region(bucket: str, environment: frozenset[tuple[str, str]]) -> str:
 
 
 def list_objects(url: str, prefix: str) -> list[dict[str, Any]]:
-    """Like obstore's listing, which fails as a whole on a key such as `a//b`."""
+    """Return the objects under the prefix in the form of obstore's listing, but listed by boto3.
+
+    obstore's own listing fails as a whole on a key such as `a//b`.
+    """
     bucket, _, root = url.removeprefix("s3://").partition("/")
     pages = _open_session(read_environment())[0].get_paginator("list_objects_v2")
     start = "".join(f"{part}/" for part in (root, prefix) if part)
@@ -90,6 +98,7 @@ def list_objects(url: str, prefix: str) -> list[dict[str, Any]]:
 
 
 def stream_object(url: str) -> Iterator[bytes]:
+    """Yield an object's content in chunks, read by boto3, which also takes keys such as `a//b`."""
     bucket, _, key = url.removeprefix("s3://").partition("/")
     try:
         yield from (

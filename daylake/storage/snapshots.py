@@ -24,45 +24,52 @@ if TYPE_CHECKING:
 APPLICATION = "daylake"
 
 PeriodFiles = Mapping[str, Mapping[str, int]]
-"""By the day, month or year that they hold, each file's path or URL with its row count."""
+"""For each period (a day, month or year), the path or URL of each of its files, with the file's row count."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A table that was never written has no files and an empty ledger."""
+    """One version of a table, with its ledger and its files.
+
+    A table that was never written has no files and an empty ledger.
+    """
 
     store: Store
     table: Table
-    """As it is declared now."""
+    """The table as it is declared now."""
     delta: "DeltaTable | None" = field(repr=False)
     lender: Store | None = None
     """Production, if the store is an environment that reads the table from there."""
 
     @property
     def holder(self) -> Store:
-        """The store that has its files."""
+        """The store that has the table's files."""
         return self.lender or self.store
 
     @property
     def prefix(self) -> str:
+        """The path of the table's folder inside the store."""
         return locate_table(self.table.name)
 
     @property
     def url(self) -> str:
+        """The full path or URL of the table's folder."""
         return f"{self.holder.url}/{self.prefix}"
 
     @cached_property
     def ledger_name(self) -> str | None:
+        """The path of this version's ledger inside the store, or None if it has none."""
         number = self.delta.transaction_version(APPLICATION) if self.delta else None
         return None if number is None else f"{self.prefix}/_ledger/{number}.json"
 
     @cached_property
     def ledger(self) -> Ledger:
+        """This version's ledger, which is empty if the table was never written."""
         return _read_ledger(self.holder.folder, self.ledger_name) if self.ledger_name else Ledger()
 
     @cached_property
     def stored(self) -> Table:
-        """As it was declared when it was written, which is what readers get."""
+        """The table as it was declared when this version was written, which is what readers get."""
         if self.delta is None or self.ledger_name is None:
             return self.table
         if self.ledger.declared:
@@ -78,18 +85,20 @@ class Snapshot:
 
     @cached_property
     def periods(self) -> PeriodFiles:
-        """The paths are inside the table's folder."""
+        """The files of each period, by their paths inside the table's folder."""
         if self.delta is None:
             return {}
         return _list_files(_Version(self.url, self.delta.version(), self.ledger_name, self.delta))
 
     @cached_property
     def largest_file_bytes(self) -> int:
+        """The size of the largest data file, or 0 if there is none."""
         if self.delta is None or not (actions := self.delta.get_add_actions()).num_rows:
             return 0
         return int(max(actions.column("size_bytes").to_pylist()))
 
     def files(self, windows: Iterable[Window] | None = None) -> TableFiles:
+        """Return the files that hold the days of these windows, or all the files if `windows` is None."""
         table = self.stored
         days = None if windows is None or not table.day else tuple(merge(windows))
         periods, url = sorted(self.periods), self.url
@@ -124,6 +133,10 @@ class _Located(Snapshot):
 
 
 def open_snapshot(store: Store, table: Table, version: int | None = None) -> Snapshot:
+    """Open a table at the given version, or at its latest.
+
+    An environment that lacks the table gets production's.
+    """
     if table.locate:
         return _Located(store, table, None)
     if not (holder := store.find_holder(table.name)).holds(table.name):
@@ -140,7 +153,10 @@ def open_snapshot(store: Store, table: Table, version: int | None = None) -> Sna
 
 
 def read_stamp(store: Store, table: Table) -> str | None:
-    """Return text that changes with each commit, without opening the table. Only one on disk has it."""
+    """Return text that changes with each commit of a table, without opening the table.
+
+    Only a Delta table on disk has such a stamp. For any other the result is None.
+    """
     if table.locate or (store := store.find_holder(table.name)).is_remote:
         return None
     log = f"{store.url}/{locate_table(table.name)}/_delta_log"
@@ -152,7 +168,10 @@ def read_stamp(store: Store, table: Table) -> str | None:
 
 
 def read_snapshot(store: Store, table: Table, stamp: str | None) -> Snapshot:
-    """Return the latest version, for reading only. With a stamp, it is opened only once."""
+    """Return the latest version of a table, for reading only.
+
+    Calls with the same stamp from `read_stamp` share one snapshot, so the table is opened only once.
+    """
     return _open_once(store, table, stamp) if stamp else open_snapshot(store, table)
 
 
@@ -162,6 +181,7 @@ def _open_once(store: Store, table: Table, stamp: str) -> Snapshot:
 
 
 def find_delta_options(store: Store) -> dict[str, str] | None:
+    """Return the storage options that deltalake needs for this store, or None if it is on disk."""
     if not store.is_remote:
         return None
     from daylake.storage.buckets import find_options
@@ -171,7 +191,7 @@ def find_delta_options(store: Store) -> dict[str, str] | None:
 
 @lru_cache(maxsize=128)
 def _read_ledger(folder: Folder, name: str) -> Ledger:
-    """A ledger never changes, and a run asks for each many times."""
+    """Read a ledger. The result is cached, since a ledger never changes and a run asks for it often."""
     if (stored := folder.read(name)) is None:
         raise DaylakeError(f"{folder.url}/{name} is missing. Restore it from a backup.")
     return Ledger.parse(stored)

@@ -16,7 +16,7 @@ PERIOD = "daylake_period"
 
 
 class Arrangement(NamedTuple):
-    """Which files a query's rows need."""
+    """The transaction's answer to an engine about which files to write for a query's rows."""
 
     years: Set[str]
     """The years whose months may share one file."""
@@ -26,11 +26,14 @@ class Arrangement(NamedTuple):
 
 @dataclass(frozen=True)
 class StageRequest:
-    """Write the query's rows, then run the audit queries. All SQL is in DuckDB's dialect."""
+    """A request that an engine write a query's rows to files, and then run the audit queries.
+
+    All its SQL is in DuckDB's dialect.
+    """
 
     table: Table
     query: str | None
-    """With none, only the audit queries run."""
+    """The query whose rows are written. If it is None, only the audit queries run."""
     inputs: Mapping[str, TableFiles]
     days: tuple[Window, ...] | None = None
     """The days of the written rows that the audit queries see as `staged`."""
@@ -38,7 +41,7 @@ class StageRequest:
     expected_rows: int | None = None
     """About how many rows the query gives, if that is known. An engine may audit few enough in memory."""
     arrange: Callable[[Results], Arrangement] = lambda results: Arrangement(set(), set())
-    """Given the results of the audit queries, says which files are wanted. An engine need not ask."""
+    """Takes the results of the audit queries, and says which files are wanted. An engine need not call it."""
 
     @property
     def timezone(self) -> str:
@@ -47,7 +50,10 @@ class StageRequest:
 
     @property
     def without_code(self) -> "StageRequest":
-        """For sending elsewhere. Its functions may hold the settings, with all their secrets."""
+        """A copy without Python functions, for sending to another process or host.
+
+        The functions may hold the settings, with all their secrets.
+        """
         inputs = {name: replace(one, table=one.table.without_code) for name, one in self.inputs.items()}
         # Only a built table's queries run in its own time zone.
         table = replace(self.table.without_code, sql="built" if self.table.is_built else None)
@@ -55,11 +61,16 @@ class StageRequest:
 
 
 class Engine(Protocol):
+    """Something that runs a transaction's SQL and writes the rows as Parquet files."""
+
     writes_to_storage: bool
     """Whether it writes to object storage itself, rather than to this host's disk."""
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
-        """`folder` does not exist yet."""
+        """Carry out the request, and return the files written and the results of the audit queries.
+
+        The files go into `folder`, which does not exist yet.
+        """
 
 
 @runtime_checkable
@@ -68,7 +79,7 @@ class Cluster(Engine, Protocol):
 
     @property
     def translating(self) -> Engine:
-        """The same cluster computing SQL in its own way, for what no one executor can hold."""
+        """An engine that computes SQL in the cluster's own dialect, for work too large for one executor."""
 
     def stage_all(self, work: Sequence[tuple[StageRequest, str]]) -> list[tuple[PeriodFiles, Results]]:
         """Do what `stage` does for each request and folder, side by side."""

@@ -10,12 +10,17 @@ MAX_TEXT = 32
 
 
 def list_described(table: Table) -> list[str]:
-    """No personal column is among them, since the log outlives an erasure. Nor a float, which may be NaN."""
+    """Return the columns that get statistics: dates, timestamps, integers and the columns of the key.
+
+    No personal column is among them, since the log outlives an erasure. Floats get no minimum or maximum,
+    since they may be NaN.
+    """
     kinds = ("date", "timestamp", "long")
     return [c.name for c in table.columns if not c.personal and (c.type in kinds or c.name in table.key)]
 
 
 def describe_file(table: Table, file: BinaryIO) -> str:
+    """Return the statistics of a Parquet file as the JSON that Delta's log keeps for it."""
     import pyarrow.parquet
 
     footer = pyarrow.parquet.read_metadata(file)

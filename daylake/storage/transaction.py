@@ -36,7 +36,7 @@ class Prepared(NamedTuple):
 
 
 class Transaction:
-    """The files that one commit adds to a table and takes from it."""
+    """One commit to a table in the making, which stages and audits files and then publishes them together."""
 
     def __init__(self, base: Snapshot, scratch: Path) -> None:
         self.base, self.scratch = base, scratch
@@ -48,7 +48,10 @@ class Transaction:
         self.restart(base.table)
 
     def restart(self, table: Table | None = None) -> None:
-        """Drop what is staged. With a `table` of another shape than the stored one, the old rows go too."""
+        """Drop everything that is staged, and start again with `table` if one is given.
+
+        If its shape differs from the stored one, the commit will drop all the old rows too.
+        """
         self.table: Table = table or self.table
         self.is_reshaped = self.table.shape != self.base.stored.shape
         self.days: dict[date, Day] = {}
@@ -75,7 +78,7 @@ class Transaction:
         self.carry_out(engine, [self.prepare(sql, days, {}, inputs, audited)])
 
     def carry_out(self, engine: Engine, batches: Sequence[Prepared]) -> None:
-        """Stage these batches, which share no file. A cluster does them side by side."""
+        """Stage these batches, which must share no file. A cluster does them side by side."""
         done = self._run(engine, [batch.request for batch in batches])
         for batch, (files, results) in zip(batches, done, strict=True):
             batch.finish(files, results)
@@ -92,8 +95,8 @@ class Transaction:
     ) -> Prepared:
         """Return the work of staging one batch, for `carry_out`.
 
-        Days that share a file must be in the same batch, or be named in `later` until their turn.
-        Only with `later` may a year of few rows get one file.
+        Days that share a file must be in the same batch, or be named in `later` until their turn. A year of
+        few rows can be given a single file only if `later` is passed.
         """
         table, inputs, filled, periods = self.table, dict(inputs or {}), self._old.filled, self._periods
         covered = set(filled if days is None else days)
@@ -148,7 +151,7 @@ class Transaction:
         return Prepared(request, finish)
 
     def append(self, engine: Engine, files: PeriodFiles) -> None:
-        """Stage and audit files that a reader wrote, to go beside those that are there."""
+        """Stage and audit files that a reader wrote, to be added to the table's existing files."""
         results = self.ask(engine, {"staged": self._gather(files)}, self._write_queries({}))
         for day, added in self._read(results, None).items():
             self.days[day] = self.days.get(day, self._old.days.get(day, EMPTY)).plus(added)
@@ -191,7 +194,10 @@ class Transaction:
         self._take(files)
 
     def mark_empty(self, days: Iterable[date]) -> None:
-        """After staging the whole table: record these days as built, though the query gave them no rows."""
+        """Record these days as built and empty, unless rows were staged for them.
+
+        Call it after staging the whole table, whose query says nothing of the days that have no rows.
+        """
         self.days = dict.fromkeys(days, EMPTY) | self.days
 
     def drop(self, days: Iterable[date]) -> None:
@@ -199,6 +205,7 @@ class Transaction:
         self._dropped.update(days)
 
     def stage_dropped(self, engine: Engine) -> None:
+        """Stage the removal of the rows of those dropped days that no batch has already left out."""
         if left := self._dropped.intersection(self._old.filled).difference(self.days):
             self.stage(engine, select_nothing(self.table), left, audited=False)
 
@@ -209,7 +216,11 @@ class Transaction:
         others: Mapping[str, TableFiles],
         days: Container[date] | None,
     ) -> None:
-        """Run the audits that need every day. Only bad rows on `days` block."""
+        """Run the audits that read the whole table, as it would be after the commit.
+
+        A blocking audit raises only for bad rows that are on `days` or have no day. If `days` is None, every
+        bad row counts.
+        """
         if audits := [audit for audit in list_audits(self.table) if audit.whole]:
             queries = {audit.name: write_audit_query(audit, parameters) for audit in audits}
             results = self.ask(engine, {**others, self.table.name: self.files()}, queries)
@@ -219,7 +230,7 @@ class Transaction:
             )
 
     def files(self, windows: Iterable[Window] | None = None) -> TableFiles:
-        """The table as it would be after the commit."""
+        """Return the table's files as they would be after the commit, to be read on the days of `windows`."""
         base = self.base
         kept = {} if self.is_reshaped else {p: f for p, f in base.periods.items() if p not in self._replaced}
         paths = [f"{base.url}/{path}" for files in kept.values() for path in files]
@@ -229,7 +240,10 @@ class Transaction:
         )
 
     def find_changed(self) -> set[date]:
-        """The staged days whose rows are not the published ones."""
+        """Return the staged days whose rows differ from the published ones.
+
+        If the table's shape has changed, every day that had rows counts as changed too.
+        """
         old = self.base.ledger.days
         changed = {
             day
@@ -241,7 +255,7 @@ class Transaction:
     def write_ledger(
         self, fingerprints: Mapping[date, str] | None = None, notes: Mapping[str, Any] | None = None
     ) -> Ledger:
-        """The ledger that the commit would have."""
+        """Return the ledger that the commit would have, without storing it."""
         staged = self.days
         if fingerprints:
             staged = {day: Day(*new[:2], fingerprints[day], *new[3:]) for day, new in staged.items()}
@@ -263,7 +277,10 @@ class Transaction:
         notes: Mapping[str, Any] | None = None,
         cause: str = "",
     ) -> Ledger:
-        """Commit the staged days. Files whose rows did not change stay, unless a day is `rewritten`."""
+        """Commit the staged days, and return the table's ledger. If nothing has changed, no commit is made.
+
+        Files whose rows did not change stay, unless one of their days is in `rewritten`.
+        """
         from daylake.storage.commits import commit
 
         table, old, ledger = self.table, self._old, self.write_ledger(fingerprints, notes)
@@ -290,13 +307,16 @@ class Transaction:
         return ledger
 
     def name_folder(self, engine: Engine) -> str:
-        """A new one for the engine's files, which goes when the transaction ends."""
+        """Return a new folder for the engine's files. It is removed when the transaction ends."""
         store = self.base.store
         direct = engine.writes_to_storage and store.is_remote
         return f"{f'{store.url}/{self.remote_scratch}' if direct else self.scratch}/{uuid4().hex}"
 
     def ask(self, engine: Engine, inputs: Mapping[str, TableFiles], queries: Mapping[str, str]) -> Results:
-        """The first column of each query is a date."""
+        """Run these queries over the given files, and return their rows by name.
+
+        Each query's first column must be a date.
+        """
         _, results = engine.stage(
             StageRequest(self.table, None, inputs, None, queries), self.name_folder(engine)
         )
@@ -357,7 +377,10 @@ class Transaction:
 
 
 def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> str:
-    """The query's rows on those days, with the declared types. Rows with no day stay, to be found."""
+    """Return a query for the rows of `sql` in these windows, cast to the table's declared types.
+
+    Rows that have no day are kept, so that they can be found and reported.
+    """
     typed = ", ".join(cast(identifier(column.name), column) for column in table.columns)
     query = f"select * from (select {typed} from ({sql}) as built) as typed"
     if windows is None or not table.day:
@@ -367,7 +390,10 @@ def select_typed(table: Table, sql: str, windows: Iterable[Window] | None) -> st
 
 @contextmanager
 def claim_scratch(store: Store, name: str | None = None) -> Iterator[Path]:
-    """Yield an empty, locked folder for work in progress. One with a name may have to be waited for."""
+    """Yield an empty, locked folder for work in progress, and remove it afterwards.
+
+    With a `name`, wait until no other process holds that name. Without one, take any folder that is free.
+    """
     with store.lock(name) if name else lock_free(store.root, "engine") as claimed:
         scratch = store.root / "staging" / claimed
         shutil.rmtree(scratch, ignore_errors=True)
@@ -380,7 +406,10 @@ def claim_scratch(store: Store, name: str | None = None) -> Iterator[Path]:
 
 @contextmanager
 def open_transaction(store: Store, table: Table) -> Iterator[Transaction]:
-    """Become the table's only writer. Read the inputs inside, so a later commit never has older inputs."""
+    """Yield a transaction on the table, once no other process of this host is writing it.
+
+    Read the table's inputs inside the block, so that a later commit never has older inputs.
+    """
     with claim_scratch(store, table.name) as scratch:
         transaction = Transaction(open_snapshot(store, table), scratch)
         try:

@@ -26,7 +26,10 @@ _HOST_STATE = ("alerts", "calendars", "databricks_jobs", "exports", "failures", 
 
 
 def upgrade_home(own: Store, sample: Store) -> None:
-    """Move the host's state into the store. The format's number changes last, so a kill loses nothing."""
+    """Upgrade a home of format 1, by moving the host's state into the store.
+
+    The format's number changes only once the state is copied, so a killed process loses nothing.
+    """
     home = own.root
     if read_format(home) != 1 or not os.access(home, os.W_OK):
         return
@@ -48,7 +51,10 @@ def upgrade_home(own: Store, sample: Store) -> None:
 
 
 def _convert_state(root: Path) -> Iterator[tuple[str, Any]]:
-    """Calendars are left out: they follow from the landed tables."""
+    """Yield the name and fields of each record of old state.
+
+    Calendars are left out, since they follow from the landed tables.
+    """
 
     def read(folder: str, pattern: str = "[!.]*.json") -> Iterator[tuple[str, Any]]:
         return ((path.stem, json.loads(path.read_bytes())) for path in (root / folder).glob(pattern))
@@ -78,7 +84,10 @@ def _upload(store: Store, *folders: str) -> None:
 
 
 def _move_sample_history(own: Store, sample: Store) -> None:
-    """Samples now have a Dagster instance of their own. One that has seen nothing else becomes that."""
+    """Hand the home's Dagster instance to the samples, if it has seen nothing but samples.
+
+    From format 2 on, samples have a Dagster instance of their own.
+    """
     has_own_data = own.list_tables() or any(
         (own.root / name).exists() for name in ("glue", "databricks_jobs", "fanout")
     )
@@ -87,7 +96,7 @@ def _move_sample_history(own: Store, sample: Store) -> None:
 
 
 def upgrade_instance(folder: Path, tables: Collection[Table]) -> None:
-    """Drop the previews from Dagster's history, but for those of schemas with nothing personal."""
+    """Drop the previews of rows from Dagster's history, except in schemas that have no personal column."""
     if (folder / "format").exists():
         return
     personal = {table.schema for table in tables if table.shown_names != table.column_names}
@@ -126,7 +135,10 @@ def drop_sample_days(instance: Any, pipelines: Collection[str]) -> None:
 
 
 def upgrade_ledger(stored: Stored) -> Stored:
-    """Name the fields of a ledger's days. It held no declaration of its table."""
+    """Return a ledger of format 1 with the fields of its days named.
+
+    Such a ledger held no declaration of its table, so it gets None for that.
+    """
     if "format" in stored:
         return stored
     days = _name_fields("rows content inputs warnings totals", stored["days"])
@@ -153,7 +165,10 @@ def upgrade_manifest(stored: Stored) -> Stored:
 
 
 def upgrade_price_notes(notes: Stored) -> Stored:
-    """Give each price file the rules that all of them shared. Their rows were not counted."""
+    """Return the notes on price files, with each file given the rules that all of them shared.
+
+    Format 1 did not count the files' rows, so each is given a count of 1.
+    """
     if not (files := notes.get("files")):
         return notes
     given = json.loads(notes["rules"])
@@ -165,7 +180,7 @@ def upgrade_price_notes(notes: Stored) -> Stored:
 
 
 def upgrade_log_notes(notes: Stored) -> Stored:
-    """Part the notes on access logs into those of the logs, of the tracker and of the files."""
+    """Return the notes on access logs, split into records of the logs, of the tracker and of the files."""
     if "format" in notes:
         return notes
     old = notes.get("files", {})
@@ -182,7 +197,10 @@ def upgrade_log_notes(notes: Stored) -> Stored:
 
 
 def list_old_spellings(user_id: str) -> list[str]:
-    """Return the other spellings of a cleaned id that rows may have, since ids were hashed as spelled."""
+    """Return the other spellings of a cleaned id that stored rows may have.
+
+    Format 1 hashed each id as it was spelled, without cleaning it.
+    """
     if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", user_id):
         return [user_id.upper()]
     return [f"{user_id}.0"] if user_id.isdecimal() else []

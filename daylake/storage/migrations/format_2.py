@@ -1,4 +1,7 @@
-"""Upgrading from format 2, whose tables open as they are. It could not read a file that holds a year."""
+"""Upgrading from format 2, whose tables open as they are.
+
+Releases of that format could not read a file that holds a whole year.
+"""
 
 import json
 import os
@@ -20,9 +23,10 @@ def upgrade_home(own: Store, sample: Store) -> None:
 
 
 def upgrade_file_notes(notes: Mapping[str, Any], prefix: str) -> tuple[Mapping[str, Any], str]:
-    """Return the notes of a `file_source`, and what the file names in its stored rows lack.
+    """Return the upgraded notes of a `file_source`, and the prefix that its stored rows' file names lack.
 
-    Format 2 named a file as inside the source, and had one rule for all types, with the day's among them.
+    Format 2 named a file by its path inside the source. It also had one rule for the types of all columns,
+    including the day column.
     """
     if "typing" in notes or not notes.get("files", {}).get("rows"):
         return notes, ""
@@ -37,7 +41,7 @@ def upgrade_file_notes(notes: Mapping[str, Any], prefix: str) -> tuple[Mapping[s
 
 
 def upgrade_manifest(stored: Stored) -> Stored:
-    """Part the entries of Glue's manifest into the tracker's records and those of the converted files."""
+    """Return Glue's manifest with its entries split into the tracker's records and the converted files'."""
     if "tracked" in stored:
         return stored
     old = upgrade_manifest_1(stored)["entries"]
