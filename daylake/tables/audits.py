@@ -19,6 +19,7 @@ WINDOW_CHECK, FRESHNESS_CHECK = "declared_windows", "data_is_fresh"
 
 
 def list_audits(table: Table) -> list[Audit]:
+    """Return all of a table's audits: those that its required columns and key imply, then its own."""
     implied = []
     if required := [column.name for column in table.columns if column.required]:
         empty = " or ".join(f"{identifier(name)} is null" for name in required)
@@ -55,11 +56,16 @@ def require_working_audits(table: Table) -> None:
 
 
 def write_audit_query(audit: Audit, parameters: Parameters) -> str:
+    """Return a query that counts the audit's bad rows for each day."""
     bad_rows = f"({render(audit.sql, parameters)}) as bad (bad_day)"
     return f"select coalesce(bad_day, {literal(UNDATED)}), count(*) from {bad_rows} group by 1"
 
 
 def read_findings(result: Sequence[Sequence[Any]], days: Container[date] | None = None) -> Findings:
+    """Return the counts of bad rows by day, from the result of an audit's query.
+
+    If `days` is given, other days are left out. Bad rows that have no day always count.
+    """
     return {day: int(rows) for day, rows in result if days is None or day in days or day == UNDATED}
 
 
@@ -83,5 +89,6 @@ def judge(
 
 
 def describe_findings(found: Findings) -> str:
+    """Return the findings in words, such as `3 bad rows on 2024-01-05`."""
     days = describe(set(found) - {UNDATED})
     return f"{sum(found.values()):,} bad rows" + (f" on {days}" if days else "")

@@ -45,7 +45,10 @@ def inspect_query(sql: str, inputs: Collection[str], fetch: Fetch) -> bool:
 
 
 def has_instants(sql: str, fetch: Fetch) -> bool:
-    """Return whether any value in the query's plan has a time zone, or else the plan cannot be had."""
+    """Return whether any value in the query's plan has a time zone.
+
+    The answer is also True if DuckDB cannot give the plan.
+    """
     plan = fetch(f"select json_serialize_plan({literal(sql)}, optimize := false)")[0][0]
     return "TIME ZONE" in plan or not plan.startswith('{"error":false')
 

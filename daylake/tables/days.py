@@ -13,7 +13,7 @@ DAY = timedelta(days=1)
 
 @dataclass(frozen=True)
 class Window:
-    """Consecutive days, both ends included. It is empty when `first` is after `last`."""
+    """A range of consecutive days, both ends included. It is empty when `first` is after `last`."""
 
     first: date
     last: date
@@ -47,21 +47,23 @@ OWNER_DAY = date(9999, 12, 30)
 
 
 def shift(day: date, days: int) -> date:
-    """Stops at the ends of the calendar."""
+    """Return the day that is `days` days later, stopping at the first or last date that Python has."""
     return date.fromordinal(min(max(day.toordinal() + days, 1), date.max.toordinal()))
 
 
 def month_of(day: date) -> Window:
+    """Return the calendar month that the day is in."""
     return Window(day.replace(day=1), day.replace(day=monthrange(day.year, day.month)[1]))
 
 
 def enclose(windows: Iterable[Window | None]) -> Window | None:
-    """The smallest window that holds them all."""
+    """Return the smallest window that holds all of these, or None if none of them has a day."""
     found = [window for window in windows if window]
     return Window(min(w.first for w in found), max(w.last for w in found)) if found else None
 
 
 def parse_day(value: date | str) -> date:
+    """Return the date of an ISO string, a date or a datetime. Raise if the text is not a day."""
     try:
         return date.fromisoformat(value) if isinstance(value, str) else date.fromordinal(value.toordinal())
     except ValueError:
@@ -69,7 +71,10 @@ def parse_day(value: date | str) -> date:
 
 
 def parse_window(first: date | str | None, last: date | str | None) -> Window:
-    """An end that is not given is open."""
+    """Return the window from `first` to `last`, and raise if it is reversed.
+
+    An end that is not given is open.
+    """
     window = Window(parse_day(first or date.min), parse_day(last or date.max))
     if not window:
         raise DaylakeError(f"The range is reversed: {window.first} is after {window.last}.")
@@ -88,6 +93,7 @@ def merge(windows: Iterable[Window], gap: int = 0) -> list[Window]:
 
 
 def to_ranges(days: Iterable[date], gap: int = 0) -> list[Window]:
+    """Return the days as sorted windows, joining those that have at most `gap` days between them."""
     ordered = sorted(days)
     cuts = [
         at for at, (day, following) in enumerate(pairwise(ordered), 1) if (following - day).days > gap + 1
@@ -98,6 +104,7 @@ def to_ranges(days: Iterable[date], gap: int = 0) -> list[Window]:
 
 
 def describe(days: Iterable[date], limit: int = 3) -> str:
+    """Return the days as text for a message, naming at most `limit` ranges and counting the rest."""
     found = to_ranges(days)
     more = f" and {len(found) - limit} more ranges" if len(found) > limit else ""
     return ", ".join(map(str, found[:limit])) + more

@@ -37,7 +37,7 @@ class Column:
     description: str = ""
     required: bool = False
     personal: Personal | None = None
-    """Previews leave out every personal column, so there is nothing in them to erase."""
+    """The kind of personal data in it, if any. Previews leave such columns out, so they need no erasing."""
     native: str = field(default="", compare=False)
     """The narrower type that its SQL gave it in DuckDB, such as `INTEGER`, if there was one."""
 
@@ -63,11 +63,11 @@ class Audit:
 
 @dataclass(frozen=True)
 class Input:
-    """A table that another reads, and which of its days one day of the reader needs."""
+    """A table that another table reads, and the window of its days that one day of the reader needs."""
 
     table: str
     before: int | None = 0
-    """How many earlier days. None means all."""
+    """How many earlier days are read. None means all of them."""
     after: int | None = 0
     month: bool = False
     """Whether `before` and `after` count from the ends of the day's calendar month."""
@@ -87,22 +87,26 @@ class Input:
 
     @classmethod
     def whole(cls, table: str) -> "Input":
+        """Return an input that reads every day of the table."""
         return cls(table, None, None)
 
     @property
     def is_whole(self) -> bool:
+        """Whether every day of the input is read."""
         return self.before is None and self.after is None
 
     @property
     def is_checked(self) -> bool:
+        """Whether builds must check that the window is wide enough."""
         return self.checked and not self.proved and not self.is_whole
 
     @property
     def is_bounded(self) -> bool:
+        """Whether the window has a limit at both ends."""
         return self.before is not None and self.after is not None
 
     def window(self, day: date, first_partition: date) -> Window:
-        """The days that `day` reads."""
+        """Return the days of the input that the reader's `day` needs."""
         first = last = day
         if self.month:
             month = month_of(day)
@@ -116,7 +120,7 @@ class Input:
         return Window(first, last)
 
     def describe(self) -> str:
-        """As a model's header would say it."""
+        """Return the window in the words of a model's header, such as `month before=3`."""
         ends = {"before": self.before, "after": self.after}
         words = [f"{end}={'all' if days is None else days}" for end, days in ends.items() if days != 0]
         return " ".join([*["month"] * self.month, *["backlog"] * self.backlog, *words]) or "the same day"
@@ -206,10 +210,12 @@ class Table:
 
     @property
     def schema(self) -> str:
+        """The schema in the table's name, such as `stocks` for `stocks.gold`."""
         return schema_of(self.name)
 
     @property
     def is_built(self) -> bool:
+        """Whether a build computes it from its SQL or code, rather than a source or a fan-out writing it."""
         return bool(self.sql or self.compute) and not self.closes_days
 
     @property
@@ -219,36 +225,45 @@ class Table:
 
     @property
     def checks_windows(self) -> bool:
+        """Whether its builds must check that the declared window of any input is wide enough."""
         return not self.is_whole and any(source.is_checked for source in self.inputs)
 
     @property
     def moves_rows(self) -> bool:
-        """Whether a key can change its day. Then stale days are rebuilt together, lest it be in two."""
+        """Whether the row with a given key can move to another day.
+
+        The stale days of such a table are rebuilt together, so that no key is in two days at once.
+        """
         return bool(self.key and self.day and self.day not in self.key)
 
     @property
     def column_names(self) -> list[str]:
+        """The names of its columns, in order."""
         return [column.name for column in self.columns]
 
     @property
     def shown_names(self) -> list[str]:
+        """The names of the columns that are not personal, and so may be shown."""
         return [column.name for column in self.columns if not column.personal]
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """What all of a table's files have in common. When it changes, they are all written again."""
+        """What all of the table's files have in common: the columns, their types and how days are filed.
+
+        When the shape changes, all the files are written again.
+        """
         shape = [(column.name, column.type) for column in self.columns], self.day, self.files_by
         return (*shape, self.day_zone) if self.day_zone else shape
 
     @property
     def day_zone(self) -> str | None:
-        """If its day column is a timestamp, the time zone in which that instant's date is a row's day."""
+        """The time zone that turns a row's timestamp into its day, or None if the day is no timestamp."""
         has_times = any((column.name, column.type) == (self.day, "timestamp") for column in self.columns)
         return (self.timezone or "UTC") if has_times else None
 
     @property
     def day_sql(self) -> str:
-        """A row's day as a date, whatever the time zone of the session."""
+        """The SQL expression for a row's day as a date, whatever the time zone of the session."""
         column = '"' + self.day.replace('"', '""') + '"' if self.day else f"date '{UNDATED}'"
         if not (zone := self.day_zone):
             return column
@@ -259,24 +274,28 @@ class Table:
 
     @property
     def period_length(self) -> int:
-        """How much of an ISO day names the files that hold it."""
+        """How many characters of an ISO date name its period: 10 for a day, and 7 for a month."""
         return 10 if self.files_by == "day" else 7
 
     @property
     def without_code(self) -> "Table":
-        """For sending elsewhere. Its functions may hold the settings, with all their secrets."""
+        """A copy without Python functions, for sending to another process or host.
+
+        The functions may hold the settings, with all their secrets.
+        """
         return replace(self, compute=None, locate=None)
 
     def period_of(self, day: date) -> str:
+        """Return the day or month that `day` is filed under, such as `2024-01-05` or `2024-01`."""
         return day.isoformat()[: self.period_length]
 
     def pick(self, *names: str) -> tuple[Column, ...]:
-        """Columns of this table, for another table that carries them on."""
+        """Return the named columns of this table, for declaring another table that carries them on."""
         by_name = {column.name: column for column in self.columns}
         return tuple(by_name[name] for name in names)
 
 
 def choose_timezone(inputs: Iterable[Table], otherwise: str = "UTC") -> str | None:
-    """Return the time zone of these tables' days, or `otherwise` if they disagree."""
+    """Return the time zone of these tables' days, `otherwise` if they disagree, or None if none has one."""
     zones = {table.timezone for table in inputs} - {None}
     return otherwise if len(zones) > 1 else next(iter(zones), None)

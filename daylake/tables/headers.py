@@ -48,11 +48,14 @@ _VALUES = {
 
 @dataclass(frozen=True)
 class Header:
+    """The comments at the top of a SQL file: a description, and lines such as `-- key: id`."""
+
     description: str
     lines: Mapping[str, list[str]]
     """For each word such as `key`, what follows it on each of its lines."""
 
     def get(self, word: str) -> str | None:
+        """Return what follows the word, or None if no line has it. Raise if several lines do."""
         values = self.lines.get(word, [])
         if len(values) > 1:
             raise DaylakeError(f"its header has two lines `-- {word}:`")
@@ -107,13 +110,16 @@ def _find_meant(word: str, words: Collection[str]) -> str | None:
 
 
 def _find_close(word: str, words: Collection[str]) -> str | None:
-    """Return the one of these words that this is, but for a slip of the keys."""
+    """Return the one of `words` that `word` equals or is a typing mistake for, if there is one."""
     swapped = [one for one in words if sorted(one) == sorted(word)]
     return next(iter(swapped or get_close_matches(word, words, n=1, cutoff=0.85)), None)
 
 
 def _add_colon(text: str, words: Collection[str]) -> str | None:
-    """Mend a line that lacks only its colon. Capitals count: `Key figures` is prose, and `key id` is not."""
+    """Return the corrected line if the text is a header line that lacks only its colon.
+
+    Letter case counts, so `Key figures` is prose, and `key id` is not.
+    """
     for word in _VALUES.keys() & words:
         if found := re.fullmatch(rf"{word}[\s=]+({_VALUES[word]})(?<!\.)", text):
             return f"{word}: {found[1]}"
@@ -147,6 +153,7 @@ def find_line(sql: str, word: str, value: str) -> int:
 
 
 def split_names(text: str | None) -> tuple[str, ...]:
+    """Return the names in a comma-separated list, without their quotes or brackets."""
     return tuple(name for part in (text or "").split(",") if (name := part.strip(' \t"()')))
 
 

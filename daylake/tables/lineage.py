@@ -11,9 +11,11 @@ from daylake.tables.queries import find_output, name_table
 
 
 class Trace(NamedTuple):
+    """The input columns that one column of a query comes from."""
+
     origins: tuple[Origin, ...]
     exposed: tuple[Origin, ...]
-    """Those whose values it can show, which excludes what it only counts."""
+    """The origins whose values the column can show, which excludes those that it only counts."""
 
 
 class _Untraceable(Exception):
@@ -21,7 +23,10 @@ class _Untraceable(Exception):
 
 
 def trace_columns(scope: Scope | None, count: int, tables: Mapping[str, Sequence[str]]) -> list[Trace]:
-    """For each of the `count` columns. One that cannot be followed comes from every column of `tables`."""
+    """Return the origins of each of the query's `count` columns.
+
+    A column that cannot be followed is taken to come from every column of `tables`.
+    """
     spelled = {(name, column.lower()): (name, column) for name in tables for column in tables[name]}
     everything = tuple(sorted(spelled.values()))
     traces = []

@@ -13,6 +13,7 @@ from daylake.tables.sql import enclose_query, identifier
 
 
 def parse_query(sql: str) -> exp.Query:
+    """Parse SQL that holds one SELECT statement in DuckDB's dialect, and raise for anything else."""
     try:
         statements = [found for found in sqlglot.parse(sql, dialect="duckdb") if found]
     except sqlglot.ParseError as error:
@@ -42,11 +43,12 @@ def _check_pivot(pivot: exp.Pivot) -> None:
 
 
 def name_table(table: exp.Table) -> str:
+    """Return a table's name with its schema, in lower case."""
     return f"{table.db}.{table.name}".lower()
 
 
 def list_tables(query: exp.Query) -> list[str]:
-    """The tables that it names with their schema."""
+    """Return the sorted names of the tables that the query names with a schema."""
     return sorted({name_table(table) for table in query.find_all(exp.Table) if table.db})
 
 
@@ -70,7 +72,10 @@ def inline_views(sql: str, views: Mapping[str, str]) -> str:
 
 
 def resolve_columns(query: exp.Query, tables: Mapping[str, Sequence[str]]) -> Scope | None:
-    """`tables` gives each input's columns. None where SQLGlot cannot follow the query. It changes `query`."""
+    """Tie each column to its source, and return the query's scope, or None if SQLGlot cannot follow it.
+
+    `tables` gives the columns of each input. The query's tree is changed in place.
+    """
     # SQLGlot does not know which columns these stand for.
     if query.find(exp.Pivot, exp.Columns, exp.PositionalColumn):
         return None
@@ -89,11 +94,12 @@ def resolve_columns(query: exp.Query, tables: Mapping[str, Sequence[str]]) -> Sc
 
 
 def list_outputs(scope: Scope) -> list[str]:
+    """Return the names of the columns that a step gives."""
     query = scope.expression
     return scope.outer_columns or (query.named_selects if isinstance(query, exp.Query) else [])
 
 
 def find_output(scope: Scope, name: str) -> int | None:
-    """The position of one of a step's columns."""
+    """Return the position of one of a step's columns, or None unless exactly one has that name."""
     names = list_outputs(scope)
     return names.index(name) if names.count(name) == 1 else None

@@ -23,7 +23,7 @@ TOKEN = re.compile(
 
 
 def literal(value: Value) -> str:
-    """Return a value as SQL, in which text stays text."""
+    """Return a value as a SQL literal. Text is quoted and escaped, so it is never read as SQL."""
     if value is None:
         return "null"
     if isinstance(value, date):
@@ -39,7 +39,10 @@ def identifier(name: str) -> str:
 
 
 def render(sql: str, parameters: Parameters) -> str:
-    """The query with each `$name` replaced by its parameter, ready to be used as a subquery."""
+    """Return the query with each `$name` replaced by its parameter, ready to be used as a subquery.
+
+    Comments and a final semicolon are removed.
+    """
 
     def replace(token: re.Match[str]) -> str:
         if token["parameter"] in parameters:
@@ -66,9 +69,11 @@ def enclose_query(sql: str) -> str:
 
 
 def list_parameters(first_partition: date = date.min, days: Window = ALL_DAYS) -> Parameters:
-    """A query may use `$first_built` and `$last_built` to skip work for other days.
+    """Return the values of the `$name` parameters that a query may use.
 
-    One that keeps to the hexadecimal keys from `$from_key` up to `$to_key` can be computed in parts.
+    `$first_day` is the first partition. With `$first_built` and `$last_built` a query can skip work for other
+    days. A query that keeps to the hexadecimal keys from `$from_key` up to `$to_key` can be computed in
+    parts.
     """
     ends = {"first_day": first_partition, "first_built": days.first, "last_built": days.last}
     return {**ends, "from_key": "0", "to_key": "g"}
@@ -76,7 +81,10 @@ def list_parameters(first_partition: date = date.min, days: Window = ALL_DAYS) -
 
 @lru_cache(maxsize=1024)
 def split_tokens(sql: str) -> tuple[str, ...]:
-    """The query's words and signs, whatever its comments, spacing and letter case."""
+    """Return the query's words and signs, in a form that ignores comments, spacing and letter case.
+
+    Quoted text and names keep their case.
+    """
     found = (
         token[0] if token["quoted"] else token[0].lower()
         for token in TOKEN.finditer(sql)
@@ -86,7 +94,7 @@ def split_tokens(sql: str) -> tuple[str, ...]:
 
 
 def name_type(kind: str) -> str:
-    """DuckDB's name for a column's type."""
+    """Return DuckDB's name for a column's type."""
     shape, parts = split_type(kind)
     if shape == "array":
         return f"{name_type(parts[0][1])}[]"
@@ -95,6 +103,7 @@ def name_type(kind: str) -> str:
 
 
 def cast(value: str, column: Column) -> str:
+    """Return an item for a select list that gives `value` the column's type and name."""
     return f"cast({value} as {name_type(column.type)}) as {identifier(column.name)}"
 
 
@@ -117,13 +126,13 @@ def list_flat(columns: Iterable[Column]) -> str:
 
 
 def select_nothing(table: Table) -> str:
-    """A query with the table's columns and no rows."""
+    """Return a query with the table's columns and no rows."""
     columns = table.columns or (Column("empty", "string"),)
     return f"select {', '.join(cast('null', column) for column in columns)} where false"
 
 
 def within(day: str, windows: Iterable[Window]) -> str:
-    """A condition that holds when the expression `day` falls in one of the windows."""
+    """Return a SQL condition that holds when the expression `day` falls in one of the windows."""
     windows = list(windows)
     # Many short windows are looked up in one list, which is quicker than a test for each.
     short = {window for window in windows if len(window) <= MAX_LISTED_DAYS} if len(windows) > 20 else set()
@@ -134,7 +143,7 @@ def within(day: str, windows: Iterable[Window]) -> str:
 
 
 def _join_by_or(tests: list[str]) -> str:
-    """As a balanced tree, since parsers limit the depth of an expression."""
+    """Join the conditions with `or` as a balanced tree, since parsers limit the depth of an expression."""
     if len(tests) <= 20:
         return f"({' or '.join(tests)})"
     return f"({_join_by_or(tests[: len(tests) // 2])} or {_join_by_or(tests[len(tests) // 2 :])})"

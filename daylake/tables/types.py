@@ -60,7 +60,7 @@ def is_nested(kind: str) -> bool:
 
 
 def check_declared(kind: str) -> str:
-    """Return a type that a user has declared under its one name, or raise an error that lists the types."""
+    """Return the standard name of a type that a user has declared, or raise an error that lists the types."""
     # The Glue job imports this module, and has no pydantic.
     from daylake.settings.sections import check_type
 

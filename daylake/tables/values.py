@@ -9,6 +9,7 @@ FORMULA = re.compile(r"^(?:[=@\t\r]|[+-][\d.]*[^\d.])")
 
 
 def to_text(value: object) -> str:
+    """Return a value as text: times in ISO format, nested values as JSON, and None as an empty string."""
     if isinstance(value, datetime) and value.tzinfo:
         return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
     if isinstance(value, date | time):
@@ -21,7 +22,7 @@ def to_text(value: object) -> str:
 
 
 def _to_plain(value: object) -> object:
-    """The keys of a map may be of any type, and those of JSON are text."""
+    """Return the value with every map's keys as text, since JSON allows no other type of key."""
     if isinstance(value, dict):
         return {to_text(key): _to_plain(one) for key, one in value.items()}
     return [*map(_to_plain, value)] if isinstance(value, list) else value

@@ -18,7 +18,11 @@ def require_zone(tables: Iterable[Table], timezone: str | None) -> None:
 
 
 def list_stored_inputs(windows: Iterable[Input], tables: Mapping[str, Table]) -> tuple[Input, ...]:
-    """Return the inputs with a view's own in its place. Those that it reads by the day take its window."""
+    """Return the inputs with each view replaced by the stored tables that the view reads.
+
+    A table that the view reads for the same day takes the reader's window on the view. Any other is read
+    whole, as is a table that is reached with two different windows.
+    """
     found: dict[str, Input] = {}
     for window in windows:
         table = tables[window.table]

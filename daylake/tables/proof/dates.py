@@ -32,9 +32,10 @@ _KEEP_TO_FRAME = (
 
 
 class Term(NamedTuple):
-    """A value that one column alone decides. If the column holds dates, the value is a date within reach.
+    """A value that depends on one column alone.
 
-    An instant stands for its date in the query's time zone.
+    If the column holds dates, the value is a date within `reach` of the column's. An instant stands for its
+    date in the query's time zone.
     """
 
     place: Place

@@ -25,7 +25,10 @@ _SUMMARIES = (exp.AggFunc, exp.Window, exp.Anonymous)
 
 
 def may_fail_at_edges(query: exp.Expr, named: Steps, cut: set[str], has_times: HasTimes) -> bool:
-    """Whether anything that can fail is given a value or a row that cutting these inputs can change."""
+    """Return whether the query could raise an error because only some days of the `cut` inputs are read.
+
+    That is so if an expression that can fail is given a value or a row that the missing days can change.
+    """
     for select in list_steps(query, named):
         if not isinstance(select, exp.Select) or not list_read(select, named) & cut:
             continue

@@ -7,7 +7,10 @@ _MONTH_SPAN_DAYS = 30
 
 
 class Reach(NamedTuple):
-    """The dates from `low` to `high` days after a given date. Either end may be negative or infinite."""
+    """A range of dates, from `low` to `high` days after a given date.
+
+    Either end may be negative or infinite.
+    """
 
     low: float
     high: float
@@ -27,7 +30,7 @@ class Reach(NamedTuple):
 
     @property
     def inverse(self) -> "Reach":
-        """Where the given date lies, as seen from a date that it reaches."""
+        """The opposite reach, which says where the given date lies as seen from a date that it reaches."""
         return self if self == MONTH else Reach(-self.in_days.high, -self.in_days.low)
 
     def then(self, step: "Reach") -> "Reach":

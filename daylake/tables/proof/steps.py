@@ -33,7 +33,7 @@ Steps = Mapping[str, exp.Expr]
 
 
 def is_step(node: exp.Expr) -> bool:
-    """Whether a node is a query or a table, and not a part of one."""
+    """Return whether a node is a step: a query or a table, rather than a part of one."""
     return isinstance(node, exp.Select | exp.SetOperation | exp.Table)
 
 
@@ -47,7 +47,7 @@ def list_parts(step: exp.Expr) -> Iterator[exp.Expr]:
 
 
 def is_understood(node: exp.Expr) -> bool:
-    """Whether the proof knows this kind of node, and each clause that it has."""
+    """Return whether the proof knows this kind of node, and each clause that it has."""
     for kind, clauses in _UNDERSTOOD.items():
         if isinstance(node, kind):
             return all(name in clauses for name, value in node.args.items() if value)
@@ -55,7 +55,7 @@ def is_understood(node: exp.Expr) -> bool:
 
 
 def is_plain_select(select: exp.Select) -> bool:
-    """Whether a SELECT has only inner, left, semi and anti joins, and nothing else that is unknown."""
+    """Return whether the proof knows all of a SELECT, and its joins are inner, cross, left, semi or anti."""
     joins = select.args.get("joins") or []
     return (
         is_understood(select)
@@ -66,7 +66,7 @@ def is_plain_select(select: exp.Select) -> bool:
 
 
 def is_optional(join: exp.Join) -> bool:
-    """Whether a row of the result may have no row of the joined source in it."""
+    """Return whether a row of the join's result may have no row of the joined source in it."""
     return bool(join.side) or join.kind in ("SEMI", "ANTI")
 
 

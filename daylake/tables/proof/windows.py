@@ -34,7 +34,11 @@ class _Need(NamedTuple):
 
 
 def prove_windows(query: exp.Expr, table: Table, inputs: Mapping[str, Table]) -> dict[str, Input]:
-    """Return the windows that are proved for a table with a day. Its query is qualified, and is changed."""
+    """Return the windows that the query's SQL proves wide enough, by the name of the input.
+
+    The table must have a day column, and the query's columns must already be qualified. The query's tree is
+    changed in place.
+    """
     _number_steps(query)
     named = {step.alias: step.this for step in query.find_all(exp.CTE)}
     if not _has_clear_names(query, named):
@@ -62,7 +66,10 @@ def prove_windows(query: exp.Expr, table: Table, inputs: Mapping[str, Table]) ->
 
 
 def choose_window(proved: Input, declared: Input | None) -> Input:
-    """Return the window to read. A declared one stands only if it does not contain the proved one."""
+    """Return the window to read: the proved one, if the declared one contains it or there is none.
+
+    Otherwise the declared window stands, as it always does if it has `backlog`.
+    """
     if declared is None:
         return proved
     if declared.backlog:
@@ -105,7 +112,10 @@ def _has_clear_names(query: exp.Expr, named: steps.Steps) -> bool:
 
 
 def _list_sources(select: exp.Select) -> list[tuple[str, exp.Expr]]:
-    """Return what a SELECT reads from, with the aliases. That of nested brackets may be on any of them."""
+    """Return the alias and the node of each source that a SELECT reads from.
+
+    Where brackets are nested, the alias may be on any of them.
+    """
     found = []
     for clause in filter(None, [select.args.get("from_"), *(select.args.get("joins") or [])]):
         source = clause.this
@@ -159,7 +169,11 @@ class _Prover:
         return None
 
     def _prove_select(self, select: exp.Select, day: exp.Expr) -> _Need | None:
-        """A grouping needs no care: a day that is made from a bare column is the same in a whole group."""
+        """Return what a SELECT needs for its rows with one value of the expression `day`.
+
+        GROUP BY needs no special care, since a day that is made from a bare column is the same in a whole
+        group.
+        """
         term, optional = find_term(day, self.has_times), _list_optional(select)
         if not term or term.place[0] in optional or not self._follow(select, term.place):
             return None
@@ -186,7 +200,7 @@ class _Prover:
         return _Need(reads, next(origins, set()), term.has_times)
 
     def has_times(self, column: exp.Column) -> bool:
-        """Whether a column is known to hold instants."""
+        """Return whether a column is known to hold instants."""
         select = column.parent_select
         while select and column.table not in dict(_list_sources(select)):
             select = select.parent_select
