@@ -17,9 +17,10 @@ from daylake.transform.graph import LakeState
 
 
 def adopt(state: LakeState, transaction: Transaction, due: Collection[date], cause: str) -> Ledger | None:
-    """Commit an environment's table, if it is what building the due days would give. Return its ledger.
+    """Commit an environment's copy of the table, if it is what building the due days would give.
 
-    Its audits have passed there, since they are a part of the recipe.
+    Return the new ledger, or None if no environment has such a copy. The audits need not run again: they are
+    a part of the recipe, so they have passed in the environment.
     """
     base = transaction.base
     for environment in list_environments(base.store).values():
@@ -49,7 +50,7 @@ def adopt(state: LakeState, transaction: Transaction, due: Collection[date], cau
 
 
 def _is_current(state: LakeState, found: Snapshot, old: Ledger, due: Collection[date]) -> bool:
-    """Return whether its due days are built from today's inputs, and its others are the published ones."""
+    """Return whether `found` has the due days built from today's inputs, and the others as published."""
     table, days = found.table, found.ledger.days
     if found.is_reshaped and (table.sql or table.shape[1:] != found.stored.shape[1:]):
         return False

@@ -46,9 +46,9 @@ class Outcome:
 def build_table(
     graph: Graph, engines: Engines, settled: Settled, table: Table, goal: Goal, scope: Scope | None
 ) -> Outcome:
-    """Build the days that are due in `scope`, or with none all that are due.
+    """Build the table's days that are due in `scope`, or all its due days if `scope` is None.
 
-    Days that have failed before are tried last and apart, so that they hold up no others.
+    Days that have failed before are tried last and separately, so that they hold up no others.
     """
 
     def attempt(retry: bool) -> Outcome:
@@ -169,7 +169,11 @@ class _TableBuild:
         return Outcome(frozenset(transaction.days), frozenset(changed))
 
     def _adopt(self, days: set[date]) -> Outcome | None:
-        """An environment computes on DuckDB, so its files stand only for what would be computed there."""
+        """Publish an environment's files in place of building the days, or return None if that cannot be.
+
+        An environment computes on DuckDB, so its files can stand in only for what would be computed on
+        DuckDB.
+        """
         state, table, old = self.state, self.table, self.old.days
         is_elsewhere = self.engines.settings.engine != "duckdb" or (table.sql and table.compute)
         if self.scope.forced or is_elsewhere or not days or not list_environments(state.graph.store):
@@ -183,7 +187,10 @@ class _TableBuild:
         return Outcome(frozenset(days), frozenset(changed), is_adopted=True)
 
     def _keep_only_current_days(self) -> None:
-        """A whole table's ledger has its calendar's days and those with rows, or else a mark of its build."""
+        """Limit the ledger of a table that is built whole to its calendar's days and those with rows.
+
+        If there are neither, one empty entry records that the table was built.
+        """
         transaction, table = self.transaction, self.transaction.table
         data = set(self.state.calendars[table.schema].data) if table.day else set[date]()
         has_rows = any(day.rows for day in transaction.days.values())
@@ -203,7 +210,7 @@ class _TableBuild:
                 self._check_whole(stager)
 
     def _check_whole(self, stager: Stager) -> None:
-        """The checks that see the staged days together with the published ones."""
+        """Run the checks that read the staged days together with the published ones."""
         state, transaction, table = self.state, self.transaction, self.transaction.table
         kept = set() if transaction.is_reshaped else self.old.days.keys() - transaction.days.keys()
         valid = kept - planner.find_stale(state, table, kept)

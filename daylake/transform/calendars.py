@@ -10,6 +10,8 @@ from daylake.tables.days import DAY, NO_DAYS, Window, enclose
 
 @dataclass(frozen=True)
 class Calendar:
+    """A schema's daily partitions, and the part of them that has data."""
+
     partitions: Window
     data: Window
     """The partitions up to the last day that any source has rows for."""
@@ -19,7 +21,10 @@ class Calendar:
 
 
 def lay_out(options: DailySection, span: Window | None, today: date, fixed: Window | None = None) -> Calendar:
-    """`span` is that of the sources' rows. A sample has `fixed` days instead."""
+    """Return a pipeline's calendar, from its settings and the days that its data covers.
+
+    `span` runs from the first to the last day of the sources' rows. A sample gives `fixed` days instead.
+    """
     span, end = fixed or span, min(options.end or date.max, fixed.last if fixed else date.max)
     last = min(end, today - DAY)
     partitions = Window(min(options.start or (span.first if span else last), last), last)
@@ -28,7 +33,10 @@ def lay_out(options: DailySection, span: Window | None, today: date, fixed: Wind
 
 
 def join_calendars(calendars: Sequence[Calendar]) -> Calendar:
-    """The days of a schema that reads from these. It takes the time zone of the first."""
+    """Return the calendar of a schema that reads from schemas with these calendars.
+
+    It takes the time zone of the first.
+    """
     known = [calendar for calendar in calendars if calendar.data] or calendars[:1]
     ends = [calendar.end for calendar in calendars if calendar.end]
     return Calendar(

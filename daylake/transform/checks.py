@@ -62,13 +62,19 @@ class Check:
 
 
 def list_checks(table: Table) -> list[Audit]:
-    """The check of declared windows has no query: only a build can make it."""
+    """Return the table's audits, and the check of its declared windows if it needs one.
+
+    That check has no query, since only a build can make it.
+    """
     windows = Audit(WINDOW_CHECK, "No day's rows change when more or fewer days of the inputs are read.", "")
     return [*list_audits(table), *([windows] if table.checks_windows else [])]
 
 
 def recall_audits(state: LakeState, table: Table) -> dict[str, Verdict]:
-    """As the builds left them: a blocking audit fails for as long as it keeps days from being published."""
+    """Return each check's verdict as the builds recorded it, without running any query.
+
+    A blocking audit fails for as long as it keeps days from being published.
+    """
     ledger, failed = state.ledger(table.name), state.failed(table.name)
     return {
         audit.name: Verdict(
@@ -81,7 +87,10 @@ def recall_audits(state: LakeState, table: Table) -> dict[str, Verdict]:
 
 
 def rerun_audit(state: LakeState, table: Table, audit: Audit, memory_mb: int) -> Verdict:
-    """On all the published rows."""
+    """Run an audit on all the table's published rows, and return its verdict.
+
+    A check that has no query gets the verdict that the builds recorded.
+    """
     import duckdb
 
     from daylake.engines.duckdb import DuckDBEngine

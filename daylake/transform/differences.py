@@ -54,7 +54,7 @@ class Difference:
 
 
 def compare(before: Snapshot, after: Snapshot, memory_mb: int) -> Difference:
-    """Return the difference. Rows are compared by the columns that both versions have."""
+    """Return how two versions of a table differ. Rows are compared by the columns that both have."""
     old, new = (one.stored if one.ledger_name else replace(one.stored, columns=()) for one in (before, after))
     kinds = [{column.name: column.type for column in table.columns} for table in (old, new)]
     types = {name: Pair(kinds[0].get(name), kinds[1].get(name)) for name in kinds[0] | kinds[1]}
@@ -100,7 +100,10 @@ def _add_up(
 def _compare_rows(
     rows: duckdb.DuckDBPyConnection, old: Table, new: Table, hidden: set[str], found: Difference
 ) -> Difference:
-    """The temporary table `differing` has each differing row as `a` before and `b` after."""
+    """Return `found` with the counts, days and examples of the rows that differ.
+
+    It creates the temporary table `differing`, which has each such row as `a` before and `b` after.
+    """
     common = [name for name in new.column_names if name in old.column_names]
     key = new.key if set(new.key) <= set(common) else ()
     values = [_make_comparable(old.pick(name)[0], new.pick(name)[0]) for name in common]

@@ -16,34 +16,39 @@ RUN_GAP_DAYS = 60
 
 @dataclass(frozen=True)
 class Staleness:
+    """The days of one table that are not up to date, grouped by the reason."""
+
     missing: frozenset[date]
     stale: frozenset[date]
-    """Built from another recipe or other input rows than today's, or outside today's calendar."""
+    """The days built from another recipe or other input rows than today's, or outside today's calendar."""
     redefined: frozenset[date]
     """Those of the stale days that were built from another recipe."""
     downstream: frozenset[date]
-    """Not stale yet, but reading a stale day."""
+    """The days that are not stale yet, but read a stale day, directly or through other tables."""
     failed: frozenset[date]
     """Those of the missing and stale days whose last attempt failed."""
     waiting: frozenset[date]
-    """Those that must wait for another schema, a source, or a day that has failed."""
+    """The missing and stale days that must wait for another schema, a source, or a day that has failed."""
 
     @property
     def pending(self) -> frozenset[date]:
+        """The days that are missing or stale."""
         return self.missing | self.stale
 
 
 @dataclass(frozen=True)
 class DueRun:
+    """A run that is needed to build the missing or stale days in one window."""
+
     window: Window
     is_retry: bool
     """Whether it is for days that have failed before."""
     state: str
-    """Changes when another attempt could end differently."""
+    """A digest of its days' fingerprints, which changes when another attempt could end differently."""
 
 
 def assess(state: LakeState, schema: str) -> dict[str, Staleness]:
-    """The schema's built tables, and those of other schemas that they read."""
+    """Return the staleness of the schema's built tables, and of those in other schemas that they read."""
     found: dict[str, Staleness] = {}
     for table in state.graph.find_upstream(table.name for table in state.graph.list_built(schema)):
         if table.is_built:
@@ -77,7 +82,10 @@ def _assess_table(state: LakeState, table: Table, above: Mapping[str, Staleness]
 
 
 def find_due(state: LakeState, schema: str, max_days: int) -> list[DueRun]:
-    """The runs after which none of the schema's days is missing or stale, unless it waits or fails."""
+    """Return the runs that would build every missing or stale day of the schema that is not waiting.
+
+    Each covers at most `max_days`. Days that have failed before get runs of their own.
+    """
     found, calendar = assess(state, schema), state.calendars[schema]
     days = calendar.data or Window(calendar.partitions.last, calendar.partitions.last)
     fresh, retried = set[date](), set[date]()

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class Engines(ExitStack):
-    """Hands each table its engine. All that use DuckDB share one database, and so one `memory_mb`."""
+    """The engines of one run, which gives each table the engine that computes it.
+
+    All tables that use DuckDB share one database, and so one `memory_mb`.
+    """
 
     def __init__(self, settings: Settings, store: Store) -> None:
         super().__init__()
@@ -97,7 +100,11 @@ class Engines(ExitStack):
 
 
 def find_cluster(settings: Settings, store: Store, source: str | Path | None = None) -> Cluster | None:
-    """The engine, if it runs Python too, and its executors reach the store and the files of any `source`."""
+    """Return the cluster on which Python work can run, or None if the work must stay on this host.
+
+    The engine must be Spark. Its executors must also reach the store and the files of any `source`, so these
+    must be remote.
+    """
     if settings.engine != "spark" or not store.is_remote or (source is not None and not is_remote(source)):
         return None
     import pyarrow as pa

@@ -24,17 +24,22 @@ log = logging.getLogger(__name__)
 
 
 class Destination(Protocol):
-    """It remembers what it holds, in the same transaction as the rows, so a failed load is done again."""
+    """A place outside the lake that holds a copy of a table.
+
+    It records which days it holds in the same transaction as the rows, so a failed load is done again.
+    """
 
     def read_contents(self) -> Mapping[date, str]:
-        """For each day loaded, the `contents` value that came with it."""
+        """Return, for each day that was loaded, the `contents` value that came with it."""
 
     def replace(self, files: TableFiles, contents: Mapping[date, str]) -> None:
-        """Replace exactly the days in `contents` by the rows, all or nothing."""
+        """Replace exactly the days in `contents` by the rows of `files`, either all of them or none."""
 
 
 @dataclass(frozen=True, eq=False)
 class Export:
+    """The declaration of a copy of one table that is kept current outside the lake."""
+
     table: str
     place: str
     """A word for where the copy is, such as `warehouse`."""
@@ -42,7 +47,7 @@ class Export:
     """The copy's name there."""
     open: Callable[[Table], Destination]
     server: str = ""
-    """Stands for where the destination is, without any secret."""
+    """A name for the server that the destination is on, which holds no secret."""
     database: tuple[str, str] | None = field(default=None, repr=False)
     """For a SQL database: its URL, and the setting that gives it."""
     runs: tuple[str, ...] = ()
@@ -52,12 +57,13 @@ class Export:
 
     @property
     def name(self) -> str:
+        """The export's name, such as `stocks.gold_in_warehouse`."""
         return f"{self.table}_in_{self.place}"
 
 
 @dataclass(frozen=True)
 class Exported:
-    """How an export's last attempt ended, so that planning needs no connection."""
+    """The record of how an export's last attempt ended, kept so that planning needs no connection."""
 
     KIND: ClassVar[str] = "exports"
     version: str = ""
@@ -79,6 +85,7 @@ class Copy:
 
     @property
     def name(self) -> str:
+        """The name of this record in the store, which is a hash of its fields."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:24]
 
 
@@ -121,15 +128,20 @@ def _note_copies(store: Store, export: Export, table: Table, last: Exported) -> 
 
 
 def read_exported(store: Store, export: Export) -> Exported:
+    """Return the record of the export's last attempt, which is blank if there has been none."""
     return store.read_state(Exported, export.name) or Exported()
 
 
 def describe_version(export: Export, ledger: Ledger) -> str:
+    """Return text that identifies a load: the server, the target, and the version of the table's rows."""
     return f"{export.server} {export.target} {ledger.content}"
 
 
 def is_behind(store: Store, export: Export, table: Table, ask: bool = False) -> bool:
-    """With `ask`, the destination's own word counts too, in case someone has changed it."""
+    """Return whether the export needs to run, because its last load failed or is out of date.
+
+    With `ask`, the destination is also asked what it holds, in case someone has changed it.
+    """
     snapshot, last = open_snapshot(store, table), read_exported(store, export)
     if not snapshot.ledger.days and not last.version:
         return False
@@ -212,6 +224,6 @@ def compute_at_copy(
 
 
 def name_server(url: str) -> str:
-    """Return a name for a database that holds no secret."""
+    """Return a name for the database at this URL. The name gives away no secret."""
     # What comes before an @ may hold a password.
     return hashlib.sha256(url.rpartition("@")[2].partition("?")[0].encode()).hexdigest()[:12]

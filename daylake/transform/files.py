@@ -22,7 +22,10 @@ Writer = Callable[[duckdb.DuckDBPyConnection, Table, Path], int]
 
 
 def write_file(files: TableFiles, path: Path, memory_mb: int) -> int:
-    """In the order of the key, and all or nothing. Return the number of rows."""
+    """Write the rows to one Parquet, CSV or Excel file, chosen by the suffix, and return their number.
+
+    The rows are in the order of the table's key, or else of its day. The file is written whole or not at all.
+    """
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise DaylakeError(f"{path.name} must end in one of {', '.join(_WRITERS)}.")
     if not path.parent.is_dir():
@@ -90,7 +93,7 @@ def _write_workbook(connection: duckdb.DuckDBPyConnection, table: Table, path: P
 
 
 def _to_cell(value: object) -> object:
-    """What Excel would round or cannot hold becomes text. Times are in UTC."""
+    """Return a value for an Excel cell, as text if Excel would round it or cannot hold it. Times are UTC."""
     if value is None or isinstance(value, bool) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, int | Decimal) and len(str(value).strip("-0.").replace(".", "")) <= EXACT_DIGITS:

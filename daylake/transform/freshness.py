@@ -13,7 +13,11 @@ COLLAPSE = 0.25
 
 
 def describe_gap(name: str, rows: Mapping[date, int], due: date, quiet_days: int) -> str | None:
-    """`quiet_days` in a row may be empty or thin, as when a market is closed. One more is a fault."""
+    """Return a message if the rows up to the day `due` have stopped or collapsed, and otherwise None.
+
+    Up to `quiet_days` days in a row may have no rows or very few, as when a market is closed. One more is a
+    fault.
+    """
     recent = Window(due - quiet_days * DAY, due)
     earlier = sorted(day for day in rows if day < recent.first)
     best = max(rows.get(day, 0) for day in recent)

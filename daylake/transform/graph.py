@@ -53,13 +53,15 @@ class Expired:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """All the tables and sources of a project, with the store that holds them."""
+
     store: Store
     tables: Mapping[str, Table]
-    """Inputs come before their readers."""
+    """The tables by name, with inputs before their readers."""
     sources: Mapping[str, Source]
-    """By the name of the landed table."""
+    """The sources, by the name of the landed table."""
     days: Mapping[str, Days]
-    """By schema."""
+    """What each pipeline says of its calendar, by schema."""
     find_broken_by: Callable[[Table], list[str]] = lambda table: []
     """Says why each working reader would break if this table were stored with its new columns."""
 
@@ -67,6 +69,7 @@ class Graph:
     def of(
         cls, store: Store, tables: Iterable[Table], sources: Iterable[Source], days: Mapping[str, Days]
     ) -> "Graph":
+        """Return the graph of these tables, ordered so that inputs come before their readers."""
         named = {table.name: table for table in tables}
         ordered: dict[str, Table] = {}
         for name in named:
@@ -77,6 +80,7 @@ class Graph:
         return cls(store, ordered, {source.table.name: source for source in sources}, days)
 
     def find(self, name: str) -> Table:
+        """Return the table of this name, or raise an error that lists the tables."""
         if name not in self.tables:
             raise DaylakeError(
                 f"There is no table {name!r}. The tables are: {', '.join(sorted(self.tables))}."
@@ -84,13 +88,15 @@ class Graph:
         return self.tables[name]
 
     def list_built(self, schema: str) -> list[Table]:
+        """Return the schema's tables that are built from SQL or code, inputs first."""
         return [table for table in self.tables.values() if table.schema == schema and table.is_built]
 
     def list_sources(self, schema: str) -> list[Source]:
+        """Return the sources whose rows land in the schema."""
         return [source for source in self.sources.values() if source.table.schema == schema]
 
     def find_upstream(self, names: Iterable[str]) -> list[Table]:
-        """These tables and all that they read, inputs first."""
+        """Return these tables and all that they read, directly or through others, inputs first."""
         return [
             self.tables[name]
             for name in sorted(_find_above(self.tables, names), key=self._places.__getitem__)
@@ -101,7 +107,7 @@ class Graph:
         return {name: place for place, name in enumerate(self.tables)}
 
     def find_downstream(self, names: Iterable[str]) -> list[Table]:
-        """These tables and all that read them, inputs first."""
+        """Return these tables and all that read them, directly or through others, inputs first."""
         below = set(names)
         for name, table in self.tables.items():
             if any(source.table in below for source in table.inputs):
@@ -109,14 +115,21 @@ class Graph:
         return [table for name, table in self.tables.items() if name in below]
 
     def sets_calendar(self, table: Table) -> bool:
-        """Whether its days come from outside: from a source, or from a column of tables with no day."""
+        """Return whether the table's days count towards a calendar, rather than following from one.
+
+        That is so if they come from a source that sets the calendar, or from a column of tables that have no
+        day.
+        """
         if source := self.sources.get(table.name):
             return source.sets_calendar and bool(table.day)
         return table.is_built and bool(table.day) and not any(self.tables[i.table].day for i in table.inputs)
 
     @cached_property
     def find_roots(self) -> Callable[[str], tuple[list[str], list[Table]]]:
-        """For a schema: the pipelines whose calendars it follows, and the tables whose days it takes."""
+        """A function that returns where a schema's calendar comes from.
+
+        It gives the pipelines whose calendars the schema follows, and the tables whose days it takes.
+        """
 
         @cache
         def find(schema: str) -> tuple[list[str], list[Table]]:
@@ -133,16 +146,17 @@ class Graph:
         return find
 
     def expire(self, names: Iterable[str]) -> None:
-        """Make stale those of the tables that each run computes again."""
+        """Mark as stale those of the named tables that every run must compute again."""
         for name in names:
             if self.tables[name].recomputed == "always":
                 self.store.write_state(name, Expired(time.time()))
 
     def read(self, known: Mapping[str, Ledger] | None = None) -> "LakeState":
+        """Return a new view of what the tables hold. Ledgers in `known` stand in for the stored ones."""
         return LakeState(self, dict(known or {}))
 
     def read_calendars(self) -> "Calendars":
-        """From the spans noted in the store, which opens no table."""
+        """Return the calendars from the spans of days that are noted in the store, opening no table."""
         return Calendars(self, lambda table: read_span(self.store, table))
 
 
@@ -156,6 +170,8 @@ def _find_above(tables: Mapping[str, Table], names: Iterable[str], known: Contai
 
 
 class Calendars:
+    """The calendar of each schema, by the schema's name. Each is worked out when it is first asked for."""
+
     def __init__(self, graph: Graph, find_span: Callable[[Table], Window | None]) -> None:
         self._graph, self._find_span, self._found = graph, find_span, dict[str, Calendar]()
 
@@ -178,6 +194,7 @@ class Calendars:
 
 
 def read_clock(timezone: str) -> datetime:
+    """Return the current time in this time zone."""
     return datetime.now(ZoneInfo(timezone))
 
 
@@ -196,33 +213,44 @@ class LakeState:
     now: datetime = field(default_factory=lambda: read_clock("UTC"))
 
     def stamp(self, name: str) -> str | None:
-        """It is read before the table is, so it is never newer than the snapshot."""
+        """Return the text that identifies the table's last commit, or None if the table has no stamp.
+
+        The stamp is read before the table is opened, so it is never newer than the snapshot.
+        """
         if name not in self._stamps:
             self._stamps[name] = read_stamp(self.graph.store, self.graph.find(name))
         return self._stamps[name]
 
     def snapshot(self, name: str) -> Snapshot:
+        """Return the version of the table that was the latest when this state first asked for it."""
         if name not in self._snapshots:
             self._snapshots[name] = read_snapshot(self.graph.store, self.graph.find(name), self.stamp(name))
         return self._snapshots[name]
 
     def ledger(self, name: str) -> Ledger:
+        """Return the table's ledger."""
         return self._ledgers.get(name) or self.snapshot(name).ledger
 
     def files(self, name: str, windows: Iterable[Window] | None = None) -> TableFiles:
+        """Return the table's files for the days of these windows, or all of them."""
         return self.snapshot(name).files(windows)
 
     @cached_property
     def calendars(self) -> Calendars:
+        """The calendar of each schema, worked out from the tables' ledgers."""
         return Calendars(self.graph, lambda table: find_span(table, self.ledger(table.name)))
 
     def failed(self, name: str) -> Failed:
+        """Return the record of the table's failed days, which is empty if it has none."""
         if name not in self._failures:
             self._failures[name] = self.graph.store.read_state(Failed, name) or Failed()
         return self._failures[name]
 
     def is_readable(self, name: str) -> bool:
-        """Whether it has today's columns and, if it is a source's, has been read at least once."""
+        """Return whether other tables can be built from this one.
+
+        It must have the columns that are declared now. A source's table must have been read at least once.
+        """
         table = self.graph.tables[name]
         if name in self._ledgers:
             return True

@@ -38,9 +38,9 @@ class Scope:
     """What one run may do to one table."""
 
     forced: frozenset[date]
-    """Rebuilt whatever their state."""
+    """The days that are rebuilt whatever their state."""
     needed: frozenset[date]
-    """Built if missing or stale."""
+    """The days that are built if they are missing or stale."""
     touched: frozenset[date]
     """Neighbours of the run's days, corrected if they were built and have become stale."""
 
@@ -50,7 +50,7 @@ def _first_day(state: LakeState, table: Table) -> date:
 
 
 def find_windows(state: LakeState, table: Table, source: Input, days: Iterable[date]) -> list[Window]:
-    """The days of an input that these days of the table read."""
+    """Return the days of an input that these days of the table read."""
     first = _first_day(state, table)
     return merge(
         Window(source.window(one.first, first).first, source.window(one.last, first).last)
@@ -61,7 +61,7 @@ def find_windows(state: LakeState, table: Table, source: Input, days: Iterable[d
 def find_readers(
     state: LakeState, table: Table, source: Input, read: Collection[date], among: Iterable[date]
 ) -> set[date]:
-    """Those days of `among` that read any of the input's days `read`."""
+    """Return those of the table's days in `among` that read any of the input's days in `read`."""
     if not read or source.is_whole:
         return set(among) if read else set()
     ordered, first = sorted(read), _first_day(state, table)
@@ -75,9 +75,9 @@ def find_readers(
 
 
 def list_expected(state: LakeState, table: Table) -> set[date]:
-    """The days that the table must have been built for, to be whole.
+    """Return the days that must be built for the table to be complete.
 
-    It may also have rows outside its calendar, such as a month's under its first day.
+    They can include days outside its calendar, as when a month's rows are filed under the month's first day.
     """
     data = set(state.calendars[table.schema].data) if table.day else set[date]()
     if table.is_whole:
@@ -100,13 +100,16 @@ def list_expected(state: LakeState, table: Table) -> set[date]:
 
 
 def list_surplus(state: LakeState, table: Table, expected: Collection[date]) -> set[date]:
-    """The built days that the table can no longer have, since its calendar or its inputs have shrunk."""
+    """Return the built days that the table can no longer have, since its calendar or inputs have shrunk."""
     partitions = state.calendars[table.schema].partitions
     return {day for day in state.ledger(table.name).days if day not in partitions and day not in expected}
 
 
 def write_recipe(table: Table, first_day: date) -> str:
-    """Changes with the table's SQL, code, settings, columns and audits, but not with their layout."""
+    """Return a short digest of the table's recipe.
+
+    It changes with the table's SQL, code, settings, columns and audits, but not with their layout.
+    """
     parameters = list_parameters(first_day)
     queries = [table.sql or "", *(audit.sql for audit in table.audits)]
     texts = [split_tokens(render(sql, parameters)) for sql in queries]
@@ -120,7 +123,7 @@ def write_recipe(table: Table, first_day: date) -> str:
 
 
 def fingerprint(state: LakeState, table: Table, days: Iterable[date]) -> dict[date, str]:
-    """For each day, a value that changes when the recipe or the rows that it reads change."""
+    """Return for each day a value that changes when the recipe, or the rows that the day reads, change."""
     first = _first_day(state, table)
     recipe = write_recipe(table, first)
     whole: list[object] = [state.ledger(source.table).content for source in table.inputs if source.is_whole]
@@ -139,7 +142,7 @@ def fingerprint(state: LakeState, table: Table, days: Iterable[date]) -> dict[da
 
 
 def _read_contents(ledger: Ledger, source: Input, days: Sequence[date], first: date) -> list[int]:
-    """For each of the days, the version of the rows that it reads."""
+    """Return, for each of the days, the version of the input's rows that it reads."""
     if source.before != 0 or source.after != 0 or source.backlog:
         return [ledger.content_in(source.window(day, first)) for day in days]
     if source.month:
@@ -149,13 +152,17 @@ def _read_contents(ledger: Ledger, source: Input, days: Sequence[date], first: d
 
 
 def find_stale(state: LakeState, table: Table, among: Iterable[date]) -> set[date]:
+    """Return the built days in `among` whose fingerprint differs from the one in the ledger."""
     built = state.ledger(table.name).days
     now = fingerprint(state, table, (day for day in among if day in built))
     return {day for day in now if built[day].inputs != now[day]}
 
 
 def find_unbuilt(state: LakeState, source: Input) -> set[date] | None:
-    """The days of an input that no reader may take for empty. None if it cannot be read at all."""
+    """Return the days that an input should have but that were never built, or None if it cannot be read.
+
+    No reader may take these days for empty ones.
+    """
     table = state.graph.tables[source.table]
     if not state.is_readable(table.name):
         return None
@@ -163,7 +170,7 @@ def find_unbuilt(state: LakeState, source: Input) -> set[date] | None:
 
 
 def find_unready(state: LakeState, table: Table, days: Collection[date]) -> set[date]:
-    """Those of the days that read a day that was never built."""
+    """Return those of the days that read an input day that was never built, or an unreadable input."""
     unready: set[date] = set()
     for source in table.inputs if days else ():
         unbuilt = find_unbuilt(state, source)
@@ -172,7 +179,10 @@ def find_unready(state: LakeState, table: Table, days: Collection[date]) -> set[
 
 
 def find_needed(state: LakeState, wanted: Mapping[str, Iterable[date]]) -> dict[str, set[date]]:
-    """Return the days of these tables that must be valid for the wanted ones. Inputs come first."""
+    """Return, for each table in `wanted`, the days that must be up to date to build all the wanted days.
+
+    `wanted` must list inputs before their readers.
+    """
     needed = {name: set(days) for name, days in wanted.items()}
     for table in (state.graph.tables[name] for name in reversed(needed)):
         partitions, own = state.calendars[table.schema].partitions, needed[table.name]
@@ -196,7 +206,7 @@ def find_needed(state: LakeState, wanted: Mapping[str, Iterable[date]]) -> dict[
 
 
 def cover(state: LakeState, table: Table, force: bool) -> Scope:
-    """Return the scope of every day that the table should have, or has."""
+    """Return the scope that covers every day that the table has or should have."""
     expected = frozenset(list_expected(state, table))
     days = expected.union(state.ledger(table.name).days)
     return Scope(expected if force else frozenset(), expected, days)
@@ -205,7 +215,10 @@ def cover(state: LakeState, table: Table, force: bool) -> Scope:
 def plan_scopes(
     state: LakeState, goals: Mapping[str, Goal], window: Window | None, stale: Mapping[str, Iterable[date]]
 ) -> dict[str, Scope]:
-    """Return the scopes of the tables, inputs first, that want the days of `window` or their `stale` ones."""
+    """Return the scope of each table in `goals`, which must list inputs before their readers.
+
+    A table wants the days of `window`, or its days in `stale` if its goal is only to correct stale days.
+    """
     tables, asked = [state.graph.tables[name] for name in goals], frozenset(window or ())
     windows = {table.name: asked if table.day else [UNDATED] for table in tables}
     needed = find_needed(
@@ -227,7 +240,10 @@ def plan_scopes(
 
 
 def choose_days(state: LakeState, table: Table, scope: Scope, retry: bool) -> set[date]:
-    """The days to build now. Those that have failed are left, unless a run that covers them may `retry`."""
+    """Return the days to build now: the forced ones, and those in the scope that are missing or stale.
+
+    Days that have failed before are left out, unless `retry` is set and the run covers them.
+    """
     built, expected = state.ledger(table.name).days, list_expected(state, table)
     surplus, data = list_surplus(state, table, expected), state.calendars[table.schema].data
     # The days beyond the data show only once the inputs are built, and are no partition's to ask for.

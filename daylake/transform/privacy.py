@@ -24,7 +24,10 @@ def _list_columns(graph: Graph, table: Table) -> list[Column]:
 
 
 def fail_safely(error: Exception, graph: Graph, table: Table) -> DaylakeError:
-    """Return any exception as the table's failure. An unforeseen one quotes nothing that may be personal."""
+    """Return any exception as an error that reports the table's failure.
+
+    The message of an unforeseen exception is not quoted if it may hold a personal value.
+    """
     return to_failure(error, table.name, any(column.personal for column in _list_columns(graph, table)))
 
 

@@ -18,7 +18,7 @@ from daylake.tables.sql import identifier, literal
 from daylake.tables.views import require_zone
 
 LATEST_FILES, LATEST_ROWS = 5, 200_000
-"""A preview reads no further file once it has this many, as it may have to download them."""
+"""A preview reads no further file once it has this many files or rows, as it may have to download them."""
 _KEPT_OPEN = ExitStack()
 
 
@@ -26,7 +26,10 @@ _KEPT_OPEN = ExitStack()
 def run_query(
     tables: Mapping[str, TableFiles], sql: str, memory_mb: int, list_names: Callable[[], Sequence[str]]
 ) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A cursor on the result of one SELECT. The names are offered when it names no such table."""
+    """Run one SELECT over the tables, and yield a cursor on its result.
+
+    `list_names` gives the names of all tables, for `show tables` and for the error about an unknown table.
+    """
     try:
         timezone = choose_timezone(files.table for files in tables.values())
         require_zone((files.table for files in tables.values()), timezone)
@@ -47,7 +50,7 @@ def run_query(
 
 
 def find_latest(snapshot: Snapshot) -> TableFiles:
-    """Enough of the last rows for a preview."""
+    """Return enough of the table's latest files for a preview."""
     table, filled = snapshot.stored, snapshot.ledger.filled
     files = snapshot.files(
         to_ranges(filled[-(1 if table.files_by == "day" else 10) :]) if table.day else None
@@ -59,14 +62,17 @@ def find_latest(snapshot: Snapshot) -> TableFiles:
 
 @cache
 def _open_previewer(memory_mb: int) -> duckdb.DuckDBPyConnection:
-    """Starting DuckDB costs more than a preview does, so a process keeps one that remembers no file."""
+    """Return this process's connection for previews, which keeps no file in its cache.
+
+    It stays open, because starting DuckDB costs more than a preview does.
+    """
     engine = _KEPT_OPEN.enter_context(open_duckdb(memory_mb, None, threads=1))
     engine.fetch("set global enable_external_file_cache = false")
     return engine.connection
 
 
 def preview(files: TableFiles, memory_mb: int, limit: int = 10) -> tuple[list[str], list[tuple[object, ...]]]:
-    """The names of the columns that are not personal, and the first rows of the latest days."""
+    """Return the names of the columns that are not personal, and the first rows of the latest days."""
     table = files.table
     if not table.shown_names:
         return [], []

@@ -14,7 +14,10 @@ from daylake.transform.planner import write_recipe
 
 
 class Settled:
-    """For each such table, a digest of all that decides its due days. Losing it only costs time."""
+    """A cached record of the tables that had no day due.
+
+    For each it keeps a digest of everything that decides which days are due. Losing it only costs time.
+    """
 
     def __init__(self, store: Store) -> None:
         self.path, self.noted, self.known = store.cache / "settled.json", dict[str, str](), dict[str, str]()
@@ -30,11 +33,14 @@ class Settled:
                 write_atomically(self.path, json.dumps(self.known).encode())
 
     def holds(self, graph: Graph, table: Table) -> bool:
-        """Whether nothing has moved since the table was last found to have no missing or stale day."""
+        """Return whether nothing has changed since the table last had no missing or stale day."""
         return table.name in self.known and self.known[table.name] == _digest(graph.read(), table)
 
     def note(self, state: LakeState, table: Table) -> None:
-        """Call this while the table is locked, with the state that its inputs were read from."""
+        """Record that the table has no day due.
+
+        Call this while the table is locked, with the state that its inputs were read from.
+        """
         if digest := _digest(state, table):
             self.known[table.name] = self.noted[table.name] = digest
 

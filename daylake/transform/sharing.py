@@ -22,9 +22,10 @@ _COMPARISON = re.compile(r"(\w+) = ('\w*')")
 def find_shared_days(
     state: LakeState, transaction: Transaction, engine: Engine, settings: Settings, batch: list[date] | None
 ) -> set[date]:
-    """Return those of the days whose files in the input hold just the rows that the table would get.
+    """Return the days of the batch whose files in the input hold exactly the rows that the table would get.
 
-    Databricks could not audit such files, since it reads a table's files only through that table.
+    There are none on Databricks. It could not audit such files, since it reads a table's files only through
+    that table.
     """
     table = transaction.table
     if (
@@ -65,9 +66,10 @@ def find_shared_days(
 
 
 def _read_selection(table: Table, source: Table) -> str | None:
-    """Return the SQL's condition, which may be empty, or None unless it passes on columns as they are.
+    """Return the WHERE condition of SQL that only passes on the source's columns, or None for other SQL.
 
-    The only condition that it knows is that a column equals a word. No personal column may be left out.
+    The condition is empty if there is none. The only one that is recognised is that a column equals a word.
+    No personal column may be left out.
     """
     kept = {(column.name, column.type) for column in table.columns}
     offered = {(column.name, column.type): column for column in source.columns}
@@ -85,7 +87,7 @@ def _read_selection(table: Table, source: Table) -> str | None:
 
 
 def _has_links(folder: Path) -> bool:
-    """Some file systems, such as exFAT, have no hard links."""
+    """Return whether the folder's file system has hard links. Some, such as exFAT, have none."""
     with tempfile.TemporaryDirectory(dir=folder) as trial:
         Path(trial, "file").touch()
         try:

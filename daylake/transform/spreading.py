@@ -14,6 +14,7 @@ from daylake.tables.declarations import Compute, TableFiles
 def compute_on(
     cluster: Cluster, transaction: Transaction, batches: Sequence[Mapping[str, TableFiles]]
 ) -> list[TableFiles]:
+    """Run the table's Python function on the cluster for each batch of inputs, and return each one's rows."""
     table, cache = transaction.table, transaction.base.store.cache
     assert table.compute
     tasks = [

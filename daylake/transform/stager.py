@@ -37,13 +37,13 @@ BATCH_FILES = 64
 """DuckDB holds buffers for every file that it is writing."""
 
 Batch = list[date] | None
-"""None stands for the whole table."""
+"""The days that are computed together. None stands for the whole table."""
 
 log = logging.getLogger(__name__)
 
 
 class Stager:
-    """Stages days of one table into one transaction."""
+    """The step of a build that computes one table's days, in batches, and stages them in a transaction."""
 
     def __init__(
         self, state: LakeState, transaction: Transaction, engine: Engine, settings: Settings
@@ -53,13 +53,16 @@ class Stager:
 
     @property
     def table(self) -> Table:
+        """The table as the transaction now declares it."""
         return self.transaction.table
 
     def list_parameters(self, batch: Batch = None) -> Parameters:
+        """Return the values of the SQL's `$name` parameters for this batch."""
         first = self.state.calendars[self.table.schema].partitions.first
         return list_parameters(first, Window(batch[0], batch[-1]) if batch else ALL_DAYS)
 
     def find_inputs(self, batch: Batch) -> dict[str, TableFiles]:
+        """Return, by name, each input's files for the days that this batch reads."""
         return {
             source.table: self.state.files(
                 source.table, planner.find_windows(self.state, self.table, source, batch) if batch else None
@@ -68,6 +71,10 @@ class Stager:
         }
 
     def stage(self, days: Collection[date]) -> None:
+        """Compute, stage and audit these days, in batches that are sized for the engine.
+
+        If a fault in the data fails a batch of SQL, the error names one day that has the fault.
+        """
         self.batches = self._split(days)
         computed = self._compute_all(days) if self.table.compute and not self.table.sql else {}
         for number, batch in enumerate(() if self._spread(computed) else self.batches):
@@ -93,7 +100,11 @@ class Stager:
     def write_query(
         self, inputs: Mapping[str, TableFiles], batch: Batch = None, cluster: Cluster | None = None
     ) -> tuple[str, dict[str, TableFiles]]:
-        """SQL for the table's rows from these inputs, and all that it reads. Python runs on `cluster`."""
+        """Return SQL for the table's rows from these inputs, and the files that the SQL reads.
+
+        A table that is computed by Python is computed first, on `cluster` if one is given and the table has
+        no SQL. The SQL then selects from the result.
+        """
         if not self.table.compute:
             return render(self.table.sql or "", self.list_parameters(batch)), dict(inputs)
         if cluster and not self.table.sql:
@@ -110,7 +121,10 @@ class Stager:
         return list(planner.split(self.state, self.table, days, *limits))
 
     def _spread(self, computed: Mapping[int, TableFiles]) -> bool:
-        """Give a cluster all batches at once. If that fails, doing them one by one finds the cause."""
+        """Give a cluster all the batches at once, and return whether that staged them.
+
+        If it fails, the caller stages them one by one, which finds the cause.
+        """
         transaction = self.transaction
         # Batches may share the file of a year, which only a table of few rows has.
         if not isinstance(self.engine, Cluster) or len(self.batches) < 2 or transaction.has_years:
@@ -176,14 +190,17 @@ class Stager:
         )
 
     def _compute_in_parts(self, batch: Batch) -> TableFiles:
-        """For a day that is too large for the memory, since DuckDB cannot spill every aggregate."""
+        """Compute the batch in sixteen ranges of its keys, and return the files.
+
+        This is for a day that is too large for the memory, since DuckDB cannot spill every aggregate.
+        """
         ends = [{"from_key": first, "to_key": last} for first, last in pairwise("0123456789abcdefg")]
         parts = [render(self.table.sql or "", {**self.list_parameters(batch), **one}) for one in ends]
         queries = [select_typed(self.table, sql, to_ranges(batch) if batch else None) for sql in parts]
         return self.transaction.set_aside(self.engine, queries, self.find_inputs(batch))
 
     def _narrow_down(self, days: list[date]) -> date:
-        """One of the days on which staging fails."""
+        """Return one of the days on which staging fails, found by halving the batch."""
         while len(days) > 1:
             try:
                 self._stage_batch(days[: len(days) // 2])
@@ -201,7 +218,10 @@ class Stager:
     def _select_computed(
         self, computed: TableFiles, inputs: Mapping[str, TableFiles]
     ) -> tuple[str, dict[str, TableFiles]]:
-        """A function may give a batch fewer columns than the table has."""
+        """Return SQL that selects the table's columns from a function's result, and the files that it reads.
+
+        A function may give a batch fewer columns than the table has. The others are then null.
+        """
         empty = select_nothing(self.table)
         if not computed.paths:
             return empty, dict(inputs)
@@ -214,7 +234,10 @@ class Stager:
         return f"select {', '.join(columns)} from computed", {**inputs, "computed": computed}
 
     def _compute_all(self, days: Collection[date]) -> dict[int, TableFiles]:
-        """A function's columns show only in its result. If they are new, every built day is computed anew."""
+        """Run the table's function for every batch, and return the results by the batch's number.
+
+        A function's columns show only in its result. If they have changed, every built day is computed again.
+        """
         built = self.transaction.base.ledger.days
         recipe = planner.write_recipe(self.table, self.state.calendars[self.table.schema].partitions.first)
         is_same_code = any(day.inputs.startswith(recipe) for day in built.values())
@@ -235,7 +258,10 @@ class Stager:
 
 
 def settle_columns(table: Table, parts: Sequence[TableFiles], keeps_columns: bool) -> Table:
-    """The declaration that holds every computed part, and with `keeps_columns` the stored rows too."""
+    """Return the table's declaration with columns that can hold every computed part.
+
+    With `keeps_columns`, they can hold the stored rows too.
+    """
     from daylake.engines.frames import unite_columns
 
     # pandas gives a result with no rows any types, so one counts only where nothing else is known.

@@ -16,7 +16,10 @@ SAME_RUN_SECONDS = 600
 
 @dataclass(frozen=True)
 class TableStatus:
-    """The days of a table with no day column count as one."""
+    """A table's number of rows, and how many of its days are built, missing, stale and failed.
+
+    A table with no day column counts as one day.
+    """
 
     table: str
     rows: int | None
@@ -28,6 +31,8 @@ class TableStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """A report on some tables: the figures of each, with remarks, problems and overdue data."""
+
     tables: Sequence[TableStatus] = ()
     remarks: Sequence[str] = ()
     problems: Sequence[str] = ()
@@ -36,7 +41,7 @@ class Status:
 
     @property
     def faults(self) -> list[str]:
-        """All that a monitor should hear of."""
+        """The messages that a monitor should get: problems, tables that are behind, and overdue data."""
         behind = [
             f"{one.table} has {one.missing} days missing and {one.stale} stale."
             for one in self.tables
@@ -54,7 +59,7 @@ class Status:
 
 
 def list_spare_days(state: LakeState, table: Table) -> set[date]:
-    """The days beyond the data that a model is built for in case they have rows, and that have none."""
+    """Return the days outside the data that a model is built for in case they have rows, but have none."""
     if not table.day:
         return set()
     data, filled = state.calendars[table.schema].data, state.ledger(table.name).filled
@@ -62,6 +67,7 @@ def list_spare_days(state: LakeState, table: Table) -> set[date]:
 
 
 def read_status(state: LakeState, schema: str) -> Status:
+    """Return the status of the schema's built tables, with a problem for each that has failed days."""
     found, tables, problems = assess(state, schema), [], []
     for table in state.graph.list_built(schema):
         one, ledger, spare = found[table.name], state.ledger(table.name), list_spare_days(state, table)
@@ -78,6 +84,7 @@ def _count(days: frozenset[date], spare: set[date]) -> int:
 
 
 def explain_due(state: LakeState, schema: str) -> list[str]:
+    """Return lines that say which days of the schema's tables are due, one for each table and reason."""
     found = assess(state, schema)
     return [
         f"{table.name}: "
@@ -99,7 +106,7 @@ def _sort_by_reason(table: Table, one: Staleness) -> Mapping[str, frozenset[date
 
 
 def describe_last_change(graph: Graph, tables: Iterable[str]) -> str:
-    """What was new in those of the tables' sources that changed last."""
+    """Return, in words, what was new in the most recently changed of the sources behind these tables."""
     sources = [
         graph.sources[table.name] for table in graph.find_upstream(tables) if table.name in graph.sources
     ]

@@ -27,8 +27,10 @@ MAX_DAYS_ALONE = 16
 
 
 class WindowCheck:
+    """The check that a table's staged rows do not depend on how many days of its inputs were read."""
+
     def __init__(self, stager: Stager, engine: DuckDBEngine, valid: Collection[date]) -> None:
-        """`valid` has the published days that are up to date, which must stay right too."""
+        """Prepare the check. `valid` has the published, up-to-date days, which must stay right too."""
         self.stager, self.engine, self.state, self.table = stager, engine, stager.state, stager.table
         self.checked = [source for source in self.table.inputs if source.is_checked]
         self.staged = sorted(stager.transaction.days)
@@ -37,13 +39,20 @@ class WindowCheck:
         """Days that are yet to be built, on which the table may differ."""
 
     def run(self, is_new_recipe: bool) -> None:
+        """Raise an `AuditError` if the table's rows differ from what its whole inputs give.
+
+        With a new recipe, some days are also computed alone and compared.
+        """
         self._compare(ALL_DAYS, self.stager.find_inputs(None))
         # The rows are right now. This only finds early a window that a later, smaller build would fail on.
         for day in self._choose_alone() if is_new_recipe else ():
             self._compare(Window(day, day), self.stager.find_inputs([day]))
 
     def _choose_alone(self) -> list[date]:
-        """The days beside the longest gaps, the last week's, and some spread over the rest."""
+        """Return the days to compute alone.
+
+        They are those beside the longest gaps, the last week's, and some spread over the rest.
+        """
         staged = self.stager.transaction.days
         filled = [day for day in self.staged if staged[day].rows]
         gaps = sorted(pairwise(filled), key=lambda pair: pair[0] - pair[1])[:2]
@@ -68,7 +77,7 @@ class WindowCheck:
     def _write_query(
         self, days: Window, inputs: Mapping[str, TableFiles]
     ) -> tuple[Engine, str, dict[str, TableFiles]]:
-        """The engine that suits these inputs' size, and its SQL for the days' rows with all that it reads."""
+        """Return the engine that suits the inputs' size, SQL for the days' rows, and what it reads."""
         stager = self.stager
         is_large = stager.count_rows(inputs) > LOCAL_ROWS and not isinstance(stager.engine, DuckDBEngine)
         cluster = find_cluster(stager.settings, self.state.graph.store) if is_large else None
@@ -88,7 +97,7 @@ class WindowCheck:
         return found[0][0] if found else None
 
     def _find_culprits(self, day: date) -> list[Input]:
-        """The inputs whose window alone changes the day."""
+        """Return the inputs whose window alone changes the day's rows, or all checked inputs if none does."""
         if len(self.checked) == 1:
             return self.checked
         whole, narrow, days = self.stager.find_inputs(None), self.stager.find_inputs([day]), Window(day, day)
