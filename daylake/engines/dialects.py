@@ -13,7 +13,10 @@ Dialect = Literal["spark", "bigquery"]
 
 
 def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
-    """`tables` gives, in DuckDB's dialect, what to read in place of each table."""
+    """Return a query in DuckDB's dialect translated into another, or raise if that cannot be done.
+
+    `tables` gives, in DuckDB's dialect, what to read in place of each table.
+    """
 
     def replace_table(node: exp.Table) -> exp.Expr:
         name = (f"{node.db}.{node.name}" if node.db else node.name).lower()
@@ -45,7 +48,7 @@ def translate(sql: str, dialect: Dialect, tables: Mapping[str, str]) -> str:
 
 
 def _find_clock(node: exp.Expr) -> tuple[exp.Expr, exp.Expr] | None:
-    """Return the time zone and the instant, if the node is what a clock shows in one at the other."""
+    """Return the time zone and the instant, if the node gives the local time of an instant in a zone."""
     match node:
         case exp.UnixToTime(this=exp.Anonymous(name="unix_micros", expressions=[instant])):
             zone = exp.Literal.string("UTC")

@@ -35,7 +35,7 @@ _TYPES = {
     **{"boolean": "boolean", "date": "date", "blob": "binary"},
 }  # fmt: skip
 CELLS_PER_MB = 10_000
-"""Rows of this many values in all, for each megabyte that the engine may use, are audited in memory."""
+"""A batch is audited in memory if it has at most this many values for each megabyte of `memory_mb`."""
 SHARED_MB = 4_000
 _STARTING = threading.Lock()
 _HELD = "daylake_held"
@@ -93,7 +93,7 @@ class DuckDBEngine:
         return session
 
     def stop(self) -> None:
-        """From another thread: end the present query, and every later one, as Ctrl-C would."""
+        """End the running query and every later one, as Ctrl-C would. Call it from another thread."""
         self.is_stopped = True
         self.connection.interrupt()
 
@@ -104,6 +104,7 @@ class DuckDBEngine:
         self.fetch(f"{schema}create or replace view {'.'.join(parts)} as {select_rows(files)}")
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run SQL and return all its rows. Raise `KeyboardInterrupt` if it is stopped or interrupted."""
         try:
             if not self.is_stopped:
                 return self.connection.execute(sql).fetchall()
@@ -112,7 +113,7 @@ class DuckDBEngine:
         raise KeyboardInterrupt
 
     def describe(self, sql: str) -> list[Column]:
-        """The query's columns, with the types in which they would be stored."""
+        """Return the query's columns, with the types in which they would be stored."""
         found = self.connection.sql(sql)
         return [
             Column(name, respell_type(str(kind), partial(_name_type, name)), native=_find_narrow(str(kind)))
@@ -120,6 +121,11 @@ class DuckDBEngine:
         ]
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
+        """Write the query's rows into the folder, and return the files and the audit queries' results.
+
+        Rows that are expected to fit in memory are audited there first, and then only the files that the
+        request's `arrange` wants are written.
+        """
         self.fetch(f"set timezone = {literal(request.timezone)}")
         for name, files in request.inputs.items():
             self.bind(name, files)
@@ -157,7 +163,11 @@ class DuckDBEngine:
         return written
 
     def _copy(self, statement: str, folder: str) -> list[dict[str, Any]]:
-        """Threads that each count on the same free memory can run out of it, where one alone would spill."""
+        """Run a COPY statement, and return a record for each file that it wrote.
+
+        If memory runs out, it is tried again on one thread. Threads that each count on the same free memory
+        can run out of it, where one alone would spill.
+        """
         try:
             rows = self.fetch(statement)
         except duckdb.OutOfMemoryException:
@@ -174,7 +184,8 @@ class DuckDBEngine:
 def interrupt_queries() -> None:
     """End the queries of every engine, and that of the default connection, which users' functions may use.
 
-    A signal's handler must call this. DuckDB notices its exception, but then waits for its other threads.
+    A signal handler must call this. DuckDB notices the handler's exception, but then waits for its other
+    threads.
     """
     engines = [engine for reference in _ENGINES.valuerefs() if (engine := reference())]
     for interrupt in [duckdb.interrupt, *(engine.connection.interrupt for engine in engines)]:
@@ -211,7 +222,7 @@ def select_rows(files: TableFiles) -> str:
 
 
 def _read_column(column: Column) -> str:
-    """Select a column of a file. Spark's older timestamps carry no zone, and are in UTC."""
+    """Return SQL that selects a file's column. Spark's older timestamps have no zone, and are read as UTC."""
     name = identifier(column.name)
     if column.type != "timestamp":
         return name
@@ -238,7 +249,10 @@ def _name_type(column: str, kind: str) -> str:
 
 @contextmanager
 def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) -> Iterator[DuckDBEngine]:
-    """With no folder to spill into, nothing that the engine sees can reach the disk."""
+    """Yield a new engine that may use `memory_mb` of memory, and spills the rest into the folder `spill`.
+
+    If `spill` is None, nothing that the engine sees is spilled to disk.
+    """
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -257,7 +271,10 @@ def open_duckdb(memory_mb: int, spill: Path | None, threads: int | None = None) 
 
 @lru_cache
 def _start_shared(process: int) -> tuple[object, DuckDBEngine]:
-    """The opener is kept, since dropping it would close the engine. A forked process starts its own."""
+    """Start the shared engine of the process with this id, so that a forked process gets its own.
+
+    The context manager is returned with the engine, since dropping it would close the engine.
+    """
     opener = open_duckdb(SHARED_MB, None, threads=1)
     engine = opener.__enter__()
     engine.fetch("set global enable_external_file_cache = false")
@@ -274,7 +291,10 @@ def query_arrow(sql: str, **columns: "pa.Array") -> "pa.Table":
 
 
 def explain_error(error: duckdb.Error) -> str:
-    """DuckDB's message on one line, without its excerpt of our SQL."""
+    """Return DuckDB's message on one line, without its excerpt of our SQL.
+
+    Running out of memory and an overflowing sum of integers get advice instead.
+    """
     if isinstance(error, duckdb.OutOfMemoryException):
         return "it needs more memory than the setting memory_mb allows; raise that"
     if "INT128" in str(error) and "destination type INT64" in str(error):

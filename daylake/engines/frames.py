@@ -148,7 +148,10 @@ def _to_text(kinds: Collection[str], kind: str) -> str:
 
 
 def _would_round(files: TableFiles, name: str) -> bool:
-    """A float prints as the digits that give it back, so only an exact number can differ from its float."""
+    """Return whether storing the column as floats would round any exact number in these files.
+
+    A float prints as the digits that give it back, so only an exact number can differ from its float.
+    """
     table = replace(files.table, columns=(Column(name, "string"),))
     rows = select_rows(replace(files, table=table, days=None, hive_keys=()))
     query = rf"""

@@ -29,7 +29,7 @@ Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
 
 @dataclass(frozen=True)
 class Pool:
-    """Runs a function for each piece of work, and gives it a place for its files."""
+    """A set of workers that runs a function for each piece of work, and gives it a place for its files."""
 
     here: Task
     """The task of this host. Executors put the files that they keep in its outbox."""
@@ -44,8 +44,9 @@ class Pool:
         return cls(Task.here(transaction, cluster), spread)
 
     def map(self, work: Callable[[Task, T], R], pieces: Sequence[T], size: int = 0) -> list[R]:
-        """Return the result for each piece, in order. `size` is the bytes that the pieces will have parsed.
+        """Call `work` for each piece, and return the results in order.
 
+        `size` is how many bytes the pieces will parse in all, which decides between threads and processes.
         For worker processes and clusters the function and the pieces are pickled, and a cluster may do a
         piece twice. So the function must change nothing but its own files.
         """

@@ -108,9 +108,10 @@ MAX_SCALE = 6
 
 
 def find_unportable(table: Table, inputs: Mapping[str, Table]) -> str | None:
-    """Name the first part of the table's SQL, audits and tallies that is not on the list, if there is one.
+    """Return the name of the first part of the table's SQL, audits and tallies that is not in `PORTABLE`.
 
-    `inputs` has, by name, at least the tables that the SQL and the audits read.
+    None means that Spark gives the same rows as DuckDB. `inputs` has, by name, at least the tables that the
+    SQL and the audits read.
     """
     return next((part for part in list_parts(table, inputs) if part not in PORTABLE), None)
 
@@ -151,7 +152,7 @@ def _list_query(
 
 
 def _list_syntax(node: exp.Expr) -> Iterator[str]:
-    """Yield the node's entries. One that is not on the list is named by its SQL."""
+    """Yield the node's entries in `PORTABLE`. A part that is not on that list is named by its SQL."""
     if misuse := _find_misuse(node):
         yield misuse
     clauses = [""]
@@ -209,7 +210,11 @@ def _find_misuse(node: exp.Expr) -> str | None:
 
 
 def _list_doubtful_names(query: exp.Query, stored: Sequence[Column]) -> Iterator[str]:
-    """The query's columns are tied to their tables, except those that may mean one of its own results."""
+    """Yield a description of each use of a name that Spark may read differently.
+
+    The query's columns must be tied to their tables already, except those that may mean one of its own
+    results.
+    """
     if stored and query.named_selects != [column.name.lower() for column in stored]:
         yield "a column with no name of its own"
     # SQLGlot moves all steps to the top, where a build reads the rows that it keeps as `carried`.

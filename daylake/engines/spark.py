@@ -43,22 +43,23 @@ _PATIENT_COMPILER = (
 )
 _STARTING = threading.Lock()
 _STAGING = threading.Lock()
-"""A translated request's inputs are views of the one session."""
+"""Translated requests run one at a time, because their inputs are views in the one shared session."""
 
 
 def locate(path: str) -> str:
+    """Return a path or URL as Spark needs it, with `file://` for a local path and `s3a://` for S3."""
     if not is_remote(path):
         return f"file://{path}"
     return "s3a" + path.removeprefix("s3") if path.startswith("s3://") else path
 
 
 class SparkEngine:
-    """PySpark on any master, or through Spark Connect."""
+    """The engine that spreads work over Spark's executors, on any master or through Spark Connect."""
 
     writes_to_storage = True
 
     def __init__(self, options: SparkSettings, url: str, memory_mb: int) -> None:
-        """`url` is that of the store, and `memory_mb` what DuckDB may use in each task."""
+        """Set up the engine for the store at `url`. `memory_mb` is what DuckDB may use in each task."""
         self.options, self.url, self.memory_mb = options, url, memory_mb
         self.is_connect = options.master.startswith("sc://")
 
@@ -102,7 +103,7 @@ class SparkEngine:
 
     @property
     def translating(self) -> Engine:
-        """The same cluster running Spark's own SQL."""
+        """An engine that runs Spark's own SQL on the same cluster."""
         return SparkSql(self)
 
     def stage(self, request: StageRequest, folder: str) -> tuple[PeriodFiles, Results]:
@@ -110,13 +111,17 @@ class SparkEngine:
         return self.stage_all([(request, folder)])[0]
 
     def stage_all(self, work: Sequence[tuple[StageRequest, str]]) -> list[tuple[PeriodFiles, Results]]:
-        """Make a task of each request. A task that is alone may use all its executor's cores."""
+        """Carry out each request as one Spark task. A task that is alone may use all its executor's cores."""
         stage = partial(stage_elsewhere, self.url, self.memory_mb, 1 if len(work) > 1 else None)
         tasks = [(request.without_code, folder) for request, folder in work]
         return self.spread(stage, tasks, work[0][0].table.name) if work else []
 
     def spread(self, work: Callable[[T], R], items: Sequence[T], what: str) -> list[R]:
-        """Each item is a task of its own, which may be run again if its executor is lost."""
+        """Call `work` for each item on the executors, and return the results in order.
+
+        Each item is a task of its own, which may be run again if its executor is lost. `what` names the work
+        in an error.
+        """
         import cloudpickle
 
         packed, environment = (
@@ -150,7 +155,10 @@ class SparkEngine:
         return results
 
     def wait(self, what: str, call: Callable[[Any], R]) -> R:
-        """Spark waits for ever for a master or for executors, so the waiting is done here."""
+        """Run `call` with the Spark session and return its result, or raise after `timeout_seconds`.
+
+        Spark itself would wait for ever for a master or for executors, so the deadline is kept here.
+        """
         outcome: list[Any] = []
         sessions: list[Any] = []
 
@@ -184,7 +192,7 @@ class SparkEngine:
 
 
 class SparkSql:
-    """Spark computing translated SQL. Only what `portable` allows may be given to it."""
+    """The engine that translates SQL for Spark to compute. It may be given only what `portable` allows."""
 
     writes_to_storage = True
 
@@ -200,7 +208,10 @@ class SparkSql:
 
 
 def _explain(error: Exception) -> str:
-    """A JVM's cause comes first, and that of Python on an executor last."""
+    """Return the cause of a Spark error on one line.
+
+    The cause comes first in a JVM's message, and last in that of Python on an executor.
+    """
     lines = [line for line in str(error).splitlines() if line.strip()]
     if re.search("No module named '(daylake|duckdb|pyarrow)'", str(error)):
         return "its executors run daylake's code. Install daylake there, and set spark.pyspark.python."

@@ -1,4 +1,4 @@
-"""A stage request as the plain data that `spark_task` takes, and its result back."""
+"""Turning a stage request into the plain data that `spark_task` takes, and reading back its result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
@@ -25,6 +25,7 @@ def _describe_days(table: Table, days: Sequence[Window] | None) -> str:
 
 
 def describe_files(files: TableFiles, locate: Locate) -> dict[str, Any]:
+    """Return what `spark_task.read` needs to read these files: their paths, schema and filter on days."""
     return {
         "files": list(locate(files)),
         "schema": _describe_schema(files.table),
@@ -34,6 +35,7 @@ def describe_files(files: TableFiles, locate: Locate) -> dict[str, Any]:
 
 
 def describe_request(request: StageRequest, locate: Locate) -> dict[str, Any]:
+    """Return the request as plain data for `spark_task.carry_out`, with its SQL translated for Spark."""
     views = {name: name.replace(".", "__") for name in request.inputs}
     return {
         "inputs": {views[name]: describe_files(files, locate) for name, files in request.inputs.items()},
@@ -49,6 +51,7 @@ def describe_request(request: StageRequest, locate: Locate) -> dict[str, Any]:
 
 
 def read_result(result: Mapping[str, Any], folder: str) -> tuple[PeriodFiles, Results]:
+    """Return the files written and the audit queries' rows, from the result of `spark_task.carry_out`."""
     files: dict[str, dict[str, int]] = {}
     for name, count in result["files"].items():
         files.setdefault(name.partition("/")[0].removeprefix(f"{PERIOD}="), {})[f"{folder}/{name}"] = count

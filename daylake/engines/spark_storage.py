@@ -11,7 +11,11 @@ _GCLOUD_LOGIN = Path("~/.config/gcloud/application_default_credentials.json")
 
 
 def choose_connector(url: str, config: Mapping[str, str]) -> dict[str, str]:
-    """That of Spark's own Hadoop, unless it is installed, or the user says where jars come from."""
+    """Return the Spark setting that fetches the storage's connector, in the version of Spark's own Hadoop.
+
+    The result is empty if no connector is needed, if it is installed, or if the user says where jars come
+    from.
+    """
     import pyspark
 
     jars, name = (
@@ -25,9 +29,10 @@ def choose_connector(url: str, config: Mapping[str, str]) -> dict[str, str]:
 
 
 def describe_access(url: str, config: Mapping[str, str]) -> dict[str, str]:
-    """Settings for the running session. At its start they would show on the JVM's command line.
+    """Return the settings, such as credentials, with which a running session reaches the storage.
 
-    Spark hides the values of names with `secret`, `token` or `access.key` in them.
+    They are not given when the session starts, since they would then show on the JVM's command line. Spark
+    hides the values of names with `secret`, `token` or `access.key` in them.
     """
     scheme, host = urlsplit(url).scheme, urlsplit(url).netloc
     found = _describe_s3(url, config) if scheme == "s3" else {}
@@ -65,7 +70,7 @@ def _describe_s3(url: str, config: Mapping[str, str]) -> dict[str, str]:
 
 
 def describe_environment(url: str, config: Mapping[str, str]) -> dict[str, str]:
-    """The variables by which Python on an executor reaches the same storage."""
+    """Return the environment variables with which Python on an executor reaches the same storage."""
     if not url.startswith("s3:"):
         return {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
     names = {

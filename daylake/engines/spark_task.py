@@ -23,6 +23,7 @@ SESSION = {
 
 
 def configure(spark: Any) -> None:
+    """Apply the settings in `SESSION`. Any that Spark refuses is skipped, except the time zone."""
     for name, value in SESSION.items():
         # Serverless compute fixes most settings, but the time zone must be ours.
         with suppress(*([] if name.endswith("timeZone") else [Exception])):
@@ -30,11 +31,12 @@ def configure(spark: Any) -> None:
 
 
 def _literal_path(path: str) -> str:
-    """Spark reads a path as a pattern."""
+    """Return the path with its wildcards escaped, since Spark reads a path as a pattern."""
     return re.sub(r"[\[\]{}*?\\]", r"\\\g<0>", path)
 
 
 def read(spark: Any, rows: Mapping[str, Any]) -> Any:
+    """Return a DataFrame of the Parquet files that `rows` describes, with its schema and its filter."""
     if not rows["files"]:
         return spark.createDataFrame([], rows["schema"])
     reader = spark.read.schema(rows["schema"])
@@ -46,9 +48,10 @@ def read(spark: Any, rows: Mapping[str, Any]) -> Any:
 
 
 def carry_out(spark: Any, request: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    """Return the files written, inside `folder`, and the audit queries' results as text.
+    """Write the request's rows into `folder`, and run its audit queries.
 
-    No other row leaves the executors.
+    Return the row count of each file, by its path inside `folder`, and the audit queries' results as text. No
+    other row leaves the executors.
     """
     configure(spark)
     spark.conf.set("spark.sql.session.timeZone", request["timezone"])

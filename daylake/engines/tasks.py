@@ -36,29 +36,41 @@ class Task:
 
     @classmethod
     def here(cls, transaction: Transaction, cluster: Cluster | None = None) -> "Task":
-        """On this host. With a cluster, the files that it keeps are put where the executors reach them."""
+        """Return a task on this host.
+
+        With a cluster, the files that it keeps are put where the executors can reach them.
+        """
         outbox = transaction.name_folder(cluster) if cluster else None
         return cls(transaction.base.store, transaction.scratch, outbox)
 
     def name_file(self) -> Path:
+        """Return a new path for a Parquet file in the task's scratch folder."""
         return self.scratch / f"{uuid4().hex}.parquet"
 
     def keep(self, file: Path | str) -> str:
-        """Return the path at which the rest of the transaction finds it."""
+        """Make a file outlast the task, and return the path at which the rest of the transaction finds it.
+
+        A local file is moved to the outbox, if there is one.
+        """
         if self.outbox is None or is_remote(file):
             return str(file)
         open_folder(self.outbox).take(Path(file), name := f"{uuid4().hex}.parquet")
         return f"{self.outbox}/{name}"
 
     def keep_all(self, files: PeriodFiles) -> dict[str, dict[str, int]]:
+        """Keep each of these files, and return them by period under their new paths."""
         return {at: {self.keep(path): rows for path, rows in found.items()} for at, found in files.items()}
 
     def reach(self, files: TableFiles) -> TableFiles:
-        """Files that were listed on another machine, which has a cache of its own."""
+        """Return the files with this task's cache, since they may have been listed on another machine."""
         return replace(files, cache=self.store.cache)
 
     def retype(self, files: TableFiles, table: Table, sql: str = "from given") -> str:
-        """Keep the query's rows in a file with just the table's types, since Spark reads it as no others."""
+        """Write the query's rows to a file with exactly the table's types, keep it, and return its path.
+
+        The query reads `files` as `given`. The types must be exact, since Spark cannot read a file's columns
+        as any others.
+        """
         with self.open_engine() as engine:
             engine.bind("given", self.reach(files))
             engine.fetch(
@@ -68,6 +80,10 @@ class Task:
 
     @contextmanager
     def open_engine(self) -> Iterator["DuckDBEngine"]:
+        """Yield a DuckDB engine for this task, which may use `TASK_MB` of memory.
+
+        Running out of memory, and mistakes in the data or the SQL, are raised as `DaylakeError`.
+        """
         # The Glue job runs tasks too, and has no DuckDB.
         import duckdb
 
