@@ -36,6 +36,8 @@ def _check_storage(url: str) -> str:
 
 
 class Settings(BaseSettings):
+    """A project's settings, from `daylake.toml` and the `DAYLAKE_` environment variables."""
+
     model_config = SettingsConfigDict(
         env_prefix=PREFIX,
         env_nested_delimiter="__",
@@ -97,5 +99,6 @@ class Settings(BaseSettings):
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """Tell pydantic to read only the environment and the arguments, in that order of precedence."""
         # The file's values arrive as arguments, and the environment outranks them.
         return sources["env_settings"], sources["init_settings"]

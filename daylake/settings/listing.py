@@ -15,7 +15,10 @@ from daylake.settings import Section, Settings
 
 
 def _read_meanings(model: type[BaseModel]) -> dict[str, str]:
-    """The string under each field. pydantic can read them too, but would spend 0.2 s on it at every start."""
+    """Return the docstring under each field of a model, by the field's name.
+
+    pydantic can read them too, but would spend 0.2 s on it at every start.
+    """
     meanings = {}
     for kind in reversed(model.__mro__):
         # A model that was put together at run time has no source.
@@ -30,7 +33,10 @@ def _read_meanings(model: type[BaseModel]) -> dict[str, str]:
 
 
 def list_settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any, Any, str]]:
-    """Every setting's dotted name, default, example and meaning. A section's own keys come first."""
+    """Yield every setting's dotted name, default, example and meaning.
+
+    A section's own keys come before those of the sections inside it.
+    """
     nested, meanings = {}, _read_meanings(model)
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
@@ -43,6 +49,7 @@ def list_settings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[st
 
 
 def render_toml(value: object) -> str:
+    """Return a value as it would be written in a TOML file, on one line."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{render_toml(k)} = {render_toml(v)}" for k, v in value.items()) + " }"
     return to_json(value).decode()

@@ -23,12 +23,17 @@ CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 
 
 def settings_model(sections: Mapping[str, type[Section]]) -> type[Settings]:
+    """Return a subclass of `Settings` that also has these sections, each under its name."""
     fields: dict[str, Any] = {name: (kind, Field(default_factory=kind)) for name, kind in sections.items()}
     return create_model("Settings", __base__=Settings, **fields)
 
 
 def find_config(given: str | Path | None = None) -> Path | None:
-    """The file given, or named in the environment, or else the nearest one here or in a parent folder."""
+    """Return the path of the settings file, or None if there is none.
+
+    It is the one given, or else the one that `DAYLAKE_CONFIG` names, or else the nearest `daylake.toml` in
+    the current folder or a parent. A file that is named but does not exist is an error.
+    """
     if named := given or os.environ.get(CONFIG_VARIABLE):
         path = Path(named).expanduser().absolute()
         path = path / FILE_NAME if path.is_dir() else path
@@ -40,7 +45,7 @@ def find_config(given: str | Path | None = None) -> Path | None:
 
 
 def find_places() -> tuple[Path, str | None]:
-    """The settings home and storage alone, for code that knows no pipeline's settings."""
+    """Return only the settings `home` and `storage`, for code that knows no pipeline's settings."""
     given = _read_file(Settings, find_config())
     home, storage = (
         os.environ.get(f"{PREFIX}{name.upper()}") or given.get(name) for name in ("home", "storage")
@@ -78,6 +83,7 @@ def _resolve_paths(model: type[BaseModel], values: dict[str, Any], folder: Path)
 
 
 def load_settings(model: type[Settings], file: Path | None) -> Settings:
+    """Return the settings from the file, overridden by the environment. Raise if any is unknown or wrong."""
     for variable in os.environ.keys() - {CONFIG_VARIABLE}:
         name = variable.removeprefix(PREFIX).lower().replace("__", ".")
         if variable.startswith(PREFIX) and name.partition(".")[0] not in model.model_fields:

@@ -29,6 +29,7 @@ def _check_zone(name: str) -> str:
 
 
 def check_encoding(name: str) -> str:
+    """Return the name of the Python codec to use for an encoding, or raise `ValueError` if it is unknown."""
     try:
         b"a".decode(name, "replace")
         found = codecs.lookup(name).name.replace("-", "_")
@@ -47,7 +48,7 @@ def _split_names(value: object) -> object:
 
 
 def check_type(name: str) -> str:
-    """A column's declared type, under its one name."""
+    """Return the standard name of a column's declared type, or raise `ValueError` if it is unknown."""
     name = name.lower().replace(" ", "").replace("numeric(", "decimal(")
     name = _TYPE_SYNONYMS.get(name, name)
     decimal = re.fullmatch(r"decimal\((\d+),(\d+)\)", name)
@@ -58,7 +59,10 @@ def check_type(name: str) -> str:
 
 
 def resolve_path(text: str, folder: Path) -> str:
-    """A relative path, or a SQLite URL with one, from `folder`. Any other URL stays as it is."""
+    """Return a path, or a SQLite URL that holds one, with a relative path taken from `folder`.
+
+    Any other URL, empty text and the word `none` stay as they are.
+    """
     if sqlite := re.fullmatch(r"(sqlite[+\w]*:///)(?!file:|:memory:)(.+)", text):
         return sqlite[1] + resolve_path(sqlite[2], folder)
     is_path = text and "://" not in text and text.lower() != "none"
@@ -67,7 +71,10 @@ def resolve_path(text: str, folder: Path) -> str:
 
 @dataclass(frozen=True)
 class RelativePath:
-    """Marks a setting that may hold a path. In the settings file it starts at that file's folder."""
+    """A mark on a setting that may hold a path.
+
+    A relative path in the settings file is taken from that file's folder.
+    """
 
     suffix: str = ""
     """Only a value that ends so is a path."""
@@ -91,7 +98,7 @@ class Section(BaseModel):
     @field_validator("timezone", "encoding", check_fields=False)
     @classmethod
     def _check_named(cls, value: str | None, field: ValidationInfo) -> str | None:
-        """In any section, a setting of one of these names must be a known time zone or encoding."""
+        """Require, in any section, that a setting named `timezone` or `encoding` names a known one."""
         check = _check_zone if field.field_name == "timezone" else check_encoding
         return None if value is None else check(value)
 

@@ -43,6 +43,8 @@ class ConversionSection(WaitingSection):
 
 
 class SparkSettings(Section):
+    """The settings of the Spark engine."""
+
     master: str = "local[*]"
     """Any Spark master, such as spark://host:7077, or a Spark Connect address, such as sc://host:15002."""
     config: dict[str, str] = Field({}, examples=[{"spark.executor.memory": "8g"}])
@@ -52,6 +54,8 @@ class SparkSettings(Section):
 
 
 class DatabricksSettings(WaitingSection):
+    """The Databricks workspace to use, how to sign in to it, and where tables and files go there."""
+
     host: str | None = Field(None, examples=["https://example.azuredatabricks.net"])
     """The workspace. Unset, the SDK's DATABRICKS_* variables and profiles apply."""
     token: SecretStr | None = Field(None, examples=["dapi..."])
@@ -92,6 +96,8 @@ class BigQuerySettings(WaitingSection):
 
 
 class AlertSettings(Section):
+    """Where alerts are sent, by e-mail or to a webhook."""
+
     email_to: Names = Field((), examples=[["data@example.com"]])
     """Who gets an e-mail when a run fails or data is late."""
     email_from: str = Field("", examples=["daylake@example.com"])
@@ -105,6 +111,7 @@ class AlertSettings(Section):
 
     @property
     def is_on(self) -> bool:
+        """Whether alerts have anywhere to go."""
         return bool(self.email_to or self.webhook)
 
     @model_validator(mode="after")
@@ -118,10 +125,14 @@ class AlertSettings(Section):
 
 
 class SchemaSettings(Section):
+    """The settings of one schema of models."""
+
     timezone: str = "UTC"
 
 
 class ExportSettings(Section):
+    """One export: a SQL database, and the tables that are copied into it."""
+
     url: Annotated[SecretStr, RelativePath()]
     tables: Names
     into: str | None = Field(None, pattern=r"^\w+$")

@@ -18,7 +18,11 @@ _PLAIN = str | int | float | Decimal | date
 
 
 def read_variables(written: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the variables of the settings file, overridden by the environment. `names` are those of both."""
+    """Return the variables of the settings file, overridden by the environment.
+
+    `written` has the file's variables, and `names` those of both. A variable that only the environment sets
+    is an error.
+    """
     found, environment = {}, {name.upper(): text for name, text in os.environ.items()}
     for name in names:
         variable = f"{PREFIX}VARS__{name.upper()}"
@@ -62,7 +66,11 @@ def _convert(value: object, like: object) -> object:
 
 
 def list_variables(settings: Settings, schema: str) -> dict[str, Any]:
-    """Return the values for a schema's SQL. Its pipeline's settings count, but no secret, path or URL."""
+    """Return the values that a schema's SQL can use as `$name`.
+
+    They are those of `[vars]`, and the plain settings of the schema's pipeline except secrets, paths and
+    URLs.
+    """
     found = dict(settings.vars)
     if schema in type(settings).model_fields.keys() - Settings.model_fields.keys():
         section = getattr(settings, schema)
