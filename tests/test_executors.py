@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from daylake.engines.spark_storage import describe_environment
 from daylake.errors import AuditError
 from daylake.ingest import Driver, file_reader
 from daylake.project import landing
@@ -181,3 +182,11 @@ def test_erasing_removes_what_a_run_of_an_earlier_day_left_staged(lake, aws, mon
 def test_an_audits_error_comes_back_from_an_executor_whole():
     error = pickle.loads(pickle.dumps(AuditError("unique_key", "It failed.", [date.min])))
     assert (error.audit, str(error), error.days) == ("unique_key", "It failed.", {date.min})
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"), [("abfss://c@a/lake", True), ("gs://b/lake", False), ("/lake", False)]
+)
+def test_azures_secrets_reach_executors_only_for_azures_storage(monkeypatch, url, is_sent):
+    monkeypatch.setenv("AZURE_CLIENT_SECRET", "dummy")
+    assert ("AZURE_CLIENT_SECRET" in describe_environment(url, {})) == is_sent

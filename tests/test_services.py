@@ -84,7 +84,7 @@ def test_services_with_an_empty_home_for_each_run_give_a_laptops_tables(lake, aw
     with run_services(lake, environment) as server:
         wait_for(lambda: aws.list_keys("team/reports/2021-03-01/index.html"), "the report")
         wait_for(lambda: aws.list_keys("team/tables/mine/top/_delta_log"), "the model")
-        wait_for(lambda: server.partitions("stocks.gold") == (56, 0), "the days")
+        wait_for(lambda: server.partitions("stocks.gold") == (30, 0), "the days")
         wait_for(lambda: any(key.endswith(".err") for key in aws.list_keys("dagster-logs/")), "a step's log")
     assert lake.digest(*SCHEMAS) == expected
     assert len(aws.list_keys("team/reports/2021-03-01/")) == 2

@@ -71,8 +71,10 @@ def _describe_s3(url: str, config: Mapping[str, str]) -> dict[str, str]:
 
 def describe_environment(url: str, config: Mapping[str, str]) -> dict[str, str]:
     """Return the environment variables with which Python on an executor reaches the same storage."""
-    if not url.startswith("s3:"):
+    if url.startswith("abfss:"):
         return {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
+    if not url.startswith("s3:"):
+        return {}
     names = {
         "endpoint.region": "DEFAULT_REGION",
         "endpoint": "ENDPOINT_URL",
