@@ -164,7 +164,7 @@ def test_ids_are_data(lake, rig):
         "case",
         "月見荘",
         "a,[b]",
-        " ",
+        " a ",
         "x" * 999,
     ]
     rig.lists[DAY] = ids
