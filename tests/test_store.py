@@ -7,6 +7,7 @@ from deltalake import DeltaTable
 
 from daylake.engines.duckdb import open_duckdb
 from daylake.errors import AuditError
+from daylake.storage.folders import open_folder
 from daylake.storage.snapshots import open_snapshot
 from daylake.storage.store import Store
 from daylake.storage.transaction import open_transaction
@@ -107,3 +108,14 @@ def test_readers_keep_the_old_columns_until_the_new_ones_are_published(store):
         transaction.publish()
     found = DeltaTable(open_snapshot(store, wider).url).to_pyarrow_dataset().to_table(["id", "n"])
     assert found.to_pylist() == [{"id": "c", "n": 1}] and open_snapshot(store, wider).ledger.rows == 1
+
+
+def test_deleting_a_record_leaves_the_folder_that_another_writer_may_be_using(tmp_path):
+    folder, names = open_folder(tmp_path), ["state/publishing/a", "year=2024/month=1/a"]
+    for name in names:
+        folder.write(name, b"")
+    folder.delete(names)
+    assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")) == [
+        "state",
+        "state/publishing",
+    ]

@@ -106,8 +106,9 @@ class Directory(Folder):
         """Delete those of these files that exist, and any subfolders that this leaves empty."""
         for name in names:
             Path(self.url, name).unlink(missing_ok=True)
+            # Others write beside a record of state, and may be about to use its folder.
             with suppress(OSError):
-                for parent in Path(name).parents[:-1]:
+                for parent in () if name.startswith("state/") else Path(name).parents[:-1]:
                     Path(self.url, parent).rmdir()
 
     def fetch(self, names: Sequence[str], cache: Path) -> list[str]:
